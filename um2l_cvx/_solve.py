@@ -1,0 +1,225 @@
+"""``solve`` and ``formulate``: one way in for every model and every solver."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from functools import cache, partial
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from threadpoolctl import ThreadpoolController
+
+from um2l_cvx._checks import as_choice, as_count, as_generator, as_number
+from um2l_cvx._errors import ConvergenceWarning, InputError, warn
+from um2l_cvx._run import Callback, InnerSolver, Request, Run
+from um2l_cvx._solution import Solution, Status, Step
+from um2l_cvx._typing import ArrayLike, Seed
+from um2l_cvx.alternation import SCHEMES, Search, alternate
+from um2l_cvx.fast import METHODS
+from um2l_cvx.problems._base import Problem, Reduction, require_problem
+
+if TYPE_CHECKING:
+    from um2l_cvx.oracle import Program
+
+ORACLES = ("exact", "clarabel", "scs")
+SOLVERS = (*METHODS, *ORACLES)
+
+
+def solve(
+    problem: Problem,
+    solver: str = "fast",
+    *,
+    tol: float = 1e-6,
+    init: "ArrayLike | Solution | None" = None,
+    max_time: float | None = None,
+    max_iter: int | None = None,
+    n_init: int = 1,
+    n_jobs: int | None = None,
+    alternation: str = "majorize",
+    random_state: Seed = 0,
+    callback: Callback | None = None,
+    progress: bool = False,
+) -> Solution:
+    """Solve a problem, and say how good the answer is.
+
+    The status is ``optimal`` only if the gap, recomputed from the data, is within ``tol``, and
+    ``stationary`` if a non-convex problem ends at a point that is certified optimal for its own
+    convex subproblem. Any other status comes with a warning and the best point found.
+
+    Args:
+        problem: Any problem of this package.
+        solver: ``"fast"`` (NumPy), ``"exact"`` (CVXPY; picks a back end and falls back on the
+            other), ``"clarabel"`` or ``"scs"``; for UM²L also the paper's ``"fista"`` and
+            ``"stochastic"``.
+        tol: The relative gap to certify.
+        init: A starting point, or an earlier solution.
+        max_time: Seconds after which to return the best point so far.
+        max_iter: The most solver iterations; for a non-convex problem, rounds of the outer loop.
+        n_init: Starts of a non-convex problem. The best result is kept.
+        n_jobs: joblib workers for those starts. The result does not depend on it.
+        alternation: ``"majorize"`` fixes only the non-convex sides and always descends;
+            ``"paper"`` fixes both, as the paper does, and may rise or cycle.
+        random_state: Seeds the starts.
+        callback: Called with each ``Step`` of the history. Returning ``True`` stops the solve.
+        progress: Show a progress line on standard error.
+    """
+    problem = require_problem(problem)
+    solver = as_choice(solver, "solver", SOLVERS)
+    search = Search(
+        scheme=as_choice(alternation, "alternation", SCHEMES),
+        n_init=as_count(n_init, "n_init"),
+        n_jobs=n_jobs,
+    )
+    request = make_request(
+        problem,
+        tol=tol,
+        init=init,
+        max_time=max_time,
+        max_iter=max_iter,
+        random_state=random_state,
+        callback=callback,
+    )
+    with _progress_line(request) if progress else nullcontext(request) as watched:
+        solution = solve_quietly(problem, solver, watched, search)
+    if not solution.converged:
+        warn(_shortfall(solution, request.tol), ConvergenceWarning)
+    return solution
+
+
+def formulate(problem: Problem) -> "Program":
+    """The CVXPY program of a convex problem, with its variables and constraints by name."""
+    from um2l_cvx import oracle
+
+    require_problem(problem)._require_convex("A CVXPY program")
+    return oracle.literal_program(problem)
+
+
+def make_request(
+    problem: Problem,
+    *,
+    tol: float,
+    init: "ArrayLike | Solution | None" = None,
+    max_time: float | None = None,
+    max_iter: int | None = None,
+    random_state: Seed = 0,
+    callback: Callback | None = None,
+) -> Request:
+    """Check a caller's options, and start the clock."""
+    if callback is not None and not callable(callback):
+        raise InputError(f"callback must be a function of one Step, but it is {callback!r}.")
+    started = perf_counter()
+    seconds = math.inf if max_time is None else as_number(max_time, "max_time", closed=True)
+    if isinstance(init, Solution):
+        init = init.x
+    return Request(
+        tol=as_number(tol, "tol", high=1.0),
+        init=None if init is None else problem.repair(init),
+        deadline=started + seconds,
+        max_iter=None if max_iter is None else as_count(max_iter, "max_iter"),
+        callback=callback,
+        seed=int(as_generator(random_state).integers(2**63)),
+        started=started,
+    )
+
+
+def solve_quietly(
+    problem: Problem, solver: str, request: Request, search: Search | None = None
+) -> Solution:
+    """``solve`` for checked options, without the warning about a shortfall."""
+    search = search or Search()
+    with blas_threads(problem):
+        # The oracle solves the problem as stated, so that a cross-check also tests the reduction.
+        reduction = None if solver in ORACLES or search.scheme == "paper" else problem._reduction()
+        if reduction is not None:
+            init = None if request.init is None else reduction.restrict(request.init)
+            smaller = replace(request, init=init, multipliers=None, tol=0.99 * request.tol)
+            found = solve_quietly(reduction.problem, solver, smaller, search)
+            return _lifted(problem, reduction, found, request)
+        if search.alternates(problem):
+            return alternate(problem, inner_solver(solver), request, search)
+        return inner_solver(solver)(problem, request)
+
+
+def inner_solver(solver: str) -> InnerSolver:
+    return partial(_solve_convex, solver)
+
+
+def _solve_convex(solver: str, problem: Problem, request: Request) -> Solution:
+    run = Run(problem, request, solver)
+    if solver in ORACLES:
+        from um2l_cvx import oracle
+
+        oracle.solve_conic(problem, run)
+    else:
+        METHODS[solver](problem, run)
+    return run.solution()
+
+
+def _lifted(problem: Problem, reduction: Reduction, found: Solution, request: Request) -> Solution:
+    """The solution of a reduced problem, judged afresh on the original."""
+    x = problem._repair(reduction.lift(found.x))
+    objective = problem._value(x)
+    certificate, status = None, found.status
+    if found.certificate is None:
+        holds = abs(objective - found.objective) <= request.tol * problem._gap_scale(objective)
+    else:
+        multipliers = reduction.lift_multipliers(found.certificate.multipliers)
+        certificate = problem._bracket(objective, *problem._bound(multipliers))
+        holds = certificate.within(request.tol)
+        status = Status.OPTIMAL if holds else status
+    return replace(
+        found,
+        x=x,
+        objective=objective,
+        certificate=certificate,
+        status=Status.INACCURATE if found.converged and not holds else status,
+        elapsed=perf_counter() - request.started,
+        notes=(reduction.note, *found.notes),
+    )
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def blas_threads(problem: Problem) -> AbstractContextManager[Any]:
+    """One BLAS thread for small matrices, on which waking a second costs more than it saves."""
+    if problem.shape[-1] >= 256:
+        return nullcontext()
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def _shortfall(solution: Solution, tol: float) -> str:
+    advice = {
+        Status.TIME_LIMIT: "Raise max_time, or continue with init=solution.",
+        Status.ITERATION_LIMIT: "Raise max_iter, or continue with init=solution.",
+    }.get(solution.status, "Try another solver or a larger tol, or standardise the columns.")
+    reached = f"objective {solution.objective:.9g}"
+    if solution.certificate is not None:
+        reached += f" and relative gap {solution.certificate.relative_gap:.2e} (tol {tol:g})"
+    stop = f"Solver {solution.solver!r} ended with status {solution.status} at {reached}."
+    return " ".join([stop, "The best point so far is returned.", *solution.notes, advice])
+
+
+@contextmanager
+def _progress_line(request: Request) -> Iterator[Request]:
+    """The request, with a callback that also draws how many digits of the gap are certified."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), BarColumn(), "{task.description}", TimeElapsedColumn()
+    with Progress(*columns, console=Console(stderr=True)) as bar:
+        task = bar.add_task("starting", total=1.0)
+        forward: Callable[[Step], object] = request.callback or (lambda step: None)
+
+        def draw(step: Step) -> object:
+            gap = 1.0 if step.certificate is None else step.certificate.relative_gap
+            share = math.log(min(max(gap, request.tol), 1.0)) / math.log(request.tol)
+            text = f"iteration {step.iteration}  objective {step.objective:.7g}  gap {gap:.1e}"
+            bar.update(task, completed=0.999 * share, description=text)
+            return forward(step)
+
+        yield replace(request, callback=draw)
+        bar.update(task, completed=1.0)

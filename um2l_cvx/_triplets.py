@@ -1,0 +1,1 @@
+"""Triplets from labels or links."""

@@ -1,0 +1,7 @@
+"""Outer loops for non-convex problems. Internal: reach them through ``um2l_cvx.solve``."""
+
+from um2l_cvx.alternation._search import SCHEMES as SCHEMES
+from um2l_cvx.alternation._search import Search as Search
+from um2l_cvx.alternation._search import alternate as alternate
+
+__all__: list[str] = []

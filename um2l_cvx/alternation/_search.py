@@ -1,0 +1,84 @@
+"""Several starts of an outer loop, of which the best is kept. A model registers its own loop."""
+
+from dataclasses import dataclass, replace
+from functools import singledispatch
+from numbers import Integral
+from time import perf_counter, time
+
+import numpy as np
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
+
+from um2l_cvx._errors import InputError
+from um2l_cvx._run import InnerSolver, Request
+from um2l_cvx._solution import Solution
+from um2l_cvx.problems._base import Problem
+
+SCHEMES = ("majorize", "paper")
+
+
+@singledispatch
+def descend(problem: Problem, inner: InnerSolver, request: Request, scheme: str) -> Solution:
+    """Run the outer loop once, from ``request.init`` or a start drawn from ``request.seed``."""
+    raise InputError(f"{type(problem).__name__} has no outer loop.")
+
+
+@singledispatch
+def paper_alternates(problem: Problem) -> bool:
+    """Whether the paper's scheme would alternate on this problem although it is convex."""
+    return False
+
+
+@singledispatch
+def caution(problem: Problem, solution: Solution) -> None:
+    """Warn about anything doubtful in the result that was kept."""
+
+
+@dataclass(frozen=True)
+class Search:
+    scheme: str = "majorize"
+    n_init: int = 1
+    n_jobs: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
+            raise InputError(f"n_jobs must be None or a non-zero integer, not {self.n_jobs!r}.")
+
+    def alternates(self, problem: Problem) -> bool:
+        return not problem.is_convex or (self.scheme == "paper" and paper_alternates(problem))
+
+
+def alternate(problem: Problem, inner: InnerSolver, request: Request, search: Search) -> Solution:
+    """The best of ``search.n_init`` runs of the outer loop; the first starts at ``request.init``."""
+    if search.n_init == 1:
+        best = descend(problem, inner, request, search.scheme)
+    else:
+        best = min(_starts(problem, inner, request, search), key=lambda found: found.objective)
+    caution(problem, best)
+    return replace(best, elapsed=perf_counter() - request.started)
+
+
+def _starts(
+    problem: Problem, inner: InnerSolver, request: Request, search: Search
+) -> list[Solution]:
+    """Every start's result. The callback hears each history, in order, once that start has ended."""
+    seeds = np.random.default_rng(request.seed).integers(2**63, size=search.n_init - 1)
+    first = replace(request, callback=None)
+    requests = [first, *(replace(first, seed=int(seed), init=None) for seed in seeds)]
+    offset = time() - perf_counter()
+    jobs = (delayed(_in_worker)(problem, inner, each, search.scheme, offset) for each in requests)
+    results = []
+    for found in Parallel(n_jobs=search.n_jobs, return_as="generator")(jobs):
+        results.append(found)
+        if request.callback and any(request.callback(step) is True for step in found.history):
+            break
+    return results
+
+
+def _in_worker(
+    problem: Problem, inner: InnerSolver, request: Request, scheme: str, offset: float
+) -> Solution:
+    shift = offset - (time() - perf_counter())  # perf_counter has its own origin on each machine
+    local = replace(request, deadline=request.deadline + shift, started=request.started + shift)
+    with threadpool_limits(1):  # the same rounding, however many workers there are
+        return descend(problem, inner, local, scheme)

@@ -1,0 +1,121 @@
+"""The fast solver against the oracle."""
+
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+
+from um2l_cvx._checks import as_choice
+from um2l_cvx._run import Request
+from um2l_cvx._solution import Solution, Status
+from um2l_cvx._solve import ORACLES, SOLVERS, blas_threads, make_request, solve_quietly
+from um2l_cvx._typing import ArrayLike, Seed
+from um2l_cvx.alternation import Search, alternate
+from um2l_cvx.problems._base import Problem, require_problem
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Both solvers' answers to one convex problem."""
+
+    fast: Solution
+    oracle: Solution
+    program_value: float  # the CVXPY objective at the oracle's point
+    faults: tuple[str, ...]  # why they do not agree
+
+    @property
+    def agree(self) -> bool:
+        return not self.faults
+
+
+@dataclass(frozen=True, eq=False)
+class CrossCheck:
+    """One comparison for a convex problem; one for each subproblem of a non-convex one."""
+
+    steps: tuple[Comparison, ...]
+    solution: Solution = field(repr=False)  # the fast solver's; for an outer loop, where it ended
+
+    @property
+    def agree(self) -> bool:
+        return bool(self.steps) and all(step.agree for step in self.steps)
+
+    @property
+    def fast(self) -> Solution:
+        """The fast solver's answer to the last convex problem."""
+        return self.steps[-1].fast
+
+    @property
+    def oracle(self) -> Solution:
+        """The oracle's answer to the last convex problem."""
+        return self.steps[-1].oracle
+
+    def __bool__(self) -> bool:
+        return self.agree
+
+    def __str__(self) -> str:
+        lines = [f"The solvers {'agree' if self.agree else 'do not agree'}."]
+        for number, step in enumerate(self.steps, start=1):
+            values = f"fast {step.fast.objective:.9g}, oracle {step.oracle.objective:.9g}"
+            lines.append("; ".join([f"  {number}: {values}", *step.faults]))
+        return "\n".join(lines)
+
+
+def crosscheck(
+    problem: Problem,
+    *,
+    tol: float = 1e-6,
+    solver: str = "fast",
+    oracle: str = "exact",
+    init: "ArrayLike | Solution | None" = None,
+    max_time: float | None = None,
+    max_iter: int | None = None,
+    random_state: Seed = 0,
+) -> CrossCheck:
+    """Solve a problem with both solvers, and compare.
+
+    They agree when both are certified within ``tol``, their intervals overlap, and the CVXPY
+    objective at the solution equals ``problem.objective``. Overlap alone would prove nothing, since
+    valid bounds always overlap. A non-convex problem follows one trajectory of the outer loop, for
+    at most ``max_iter`` rounds, and both solvers get each of its subproblems.
+    """
+    problem = require_problem(problem)
+    solver = as_choice(solver, "solver", SOLVERS)
+    oracle = as_choice(oracle, "oracle", ORACLES)
+    request = make_request(
+        problem, tol=tol, init=init, max_time=max_time, max_iter=max_iter, random_state=random_state
+    )
+    steps: list[Comparison] = []
+
+    def both(convex: Problem, asked: Request) -> Solution:
+        # An outer loop may ask for less accuracy, or for more; the comparison is judged at tol.
+        asked = replace(asked, tol=min(asked.tol, request.tol))
+        fast = solve_quietly(convex, solver, replace(asked, started=perf_counter()))
+        afresh = replace(asked, init=None, multipliers=None, started=perf_counter())
+        steps.append(_compare(convex, fast, solve_quietly(convex, oracle, afresh), request.tol))
+        return fast
+
+    with blas_threads(problem):
+        if problem.is_convex:
+            solution = both(problem, request)
+        else:
+            solution = alternate(problem, both, request, Search())
+    return CrossCheck(tuple(steps), solution)
+
+
+def _compare(problem: Problem, fast: Solution, exact: Solution, tol: float) -> Comparison:
+    from um2l_cvx.oracle import program_value
+
+    assert fast.certificate is not None
+    assert exact.certificate is not None
+    both = {"the fast solver": fast.certificate, "the oracle": exact.certificate}
+    faults = [
+        f"{name} is not {Status.OPTIMAL} (gap {certificate.relative_gap:.1e})"
+        for name, certificate in both.items()
+        if not certificate.within(tol)
+    ]
+    scale = exact.certificate.scale
+    apart = max(c.lower for c in both.values()) - min(c.upper for c in both.values())
+    if apart > min(tol, 1e-8) * scale:
+        faults.append(f"the intervals are {apart:.1e} apart")
+    value = program_value(problem, exact.x)
+    if not abs(value - exact.objective) <= tol * scale:
+        faults.append(f"CVXPY scores the solution {value:.9g}, the problem {exact.objective:.9g}")
+    return Comparison(fast, exact, value, tuple(faults))

@@ -1,0 +1,11 @@
+"""Solvers in NumPy and SciPy. Internal: reach them through ``um2l_cvx.solve``."""
+
+from collections.abc import Callable
+from typing import Any
+
+from um2l_cvx._run import Run
+from um2l_cvx.fast._dispatch import solve_fast
+
+METHODS: dict[str, Callable[[Any, Run], None]] = {"fast": solve_fast}
+
+__all__: list[str] = []

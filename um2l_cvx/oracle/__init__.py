@@ -1,0 +1,8 @@
+"""The exact CVXPY formulations. This is the only package that imports cvxpy."""
+
+from um2l_cvx.oracle._driver import literal_program as literal_program
+from um2l_cvx.oracle._driver import program_value as program_value
+from um2l_cvx.oracle._driver import solve_conic as solve_conic
+from um2l_cvx.oracle._program import Program
+
+__all__ = ["Program"]
