@@ -13,7 +13,7 @@ from um2l_cvx._errors import (
 from um2l_cvx._solution import Certificate, Solution, Status, Step
 from um2l_cvx._solve import formulate, solve
 from um2l_cvx.checking import Comparison, CrossCheck, crosscheck
-from um2l_cvx.problems import Problem
+from um2l_cvx.problems import ITMLProblem, MMCProblem, Problem
 
 __version__ = version("um2l-cvx")
 
@@ -23,8 +23,10 @@ __all__ = [
     "ConvergenceWarning",
     "CrossCheck",
     "DataWarning",
+    "ITMLProblem",
     "InfeasibleError",
     "InputError",
+    "MMCProblem",
     "Problem",
     "Solution",
     "Status",

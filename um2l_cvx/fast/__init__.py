@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from um2l_cvx._run import Run
+from um2l_cvx.fast import _itml as _itml
+from um2l_cvx.fast import _mmc as _mmc
 from um2l_cvx.fast._dispatch import solve_fast
 
 METHODS: dict[str, Callable[[Any, Run], None]] = {"fast": solve_fast}
