@@ -13,7 +13,17 @@ from um2l_cvx._errors import (
 from um2l_cvx._solution import Certificate, Solution, Status, Step
 from um2l_cvx._solve import formulate, solve
 from um2l_cvx.checking import Comparison, CrossCheck, crosscheck
-from um2l_cvx.problems import ITMLProblem, MMCProblem, Problem
+from um2l_cvx.problems import (
+    GMKLProblem,
+    ITMLProblem,
+    MMCProblem,
+    Problem,
+    ProductGMKLProblem,
+    feature_distances,
+    linear_kernel,
+    polynomial_kernel,
+    rbf_kernel,
+)
 
 __version__ = version("um2l-cvx")
 
@@ -23,17 +33,23 @@ __all__ = [
     "ConvergenceWarning",
     "CrossCheck",
     "DataWarning",
+    "GMKLProblem",
     "ITMLProblem",
     "InfeasibleError",
     "InputError",
     "MMCProblem",
     "Problem",
+    "ProductGMKLProblem",
     "Solution",
     "Status",
     "Step",
     "TooLargeError",
     "UnboundedError",
     "crosscheck",
+    "feature_distances",
     "formulate",
+    "linear_kernel",
+    "polynomial_kernel",
+    "rbf_kernel",
     "solve",
 ]

@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from um2l_cvx._run import Run
+from um2l_cvx.fast import _gmkl as _gmkl
 from um2l_cvx.fast import _itml as _itml
 from um2l_cvx.fast import _mmc as _mmc
+from um2l_cvx.fast import _svm as _svm
 from um2l_cvx.fast._dispatch import solve_fast
 
 METHODS: dict[str, Callable[[Any, Run], None]] = {"fast": solve_fast}

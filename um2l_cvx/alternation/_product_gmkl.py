@@ -1,0 +1,172 @@
+"""The product kernel's outer loop: solve an SVM, then step along the gradient in the weights.
+
+The steps are L-BFGS-B's. The loop ends when neither a fresh run of it nor a probe of each weight
+lowers the objective; the probes matter where the SVM's solution is not unique, as at w = 0, since
+the gradient is then only one of many.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+import numpy as np
+from scipy.optimize import minimize
+
+from um2l_cvx._errors import InputError
+from um2l_cvx._run import InnerSolver, Request
+from um2l_cvx._solution import Certificate, Solution, Status, Step
+from um2l_cvx._typing import Array
+from um2l_cvx.alternation._search import descend
+from um2l_cvx.problems._product_gmkl import ProductGMKLProblem
+from um2l_cvx.problems._svm import SVMProblem
+
+_ROUNDS = 2000
+
+
+class _Stop(Exception):
+    """A limit was reached, or the callback asked for the end."""
+
+    def __init__(self, status: Status) -> None:
+        self.status = status
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    w: Array
+    objective: float
+    gradient: Array
+    svm: Solution
+
+    @property
+    def certificate(self) -> Certificate:
+        assert self.svm.certificate is not None
+        return self.svm.certificate
+
+
+class _Descent:
+    """A round is an SVM that lowers the objective. Trials that do not are left out of history."""
+
+    def __init__(self, problem: ProductGMKLProblem, inner: InnerSolver, request: Request) -> None:
+        self.problem, self.inner, self.request = problem, inner, request
+        self.history: list[Step] = []
+        self.cancelled = False
+        # A typical weight lets its distances matter without making the penalty large.
+        m, sizes = len(problem._sizes), problem._sizes
+        affordable = problem._penalty.affordable(0.1 * problem._scale / m)
+        self.units = 1 / np.maximum(m * sizes, 1 / affordable)
+        start = request.init
+        if start is None:
+            start = self.units * np.random.default_rng(request.seed).lognormal(0, 0.5, m)
+            start[sizes == 0] = 0
+        self.best = self._solve_at(start, problem._combine(start, problem.distances), None)
+
+    def _solve_at(self, w: Array, K: Array, warm: Array | None) -> _Point:
+        problem, request = self.problem, self.request
+        asked = replace(request, tol=request.tol / 100, init=warm, max_iter=None, callback=None)
+        svm = self.inner(SVMProblem(K, problem._loss), replace(asked, multipliers=None))
+        beta = svm.x[:-1]
+        pull = np.tensordot(problem.distances, np.outer(beta, beta) * K, 2) / -2
+        objective = svm.objective + problem._penalty.value(w)
+        return _Point(w, objective, problem._penalty.gradient(w, pull) - pull, svm)
+
+    def _record(self) -> None:
+        request = self.request
+        bounds = replace(self.best.certificate, multipliers={})
+        elapsed = perf_counter() - request.started
+        self.history.append(Step(len(self.history) + 1, self.best.objective, bounds, elapsed))
+        if request.callback is not None and request.callback(self.history[-1]) is True:
+            self.cancelled = True
+            raise _Stop(Status.INACCURATE)
+
+    def _visit(self, w: Array) -> _Point | None:
+        """The SVM at w, kept if it is the best; None if the kernel overflows there."""
+        if np.allclose(w, self.best.w, rtol=1e-14, atol=0):
+            return self.best
+        if self.request.expired():
+            raise _Stop(Status.TIME_LIMIT)
+        if len(self.history) >= (self.request.max_iter or _ROUNDS):
+            raise _Stop(Status.ITERATION_LIMIT)
+        try:
+            K = self.problem._combine(w, self.problem.distances)
+        except InputError:
+            return None
+        point = self._solve_at(w, K, self.best.svm.x)
+        if point.objective < self.best.objective:
+            self.best = point
+            self._record()
+        return point
+
+    def _quasi_newton(self) -> None:
+        units = np.maximum(self.best.w, self.units)
+        scale = self.problem._gap_scale(self.best.objective)
+
+        def function(z: Array) -> tuple[float, Array]:
+            point = self._visit(np.maximum(z, 0) * units)
+            if point is None:
+                return 10.0, np.zeros(len(z))
+            return point.objective / scale, point.gradient * units / scale
+
+        tol = self.request.tol
+        options = {"ftol": tol / 100, "gtol": tol, "maxls": 12, "maxcor": 20, "maxiter": 50}
+        bounds = [(0, None)] * len(units)
+        start = self.best.w / units
+        minimize(function, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+
+    def _probes(self, worthwhile: float) -> Iterator[Array]:
+        """Moves of all weights, then of each, that promise a worthwhile fall to first order.
+
+        With any of the SVM's solutions in the gradient, the true slope is no steeper than that.
+        """
+        w, gradient = self.best.w, self.best.gradient
+        units = np.maximum(w, self.units)
+        steepest = np.where((w > 0) | (gradient < 0), -gradient * units, 0)
+        ways = [steepest, np.where(w > 0, 0, np.sign(steepest)), *np.diag(steepest)]
+        for way in ways[: 1 if len(w) == 1 else None]:
+            for length in 0.1, 1e-2, 1e-3, 1e-4:
+                trial = np.maximum(w + length * units * way / (np.abs(way).max() or 1.0), 0)
+                if gradient @ (w - trial) > worthwhile:
+                    yield trial
+
+    def run(self) -> Status:
+        try:
+            self._record()
+            while True:
+                before = self.best.objective
+                worthwhile = self.request.tol * self.problem._gap_scale(before) / 2
+                self._quasi_newton()
+                if before - self.best.objective > worthwhile:
+                    continue
+                for trial in self._probes(worthwhile):
+                    self._visit(trial)
+                    if before - self.best.objective > worthwhile:
+                        break
+                else:
+                    break
+        except _Stop as stop:
+            return stop.status
+        if self.request.expired():
+            return Status.TIME_LIMIT
+        certified = self.best.certificate.within(self.request.tol)
+        return Status.STATIONARY if certified else Status.INACCURATE
+
+
+@descend.register
+def _descend_product(
+    problem: ProductGMKLProblem, inner: InnerSolver, request: Request, scheme: str
+) -> Solution:
+    descent = _Descent(problem, inner, request)
+    status = descent.run()
+    best = descent.best
+    notes = ["The callback stopped the solve."] if descent.cancelled else []
+    if not best.w.any():
+        notes.append("Every weight is zero, so the SVM is constant. Lower lam or raise C.")
+    return Solution(
+        x=best.w,
+        objective=problem._score(best.w, best.certificate.multipliers),
+        status=status,
+        certificate=None,
+        history=tuple(descent.history),
+        solver=best.svm.solver,
+        n_iter=len(descent.history),
+        notes=tuple(notes),
+    )
