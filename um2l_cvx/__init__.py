@@ -1,6 +1,8 @@
 """Metric and kernel learning that proves how good its answers are."""
 
+from importlib import import_module
 from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
 
 from um2l_cvx._errors import (
     ConvergenceWarning,
@@ -12,31 +14,64 @@ from um2l_cvx._errors import (
 )
 from um2l_cvx._solution import Certificate, Solution, Status, Step
 from um2l_cvx._solve import formulate, solve
+from um2l_cvx._triplets import make_triplets, triplets_from_links
 from um2l_cvx.checking import Comparison, CrossCheck, crosscheck
 from um2l_cvx.problems import (
+    ClassKappa,
     GMKLProblem,
+    GNMDSProblem,
     ITMLProblem,
+    Kappa,
+    LMNNProblem,
+    LocalKappa,
     MMCProblem,
     Problem,
     ProductGMKLProblem,
+    UM2LProblem,
+    WeightedTrace,
     feature_distances,
     linear_kernel,
     polynomial_kernel,
     rbf_kernel,
 )
 
+if TYPE_CHECKING:
+    from um2l_cvx.estimators import (
+        GNMDS,
+        ITML,
+        LMNN,
+        MMC,
+        UM2L,
+        GMKLClassifier,
+        GMKLRegressor,
+        UM2LClassifier,
+    )
+    from um2l_cvx.files import load, save
+
 __version__ = version("um2l-cvx")
 
 __all__ = [
+    "GNMDS",
+    "ITML",
+    "LMNN",
+    "MMC",
+    "UM2L",
     "Certificate",
+    "ClassKappa",
     "Comparison",
     "ConvergenceWarning",
     "CrossCheck",
     "DataWarning",
+    "GMKLClassifier",
     "GMKLProblem",
+    "GMKLRegressor",
+    "GNMDSProblem",
     "ITMLProblem",
     "InfeasibleError",
     "InputError",
+    "Kappa",
+    "LMNNProblem",
+    "LocalKappa",
     "MMCProblem",
     "Problem",
     "ProductGMKLProblem",
@@ -44,12 +79,31 @@ __all__ = [
     "Status",
     "Step",
     "TooLargeError",
+    "UM2LClassifier",
+    "UM2LProblem",
     "UnboundedError",
+    "WeightedTrace",
     "crosscheck",
     "feature_distances",
     "formulate",
     "linear_kernel",
+    "load",
+    "make_triplets",
     "polynomial_kernel",
     "rbf_kernel",
+    "save",
     "solve",
+    "triplets_from_links",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Estimators and files load on first use, since scikit-learn is slow to import."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    package = "files" if name in ("load", "save") else "estimators"
+    return getattr(import_module(f"{__name__}.{package}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -27,7 +27,7 @@ def quadratic_forms(V: Array, M: Array) -> Array:
 
 
 def psd_factor(M: Array) -> Array:
-    """L such that L L' is the projection of the symmetric M on the PSD cone; largest column first."""
+    """L such that L L' is the projection of the symmetric M on the cone; largest column first."""
     values, vectors = np.linalg.eigh(M)
     keep = np.flatnonzero(values > 0)[::-1]
     return vectors[:, keep] * np.sqrt(values[keep])
@@ -38,13 +38,13 @@ def project_psd(M: Array) -> Array:
     return L @ L.T
 
 
-def gram_factor(M: Array) -> Array:
+def gram_factor(M: Array, *, rtol: float = 0.0) -> Array:
     """L with L L' = M for a PSD M, accurate in every row however its diagonal is graded."""
     scale = np.sqrt(np.maximum(np.diag(M), 0))
     safe = np.where(scale > 0, scale, 1.0)
     L = psd_factor(M / np.outer(safe, safe))
     weight = (L**2).sum(axis=0)
-    return scale[:, None] * L[:, weight > len(M) * EPS * weight.max(initial=0)]
+    return scale[:, None] * L[:, weight > max(len(M) * EPS, rtol) * weight.max(initial=0)]
 
 
 def is_psd(M: Array, *, slack: float = 0.0) -> bool:

@@ -49,7 +49,7 @@ class Search:
 
 
 def alternate(problem: Problem, inner: InnerSolver, request: Request, search: Search) -> Solution:
-    """The best of ``search.n_init`` runs of the outer loop; the first starts at ``request.init``."""
+    """The best of ``search.n_init`` outer loops; the first starts at ``request.init``."""
     if search.n_init == 1:
         best = descend(problem, inner, request, search.scheme)
     else:
@@ -61,7 +61,7 @@ def alternate(problem: Problem, inner: InnerSolver, request: Request, search: Se
 def _starts(
     problem: Problem, inner: InnerSolver, request: Request, search: Search
 ) -> list[Solution]:
-    """Every start's result. The callback hears each history, in order, once that start has ended."""
+    """Every start's result. The callback hears each history once that start has ended."""
     seeds = np.random.default_rng(request.seed).integers(2**63, size=search.n_init - 1)
     first = replace(request, callback=None)
     requests = [first, *(replace(first, seed=int(seed), init=None) for seed in seeds)]

@@ -1,0 +1,62 @@
+"""Which metric measures which pair, and when that choice is in doubt."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from um2l_cvx._typing import Array, IntArray
+from um2l_cvx.problems._um2l import UM2LProblem, select
+
+_TIE = 1e-6  # distances this close, relative to 1 + their size, are tied
+_WHOLE_TIE = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """The true objective at a point, and kappa's choice there for some of the sides."""
+
+    x: Array
+    objective: float
+    choice: dict[str, IntArray]
+    tied: bool  # whether another tie-break would choose differently
+
+    def subproblem(self, problem: UM2LProblem) -> UM2LProblem:
+        return problem.fix(**self.choice)
+
+    def reassigned(self, other: "Assignment", problem: UM2LProblem) -> int:
+        """The number of distinct pairs, on each side, whose metric differs."""
+        changed = (problem._sides[s].pair[c != other.choice[s]] for s, c in self.choice.items())
+        return sum(int(np.count_nonzero(np.bincount(pairs))) for pairs in changed)
+
+
+def assign(
+    problem: UM2LProblem, x: Array, sides: list[str], rng: np.random.Generator | None = None
+) -> Assignment:
+    """With ``rng``, ties are broken at random rather than towards the lowest metric."""
+    margins, listed = problem._margins, problem._listed
+    distances = problem._distances(x)
+    shortfall = 1 + listed.near.values(distances) - listed.far.values(distances)
+    objective = margins.weight * margins.loss.total(shortfall) + margins.penalty(x)
+    choice, tied = {}, False
+    for name in sides:
+        side = problem._sides[name]
+        own = distances[:, np.unique(side.pair[shortfall > -_TIE])]
+        best = own.min(axis=0) if side.extreme == "min" else own.max(axis=0)
+        rivals = (np.abs(own - best) <= _TIE * (1 + best)).sum(axis=0)
+        tied |= bool(((rivals > 1) & (own.any(axis=0) | ~distances.any())).any())
+        noise = 0.0 if rng is None else _TIE * (1 + distances) * rng.random(distances.shape)
+        chosen = select(side, distances if rng is None else distances + noise)
+        assert chosen is not None
+        choice[name] = chosen
+    return Assignment(x, objective, choice, tied)
+
+
+def tied_metrics(problem: UM2LProblem, x: Array) -> tuple[int, int] | None:
+    """Two metrics that give every pair the same distance, if there are any."""
+    pairs = problem._listed.pairs
+    distances = problem._margins.points.distances(x, pairs[:: 1 + len(pairs) // 5000])
+    for k, own in enumerate(distances[:-1]):
+        apart = np.abs(distances[k + 1 :] - own).mean(axis=1)
+        if apart.min() <= _WHOLE_TIE * (own.mean() + 1e-2):
+            return k, k + 1 + int(apart.argmin())
+    return None

@@ -1,0 +1,200 @@
+"""The outer loop over kappa's assignments."""
+
+import hashlib
+from dataclasses import replace
+from time import perf_counter
+
+import numpy as np
+
+from um2l_cvx._errors import ConvergenceWarning, warn
+from um2l_cvx._run import InnerSolver, Request
+from um2l_cvx._solution import Certificate, Solution, Status, Step
+from um2l_cvx._typing import Array, Multipliers
+from um2l_cvx.alternation._annealing import anneal
+from um2l_cvx.alternation._assignments import Assignment, assign, tied_metrics
+from um2l_cvx.alternation._search import caution, descend, paper_alternates
+from um2l_cvx.problems._um2l import UM2LProblem
+
+_MAX_ROUNDS = 1000
+_ESCAPES = 2  # tries at breaking ties, of each kind
+
+
+def _selecting_sides(problem: UM2LProblem) -> list[str]:
+    return [name for name, side in problem._sides.items() if side.extreme]
+
+
+@paper_alternates.register
+def _(problem: UM2LProblem) -> bool:
+    return bool(_selecting_sides(problem))
+
+
+@descend.register
+def _(problem: UM2LProblem, inner: InnerSolver, request: Request, scheme: str) -> Solution:
+    loop = _Loop(problem, inner, request, scheme)
+    return loop.follow_paper() if scheme == "paper" else loop.majorize()
+
+
+@caution.register
+def _(problem: UM2LProblem, solution: Solution) -> None:
+    if problem.is_convex:
+        return
+    votes = len(problem._non_convex_sides) == 2
+    if votes and any(choice not in ("identity", "unit_trace") for choice in problem._choices):
+        warn(
+            "Under OVS a metric can fall to M = 0, where this penalty is least, and then calls every "
+            "pair similar. Use penalty='identity' or penalty='unit_trace'."
+        )
+    tie = tied_metrics(problem, solution.x)
+    if tie is not None and solution.status == Status.STATIONARY:
+        warn(
+            f"Metrics {tie[0]} and {tie[1]} are tied: they measure every pair alike, so another "
+            "tie-break may still descend, although those tried did not. Use fewer metrics, a "
+            "smaller lam or a larger n_init.",
+            ConvergenceWarning,
+        )
+
+
+class _Loop:
+    def __init__(
+        self, problem: UM2LProblem, inner: InnerSolver, request: Request, scheme: str
+    ) -> None:
+        self.problem, self.inner, self.request = problem, inner, request
+        self.sides = _selecting_sides(problem) if scheme == "paper" else problem._non_convex_sides
+        self.rng = np.random.default_rng(request.seed)
+        self.history: list[Step] = []
+        self.multipliers: Multipliers | None = None
+        self.solver, self.cancelled = "", False
+
+    def _start(self) -> Assignment:
+        x = self.request.init
+        return self._at(anneal(self.problem, self.rng, self.request) if x is None else x)
+
+    def _at(self, x: Array) -> Assignment:
+        return assign(self.problem, x, self.sides)
+
+    def _solve(self, at: Assignment, tol: float) -> tuple[Solution, Certificate]:
+        asked = replace(
+            self.request,
+            tol=tol,
+            init=at.x,
+            multipliers=self.multipliers,
+            max_iter=None,
+            callback=None,
+        )
+        found = self.inner(at.subproblem(self.problem), asked)
+        assert found.certificate is not None
+        self.multipliers, self.solver = found.certificate.multipliers, found.solver
+        return found, found.certificate
+
+    def _record(self, objective: float, certificate: Certificate, reassigned: int) -> None:
+        elapsed = perf_counter() - self.request.started
+        step = Step(len(self.history) + 1, objective, certificate, elapsed, reassigned)
+        self.history.append(step)
+        if self.request.callback is not None and self.request.callback(step) is True:
+            self.cancelled = True
+
+    def _limit(self) -> Status | None:
+        if self.request.expired():
+            return Status.TIME_LIMIT
+        if len(self.history) >= (self.request.max_iter or _MAX_ROUNDS):
+            return Status.ITERATION_LIMIT
+        return Status.INACCURATE if self.cancelled else None
+
+    def _solution(self, at: Assignment, status: Status, *notes: str) -> Solution:
+        if self.cancelled:
+            notes = (*notes, "The callback stopped the solve.")
+        history = tuple(self.history)
+        return Solution(
+            at.x, at.objective, status, None, history, self.solver, len(history), notes=notes
+        )
+
+    def majorize(self) -> Solution:
+        """Fix only the non-convex sides. The subproblem then lies above the objective and touches
+        it at the current point, so every round descends. Early subproblems are solved loosely."""
+        problem, tol = self.problem, self.request.tol
+        at, accuracy = self._start(), max(1e-2, tol / 2)
+        while True:
+            found, certificate = self._solve(at, accuracy)
+            here = problem._bracket(at.objective, certificate.lower, certificate.multipliers)
+            after = at if here.within(tol) else self._at(found.x)
+            after = after if after.objective <= at.objective else at
+            moved = after.reassigned(at, problem)
+            gain = (at.objective - after.objective) / here.scale
+            self._record(after.objective, here if here.within(tol) else certificate, moved)
+            at = after
+            if here.within(tol) or (moved == 0 and gain > 0 and certificate.within(tol)):
+                better = self._escape(at)
+                if better is None:
+                    return self._solution(at, Status.STATIONARY)
+                at, accuracy = better, max(1e-3, tol / 2)
+            elif not found.converged and gain <= tol and self._limit() is None:
+                note = f"The last subproblem's gap stayed at {certificate.relative_gap:.1e}."
+                return self._solution(at, Status.INACCURATE, note, *found.notes)
+            else:
+                wanted = tol / 2 if moved == 0 else gain
+                accuracy = max(min(accuracy, max(wanted, accuracy / 30)), tol / 2)
+            if (limit := self._limit()) is not None:
+                return self._solution(at, limit)
+
+    def _escape(self, at: Assignment) -> Assignment | None:
+        """A better point from other tie-breaks or from a perturbed start, if ties allow one."""
+        problem, tol = self.problem, self.request.tol
+        whole = tied_metrics(problem, at.x) is not None
+        worth = at.objective - tol * problem._gap_scale(at.objective)
+        for perturb in ([False] * (at.tied or whole) + [True] * whole) * _ESCAPES:
+            if worth <= 0 or self.request.expired():
+                break
+            x = anneal(problem, self.rng, self.request, around=at.x) if perturb else at.x
+            found, _ = self._solve(
+                assign(problem, x, self.sides, self.rng), max(tol / 2, 1e-4 * perturb)
+            )
+            if (after := self._at(found.x)).objective < worth:
+                return after
+        return None
+
+    def follow_paper(self) -> Solution:
+        """Fix both sides, as section 2.2 of the paper does. The objective may rise or cycle."""
+        at = best = self._start()
+        seen, status, notes = {_fingerprint(at)}, None, []
+        bound = self.problem._bound({})
+        while status is None:
+            found, certificate = self._solve(at, self.request.tol / 2)
+            if self.problem.is_convex:  # any assignment relaxes a convex problem
+                bound = max(bound, self._global_bound(at, certificate), key=lambda b: b[0])
+            after = self._at(found.x)
+            moved = after.reassigned(at, self.problem)
+            self._record(after.objective, certificate, moved)
+            at, best = after, min(after, best, key=lambda each: each.objective)
+            if moved == 0:
+                settled = self.problem._bracket(at.objective, certificate.lower, {})
+                close = at.objective - best.objective <= self.request.tol * settled.scale
+                if close and settled.within(self.request.tol):
+                    best, status = at, Status.STATIONARY
+                    break
+            status = self._limit()
+            if status is None and _fingerprint(at) in seen:
+                status = Status.INACCURATE
+                notes.append(f"The assignments entered a cycle in round {len(self.history)}.")
+            seen.add(_fingerprint(at))
+        values = [step.objective for step in self.history]
+        if rises := int((np.diff(values) > self.request.tol * np.abs(values[:-1])).sum()):
+            notes.append(
+                f"The objective rose in {rises} rounds; alternation='majorize' never does."
+            )
+        solution = self._solution(best, status, *notes)
+        if not self.problem.is_convex:
+            return solution
+        whole = self.problem._bracket(best.objective, *bound)
+        short = Status.INACCURATE if status == Status.STATIONARY else status
+        status = Status.OPTIMAL if whole.within(self.request.tol) else short
+        return replace(solution, certificate=whole, status=status)
+
+    def _global_bound(self, at: Assignment, certificate: Certificate) -> tuple[float, Multipliers]:
+        listed = self.problem._listed
+        choice = at.choice.get("near", 0) * listed.far_width + at.choice.get("far", 0)
+        index = np.arange(listed.count) * listed.width + choice
+        return self.problem._bound({**certificate.multipliers, "index": index})
+
+
+def _fingerprint(at: Assignment) -> bytes:
+    return hashlib.blake2b(b"".join(choice.tobytes() for choice in at.choice.values())).digest()

@@ -1,0 +1,182 @@
+"""The fast solver for UM²L, LMNN and GNMDS: an augmented Lagrangian on factors M = L L'.
+
+Each stage minimises a smoothed objective over the rows that matter, moves the multipliers, and then
+judges the result on every row. When the last digits come slowly and the matrices are small, Newton
+steps finish the job.
+"""
+
+import numpy as np
+
+from um2l_cvx._linalg import gram_factor
+from um2l_cvx._run import Run
+from um2l_cvx._typing import Array, IntArray
+from um2l_cvx.fast._dispatch import solve_fast
+from um2l_cvx.fast._interior import InteriorPoint, interior_work
+from um2l_cvx.fast._smoothing import SmoothLoss, smooth_penalty
+from um2l_cvx.fast._stage import Stage, WorkingSet
+from um2l_cvx.problems._margins import MarginProblem
+from um2l_cvx.problems._penalties import UnitTrace
+
+_MAX_ROWS = 2**23
+_PATIENCE = 40  # stages without progress before giving up
+T = dict(red=0.1, it=60, shrink=0.5, rmin=0.01, ski=0.5, reach=0.3, rho=1.0, log=False, rs=0.1)
+
+
+@solve_fast.register
+def solve_margins(problem: MarginProblem, run: Run) -> None:
+    search = _Search(problem, run)
+    work, finishes, stalled, record = 0.0, 0, 0, np.inf
+    while not run.done and stalled < _PATIENCE:
+        work += search.stage()
+        if run.done:
+            break
+        stalled = 0 if run.gap < 0.95 * record else stalled + 1
+        record = record if stalled else run.gap
+        price = search.finish_work()
+        due = work >= T["ski"] * 8**finishes * price or (stalled == _PATIENCE and price < np.inf)
+        if due and finishes < 3:
+            search.finish()
+            finishes += 1
+
+
+class _Search:
+    """The factors, the multipliers and the working set."""
+
+    def __init__(self, problem: MarginProblem, run: Run) -> None:
+        self.problem, self.run, self.margins = problem, run, problem._margins
+        self.frames = frames = self.margins.frames
+        self.points = [self.margins.points.centred @ frame.basis for frame in frames]
+        self.natural = [self.margins.natural_factor(k) for k in range(len(frames))]
+        self.penalties = [
+            smooth_penalty(frame.penalty, L) for frame, L in zip(frames, self.natural, strict=True)
+        ]
+        self.keys, self.beta, U = self.margins.unpack(run.request.multipliers or {})
+        for k, frame in enumerate(frames if U is not None else ()):
+            self.penalties[k].adopt(frame.basis.T @ U[k] @ frame.basis)  # type: ignore[index]
+        warm = self.keys.size > 0
+        self.rho, self.reach = (0.1, 0.1) if warm else (T["rho"], T["reach"])
+        self.limit = max(8 * len(self.margins.comparisons.near_pairs(0)), 2 * self.keys.size, 2000)
+        self.factors = self._first_factors()
+        self.working: WorkingSet | None = None
+        self.tenure = np.zeros(len(self.keys), dtype=np.int64)
+        self.stages = 0
+        if run.request.init is not None:
+            run.offer(run.request.init, run.request.multipliers)
+        if not run.done:
+            self._admit(self._judge(self.factors, None))
+
+    def _first_factors(self) -> list[Array]:
+        if self.run.request.init is not None:
+            given = zip(self.frames, self.problem._stack(self.run.request.init), strict=True)
+            return [gram_factor(frame.restrict(M)) for frame, M in given]
+        lowest = [gram_factor(frame.penalty.minimiser(frame.size)) for frame in self.frames]
+        return [L if L.size else N for L, N in zip(lowest, self.natural, strict=True)]
+
+    def _lift(self, factors: list[Array]) -> Array:
+        metrics = []
+        for frame, L in zip(self.frames, factors, strict=True):
+            if isinstance(frame.penalty, UnitTrace):
+                L = L / np.linalg.norm(L) if L.any() else np.eye(len(L)) / np.sqrt(len(L))
+            metrics.append(frame.lift(L))
+        return self.margins.complete(np.stack(metrics))
+
+    def _judge(self, factors: list[Array], witnesses: list[Array | None] | None) -> IntArray:
+        """Offer a point, with the multipliers if there are witnesses; return its close rows."""
+        M = self._lift(factors)
+        scan = self.margins.scan(M, self.reach, self.limit)
+        self.objective = self.margins.value(M, scan)
+        if not scan.complete:
+            self.limit = min(int(1.5 * self.limit), _MAX_ROWS)
+        multipliers = None
+        if witnesses is not None:
+            U = np.zeros_like(M)
+            for k, (frame, witness) in enumerate(zip(self.frames, witnesses, strict=True)):
+                U[k] = 0 if witness is None else frame.basis @ witness @ frame.basis.T
+            multipliers = self.margins.pack(self.keys, self.beta, U)
+        self.run.offer(M.reshape(self.problem.shape), multipliers, objective=self.objective)
+        return self.margins.costly(scan.keys)
+
+    def _admit(self, close: IntArray) -> None:
+        """The next working set: the close rows, and those that had a multiplier not long ago."""
+        self.tenure = np.where(self.beta > 0, 3 + self.stages // 4, self.tenure - 1)
+        stay = self.tenure > 0
+        keys = np.sort(np.concatenate([close, self.keys[stay]]), kind="stable")
+        keys = keys[np.diff(keys, prepend=-1) != 0]
+        if self.working is not None and 0.8 * len(self.keys) < len(keys) <= len(self.keys):
+            position = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+            if np.array_equal(self.keys[position], keys):
+                return
+        beta, tenure = np.zeros(len(keys)), np.zeros(len(keys), dtype=np.int64)
+        position = np.searchsorted(keys, self.keys[stay])
+        beta[position], tenure[position] = self.beta[stay], self.tenure[stay]
+        self.keys, self.beta, self.tenure = keys, beta, tenure
+        self.working = WorkingSet(self.margins.comparisons.rows(keys), self.points)
+
+    def stage(self) -> float:
+        """One round of the augmented Lagrangian. Returns its work, in rough seconds."""
+        working, run = self.working, self.run
+        assert working is not None
+        before = working.distances(self.factors)
+        unit = 1 + working.magnitudes @ before / 2  # the scale on which each margin moves
+        typical = max(float(unit.mean()) / 3, 1.0) if unit.size else 1.0
+        loss = SmoothLoss(self.margins.loss, working.rows.group, self.beta, self.rho * typical)
+        for penalty, L in zip(self.penalties, self.factors, strict=True):
+            penalty.tighten(L, self.rho, self.objective)
+        allowed = run.iterations_left(min(10 * (self.stages + 1), T["it"]))
+        self.factors, steps = Stage(working, loss, self.margins.weight, self.penalties).descend(
+            self.factors, max_iter=allowed, reduction=T["red"], stop=run.request.expired
+        )
+        run.n_iter += max(steps, 1)
+        self.stages += 1
+
+        after = working.distances(self.factors)
+        _, self.beta = loss(1 - working.matrix @ after)
+        for penalty, L in zip(self.penalties, self.factors, strict=True):
+            penalty.advance(L)
+        if steps < allowed:
+            self.rho = max(T["shrink"] * self.rho, T["rmin"])
+        if unit.size:
+            moves = (working.matrix @ (after - before)) / unit
+            self.reach = float(np.clip(3 * np.sqrt(np.mean(moves**2)), 0.02, T["reach"]))
+        close = self._judge(self.factors, [penalty.witness() for penalty in self.penalties])
+        if T["log"]:
+            print(
+                f"{self.stages} it {steps} rows {len(self.keys)} act {(self.beta > 0).sum()} in {((self.beta > 0) & (self.beta < 1)).sum()} rank {[L.shape[1] for L in self.factors]} rho {self.rho:.3f} reach {self.reach:.2f} f {self.objective:.8g} lo {run.bound:.8g} gap {run.gap:.1e} t {run._history[-1].elapsed:.3f}"
+            )
+        if not run.done:
+            self._admit(close)
+        flops = sum(L.size * len(p) for L, p in zip(self.factors, working.rows.pairs, strict=True))
+        return (steps + 10) * (4e-5 * (1 + len(self.factors)) + 2e-10 * flops + 2e-8 * len(unit))
+
+    def finish_work(self) -> float:
+        return interior_work([frame.size for frame in self.frames], len(self.keys))
+
+    def finish(self) -> None:
+        """Solve the working set by Newton steps, and again for as long as other rows turn up."""
+        run = self.run
+        while not run.done and self.finish_work() < np.inf:
+            assert self.working is not None
+            newton = InteriorPoint(self.margins, self.working, self.factors, self.natural)
+            solved, missed = self.keys, np.zeros(0, dtype=np.int64)
+            for gap in newton.iterate():
+                run.n_iter += 1
+                if gap > 0.7 * run.request.tol and newton.running and not run.done:
+                    if gap > 1e-2 or newton.steps % 3:
+                        continue
+                self.factors, self.beta = newton.factors(), newton.beta
+                close = self._judge(self.factors, newton.witnesses())
+                if T["log"]:
+                    print(
+                        f"  newton {newton.steps} rows {len(solved)} own {gap:.1e} f {self.objective:.8g} gap {run.gap:.1e} t {run._history[-1].elapsed:.3f}"
+                    )
+                unseen = self.objective - newton.objective
+                if unseen > max(gap, 0.3 * run.request.tol) * run.certificate.scale:
+                    missed = np.setdiff1d(close, solved, assume_unique=True)
+                if run.done or missed.size:
+                    break
+            for penalty, U in zip(self.penalties, newton.witnesses(), strict=True):
+                if U is not None:
+                    penalty.adopt(U)
+            if run.done or missed.size == 0:
+                return
+            self._admit(missed)

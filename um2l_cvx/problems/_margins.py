@@ -1,0 +1,244 @@
+"""The shape that UM²L, LMNN and GNMDS share: weight * sum loss(margin) + sum_k penalty_k(M_k)."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from um2l_cvx._checks import as_floats
+from um2l_cvx._errors import InputError
+from um2l_cvx._linalg import EPS
+from um2l_cvx._typing import Array, BoolArray, IntArray, Multipliers
+from um2l_cvx.problems import _frames
+from um2l_cvx.problems._base import Problem
+from um2l_cvx.problems._comparisons import Comparisons, Rows, Scan
+from um2l_cvx.problems._cone import MetricCone
+from um2l_cvx.problems._frames import Frame
+from um2l_cvx.problems._losses import Loss
+from um2l_cvx.problems._pairs import Points
+from um2l_cvx.problems._penalties import Penalty, RowNorms, Scatter, UnitTrace
+
+
+@dataclass(frozen=True, eq=False)
+class Margins:
+    """The mathematics of a margin problem. Metrics are always a (K, d, d) stack here."""
+
+    points: Points
+    comparisons: Comparisons
+    loss: Loss
+    weight: float
+    penalties: tuple[Penalty, ...]
+
+    def scan(self, M: Array, reach: float | None = None, limit: int = 0) -> Scan:
+        return self.comparisons.scan(self.points, M, self.loss, reach, limit)
+
+    def penalty(self, M: Array) -> float:
+        return sum(g.value(metric) for g, metric in zip(self.penalties, M, strict=True))
+
+    def value(self, M: Array, scan: Scan | None = None) -> float:
+        return self.weight * (scan or self.scan(M)).loss + self.penalty(M)
+
+    @property
+    def loss_at_zero(self) -> float:
+        return self.weight * self.comparisons.count * self.loss.total(np.ones(1))
+
+    @cached_property
+    def value_at_zero(self) -> float:
+        zero = np.zeros((self.points.d, self.points.d))
+        return self.loss_at_zero + sum(penalty.value(zero) for penalty in self.penalties)
+
+    @cached_property
+    def frames(self) -> tuple[Frame, ...]:
+        used = self.comparisons.used_points()
+        frames: list[Frame] = []
+        for k, penalty in enumerate(self.penalties):
+            if isinstance(penalty, Scatter):
+                near = self.comparisons.near_pairs(k)
+                frames.append(_frames.scatter_frame(penalty, self.points, near))
+            elif k and penalty is self.penalties[k - 1]:
+                frames.append(frames[-1])
+            elif _frames.is_rotation_invariant(penalty):
+                axes = _frames.data_axes(self.points, used, spare=isinstance(penalty, UnitTrace))
+                frames.append(_frames.orthonormal_frame(penalty, axes))
+            else:
+                frames.append(_frames.column_frame(penalty, self.points, used))
+        return tuple(frames)
+
+    def with_comparisons(self, comparisons: Comparisons) -> "Margins":
+        """The same pairs under other assignments. Frames that do not depend on those are shared."""
+        other = replace(self, comparisons=comparisons)
+        if not any(isinstance(penalty, Scatter) for penalty in self.penalties):
+            vars(other)["frames"] = self.frames
+        return other
+
+    def natural_factor(self, k: int) -> Array:
+        """In frame k, the factor of a metric that whitens the near pairs, puts them about a margin
+        apart, and is affordable under the penalty. It sets the scale of starts."""
+        frame, near = self.frames[k], self.comparisons.near_pairs(k)
+        if len(near) < frame.size:
+            near = np.concatenate([self.comparisons.near_pairs(j) for j in range(len(self.frames))])
+        V = self.points.differences(near[:: 1 + len(near) // 20_000]) @ frame.basis
+        C = V.T @ V * (frame.size / (2 * len(V)))
+        share = self.loss_at_zero / (4 * max(frame.size, 1) * len(self.frames))
+        spread = (self.points.centred @ frame.basis).var(axis=0)
+        C[np.diag_indices_from(C)] += 1e-6 * np.diag(C) + 1e-3 * spread + frame.penalty.ridge(share)
+        return np.linalg.inv(np.linalg.cholesky(C)).T
+
+    @property
+    def has_free_directions(self) -> bool:
+        weighted = any(isinstance(penalty, Scatter) for penalty in self.penalties)
+        return weighted and any(frame.free is not None for frame in self.frames)
+
+    def free_rows(self, rows: Rows) -> BoolArray:
+        """The rows that weight on a free direction satisfies at no cost."""
+        escapes = [f.escapes(pairs) for f, pairs in zip(self.frames, rows.pairs, strict=True)]
+        return rows.matrix @ np.concatenate(escapes).astype(float) > 0
+
+    def costly(self, keys: IntArray) -> IntArray:
+        return (
+            keys[~self.free_rows(self.comparisons.rows(keys))] if self.has_free_directions else keys
+        )
+
+    def complete(self, M: Array) -> Array:
+        """M with just enough weight on the free directions to satisfy every free row."""
+        if not self.has_free_directions:
+            return M
+        zero = np.zeros((self.points.d, 0))
+        factors = [zero if frame.free is None else frame.free for frame in self.frames]
+        push = np.stack([F @ F.T for F in factors])
+        weight = 0.0
+        for _ in range(8):
+            raised = M + weight * push
+            scan = self.scan(raised, reach=0.0, limit=2**21)
+            rows = self.comparisons.rows(scan.keys)
+            gain = rows.margins(self.points, push)
+            free = self.free_rows(rows) & (gain > 0)
+            needed = (1 - rows.margins(self.points, raised))[free] / gain[free]
+            if needed.max(initial=0) <= 0:
+                break
+            weight = 1.001 * (weight + needed.max())
+        return M + weight * push
+
+    def pack(self, keys: IntArray, alpha: Array, U: Array | None) -> Multipliers:
+        """Multipliers in their public form; U is kept only if a penalty needs it."""
+        packed: dict[str, Any] = {"alpha": alpha[alpha > 0], "index": keys[alpha > 0]}
+        if self.comparisons.listed and self.comparisons.width == 1:
+            packed = {"alpha": np.bincount(keys, alpha, self.comparisons.count).astype(float)}
+        if U is not None and any(isinstance(penalty, RowNorms) for penalty in self.penalties):
+            packed["U"] = U
+        return packed
+
+    def unpack(self, multipliers: Multipliers) -> tuple[IntArray, Array, Array | None]:
+        """The sorted keys of the rows with a positive multiplier, those multipliers, and U."""
+        source = self.comparisons
+        if unknown := set(multipliers) - {"alpha", "index", "U"}:
+            raise InputError(f"Unknown multipliers {sorted(unknown)}. Allowed: alpha, index, U.")
+        U = as_floats(multipliers["U"], "U") if "U" in multipliers else None
+        if U is not None and U.size != len(self.penalties) * self.points.d**2:
+            raise InputError(f"U must have the shape of a candidate, but it is {U.shape}.")
+        U = None if U is None else U.reshape(-1, self.points.d, self.points.d)
+        alpha = as_floats(multipliers.get("alpha", ()), "alpha").ravel()
+        if "index" in multipliers or alpha.size == 0:
+            keys = np.asarray(multipliers.get("index", ())).astype(np.int64).ravel()
+            inside = keys.size == 0 or (keys.min() >= 0 and keys.max() < source.n_keys)
+            if keys.size != alpha.size or not inside or not source.exists(keys):
+                raise InputError("index must name one row of this problem for each entry of alpha.")
+            if (np.diff(keys) <= 0).any():
+                keys, position = np.unique(keys, return_inverse=True)
+                alpha = np.bincount(position, alpha)
+        elif source.listed and alpha.size in (source.count, source.n_keys):
+            shares = source.n_keys // alpha.size
+            keys, alpha = np.arange(source.n_keys), np.repeat(alpha / shares, shares)
+        else:
+            raise InputError(
+                f"alpha has {alpha.size} entries. It needs one for each of the {source.count} "
+                "comparisons if they are listed, and otherwise an index."
+            )
+        return keys[alpha > 0], alpha[alpha > 0], U
+
+    def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
+        """weight * sum (alpha - q alpha² / 2) - sum_k g_k*(S_k), after making alpha feasible."""
+        keys, alpha, given = self.unpack(multipliers)
+        if keys.size == 0:
+            return 0.0, self.pack(keys, alpha, None)  # no loss or penalty is ever negative
+        rows = self.comparisons.rows(keys)
+        if self.has_free_directions:
+            alpha = np.where(self.free_rows(rows), 0.0, alpha)
+        alpha = alpha / np.maximum(np.bincount(rows.group, alpha) / self.loss.cap, 1)[rows.group]
+        d = self.points.d
+        U = np.zeros((len(self.penalties), d, d)) if given is None else given
+        sums = self._dual_matrices(rows, alpha)
+        factor = 1.0
+        for k, (penalty, S) in enumerate(sums):
+            needed, U[k] = penalty.admit(S, U[k])
+            factor = max(factor, needed)
+        alpha = alpha / factor
+        value = self.weight * self.loss.dual(np.bincount(rows.group, alpha))
+        value -= sum(penalty.conjugate(S / factor) for penalty, S in sums)
+        return value, self.pack(keys, alpha, U / factor)
+
+    def _dual_matrices(self, rows: Rows, alpha: Array) -> list[tuple[Penalty, Array]]:
+        """Each S_k, raised by an allowance for its rounding errors, with the penalty that judges it."""
+        terms = self.weight * rows.matrix.data * np.repeat(alpha, np.diff(rows.matrix.indptr))
+        signed, absolute = (
+            rows.split(np.bincount(rows.matrix.indices, each, rows.matrix.shape[1]))
+            for each in (terms, np.abs(terms))
+        )
+        sums = []
+        for k, penalty in enumerate(self.penalties):
+            basis = None
+            if isinstance(penalty, Scatter):
+                penalty, basis = self.frames[k].penalty, self.frames[k].basis
+            S, magnitude = self.points.scatter(rows.pairs[k], signed[k], absolute[k], basis)
+            S[np.diag_indices_from(S)] += 2 * EPS * math.sqrt(len(S)) * magnitude
+            sums.append((penalty, S))
+        return sums
+
+
+class MarginProblem(Problem):
+    """A problem whose mathematics is a ``Margins``."""
+
+    def __init__(self, margins: Margins, cone: MetricCone) -> None:
+        self._margins, self._cone = margins, cone
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        d = self._margins.points.d
+        return len(self._margins.penalties), d, d
+
+    def _stack(self, x: Array) -> Array:
+        return x.reshape(-1, *x.shape[-2:])
+
+    @property
+    def _scale(self) -> float:
+        return self._margins.value_at_zero
+
+    def _start(self) -> Array:
+        minimisers = [penalty.minimiser(self.shape[-1]) for penalty in self._margins.penalties]
+        return np.reshape(minimisers, self.shape)
+
+    def _value(self, x: Array) -> float:
+        return self._margins.value(self._stack(x))
+
+    def _infeasibility(self, x: Array) -> float:
+        faults = [self._cone.infeasibility(M) for M in self._stack(x)]
+        for penalty, M in zip(self._margins.penalties, self._stack(x), strict=True):
+            if isinstance(penalty, UnitTrace):
+                faults.append(abs(float(np.trace(M)) - 1))
+        return max(faults)
+
+    def _repair(self, x: Array) -> Array:
+        repaired = [self._cone.repair(M) for M in self._stack(x)]
+        for k, penalty in enumerate(self._margins.penalties):
+            trace = np.trace(repaired[k])
+            if isinstance(penalty, UnitTrace) and abs(trace - 1) > 4 * EPS:
+                repaired[k] = repaired[k] / trace if trace > 0 else penalty.minimiser(x.shape[-1])
+        return np.reshape(repaired, x.shape)
+
+    def _bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
+        return self._margins.bound(multipliers)
+
+    def _arguments(self) -> dict[str, Any]:
+        raise InputError("An internal reduction of a problem cannot be saved.")

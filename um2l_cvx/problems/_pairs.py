@@ -1,0 +1,146 @@
+"""Squared distances of pairs, and the adjoint map from weights on pairs back to a matrix."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from um2l_cvx._linalg import blocks, quadratic_forms
+from um2l_cvx._typing import Array, IntArray
+
+
+def distinct_pairs(first: IntArray, second: IntArray) -> tuple[IntArray, IntArray]:
+    """The distinct unordered pairs, sorted, and the position of each given pair among them."""
+    base = int(max(first.max(initial=0), second.max(initial=0))) + 1
+    codes = np.minimum(first, second) * base + np.maximum(first, second)
+    distinct, position = np.unique(codes, return_inverse=True)
+    return np.column_stack(np.divmod(distinct, base)), position
+
+
+class Points:
+    """The rows of X, measured from their differences, which is as accurate as the data allow."""
+
+    def __init__(self, X: Array) -> None:
+        self._X = X
+        self.n, self.d = X.shape
+
+    @property
+    def X(self) -> Array:
+        return self._X
+
+    @cached_property
+    def centred(self) -> Array:
+        shifted = self.X - self.X[0]  # leaves a constant column exactly zero
+        return shifted - shifted.mean(axis=0)
+
+    def differences(self, pairs: IntArray) -> Array:
+        return self.X.take(pairs[:, 0], axis=0) - self.X.take(pairs[:, 1], axis=0)
+
+    def distances(self, M: Array, pairs: IntArray) -> Array:
+        """A (K, P) array: each pair under each of the K metrics."""
+        out = np.empty((len(M), len(pairs)))
+        if self.d >= 128 and len(pairs) > self.n:  # map the points once, not each difference
+            for k, metric in enumerate(M):
+                mapped = Points(self.centred @ metric)
+                for block in blocks(len(pairs), self.d, entries=2**16):
+                    both = self.differences(pairs[block]), mapped.differences(pairs[block])
+                    out[k, block] = np.einsum("ij,ij->i", *both)
+        elif 2 * len(M) > self.d:  # with many metrics, share the products of coordinates
+            i, j = np.triu_indices(self.d)
+            entries = M[:, i, j] * np.where(i == j, 1.0, 2.0)
+            for block in blocks(len(pairs), len(i), entries=2**16):
+                V = np.ascontiguousarray(self.differences(pairs[block]).T)
+                out[:, block] = entries @ (V[i] * V[j])
+        else:
+            for block in blocks(len(pairs), self.d, entries=2**15):
+                V = self.differences(pairs[block])
+                for k, metric in enumerate(M):
+                    out[k, block] = quadratic_forms(V, metric)
+        return np.maximum(out, 0, out=out)
+
+    def scatter(
+        self, pairs: IntArray, weights: Array, magnitudes: Array, basis: Array | None = None
+    ) -> tuple[Array, Array]:
+        """sum_p weights_p z z' over the differences z (in ``basis``), and the diagonal of the same
+        sum with ``magnitudes`` for weights, to which its rounding errors are relative."""
+        size = self.d if basis is None else basis.shape[1]
+        S, diagonal = np.zeros((size, size)), np.zeros(size)
+        for block in blocks(len(pairs), self.d, entries=max(2**15, self.d**2)):
+            V = self.differences(pairs[block])
+            V = V if basis is None else V @ basis
+            S += V.T @ (weights[block, None] * V)
+            diagonal += magnitudes[block] @ (V * V)
+        return (S + S.T) / 2, diagonal
+
+
+class Objects(Points):
+    """Objects without features: X is the identity, and the metric is their Gram matrix."""
+
+    def __init__(self, n: int) -> None:
+        self.n = self.d = n
+
+    @cached_property
+    def X(self) -> Array:
+        return np.eye(self.n)
+
+    def distances(self, M: Array, pairs: IntArray) -> Array:
+        i, j = pairs.T
+        return np.maximum(M[:, i, i] + M[:, j, j] - 2 * M[:, i, j], 0)
+
+    def scatter(
+        self, pairs: IntArray, weights: Array, magnitudes: Array, basis: Array | None = None
+    ) -> tuple[Array, Array]:
+        i, j = pairs.T
+        links = np.bincount(i * self.n + j, weights * (i != j), self.n**2).reshape(self.n, self.n)
+        links = links + links.T
+        degrees = np.bincount(pairs.ravel(), np.repeat(magnitudes, 2), self.n)
+        return np.diag(links.sum(axis=1)) - links, degrees
+
+
+class PairOperator:
+    """Distances of fixed pairs under M = L L', and their gradient in L, for iterative solvers.
+
+    With few columns the differences are stored and everything is a dense product. With many, the
+    points are mapped first and subtracted afterwards, at O(n d r + P r) a call.
+    """
+
+    def __init__(self, X: Array, pairs: IntArray) -> None:
+        self.X, self.pairs = X, pairs
+        self._by_points = X.shape[1] > 48 and len(pairs) > 2 * len(X)
+        if self._by_points:
+            signs, starts = np.tile([1.0, -1.0], len(pairs)), np.arange(0, 2 * len(pairs) + 1, 2)
+            self._incidence = sparse.csr_array((signs, pairs.ravel(), starts), (len(pairs), len(X)))
+            self._adjoint = self._incidence.T.copy()
+            self._signs = signs
+        else:
+            self._columns = np.ascontiguousarray(Points(X).differences(pairs).T)
+
+    def project(self, L: Array) -> Array:
+        """An (r, P) array E with columns L'z, whose squared norms are the distances."""
+        if self._by_points:
+            return (self._incidence @ (self.X @ L)).T
+        return L.T @ self._columns
+
+    def pull_back(self, E: Array, weights: Array) -> Array:
+        """(sum_p weights_p z z') L, given E = project(L): half the gradient of the weighted sum."""
+        if self._by_points:
+            self._adjoint.data = self._signs * np.repeat(weights, 2)
+            return self.X.T @ (self._adjoint @ E.T)
+        return self._columns @ (E * weights).T
+
+    def differences(self, which: IntArray | slice = slice(None)) -> Array:
+        """A (d, P) array of the differences z, or of some of them."""
+        if self._by_points:
+            return Points(self.X).differences(self.pairs[which]).T
+        return self._columns[:, which]
+
+    def scatter(self, weights: Array) -> Array:
+        """sum_p weights_p z z'."""
+        if self._by_points:
+            self._adjoint.data = self._signs * np.repeat(weights, 2)
+            return self.X.T @ ((self._adjoint @ self._incidence) @ self.X)
+        return (self._columns * weights) @ self._columns.T
+
+
+def squared_norms(E: Array) -> Array:
+    return np.einsum("ij,ij->j", E, E)
