@@ -1,0 +1,1 @@
+"""Long checks and measurements. Run each from the repository root with ``python -m``."""
