@@ -1,0 +1,19 @@
+"""scikit-learn estimators. Each keeps the problem that it solved, and the evidence."""
+
+from um2l_cvx.estimators._gmkl import GMKLClassifier, GMKLRegressor
+from um2l_cvx.estimators._gnmds import GNMDS
+from um2l_cvx.estimators._lmnn import LMNN
+from um2l_cvx.estimators._pair_learners import ITML, MMC
+from um2l_cvx.estimators._um2l import UM2L
+from um2l_cvx.estimators._um2l_classifier import UM2LClassifier
+
+__all__ = [
+    "GNMDS",
+    "ITML",
+    "LMNN",
+    "MMC",
+    "UM2L",
+    "GMKLClassifier",
+    "GMKLRegressor",
+    "UM2LClassifier",
+]

@@ -1,0 +1,133 @@
+"""What every estimator does: check its input, solve its problem, and keep the evidence."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+
+from um2l_cvx._checks import as_floats, as_labels, as_points
+from um2l_cvx._errors import InputError, TooLargeError
+from um2l_cvx._solution import Certificate, Solution
+from um2l_cvx._solve import solve
+from um2l_cvx._typing import Array, ArrayLike, IntArray
+from um2l_cvx.problems._base import Problem
+
+#: Entries in the dense arrays that define a model: its matrices, its kernels or its data.
+MAX_ENTRIES = 250_000_000
+
+_SOLVE_OPTIONS = ("tol", "max_iter", "max_time", "n_init", "n_jobs", "random_state")
+
+
+class Estimator(BaseEstimator):
+    """Subclasses take ``solver``, ``tol``, ``max_iter``, ``max_time`` and ``verbose``."""
+
+    #: The fitted attributes that ``save`` keeps. Predictions may depend on nothing else.
+    _state: ClassVar[tuple[str, ...]] = (
+        "n_features_in_",
+        "feature_names_in_",
+        "problem_",
+        "solution_",
+    )
+
+    problem_: Problem
+    solution_: Solution
+
+    @property
+    def certificate_(self) -> Certificate | None:
+        """Bounds on the optimum of ``problem_``; ``None`` if that problem is not convex."""
+        return self.solution_.certificate
+
+    @property
+    def n_iter_(self) -> int:
+        return max(self.solution_.n_iter, 1)  # scoring the start is one pass
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "solution_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _begin(self) -> Solution | None:
+        """Forget the last fit, so that a failed one cannot leave a mixture; return a warm start."""
+        previous = getattr(self, "solution_", None) if getattr(self, "warm_start", False) else None
+        for name in self._state:
+            self.__dict__.pop(name, None)
+        return previous
+
+    def _solve(self, problem: Problem, init: Solution | Array | None = None) -> Solution:
+        if isinstance(init, Solution) and init.x.shape != problem.shape:
+            init = None
+        params = self.get_params(deep=False)
+        options = {name: params[name] for name in _SOLVE_OPTIONS if name in params}
+        return solve(problem, self.solver, init=init, progress=bool(self.verbose), **options)
+
+    def _points(self, X: ArrayLike, *, reset: bool = False) -> Array:
+        """X as floats, with scikit-learn's record and check of the columns."""
+        if not reset:
+            check_is_fitted(self)
+        if sparse.issparse(X):
+            require_room(X.shape[0] * X.shape[-1], "X as a dense array", "Select fewer columns.")
+        if np.ma.is_masked(X):
+            as_floats(X, "X")
+        try:
+            checked = validate_data(
+                self, X, reset=reset, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False
+            )
+        except ValueError as error:
+            if "could not convert" in str(error):
+                as_floats(X, "X")  # raises, and names the cell
+            raise InputError(str(error)) from error
+        return as_points(checked) if reset else as_floats(checked, "X")
+
+    def _target(self, y: ArrayLike, alternative: str = "") -> NDArray[Any]:
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+                + (f" Pass labels, or {alternative}." if alternative else "")
+            )
+        return column_or_1d(y, warn=True)
+
+    def _classes(
+        self, y: ArrayLike, n_rows: int, alternative: str = ""
+    ) -> tuple[NDArray[Any], IntArray]:
+        """The sorted classes, of which there are at least two, and each row's position."""
+        labels = self._target(y, alternative)
+        classes, codes = as_labels(labels, n_rows)
+        if labels.dtype.kind == "O" and not isinstance(classes[0], str):
+            labels = np.array(labels.tolist())  # such as a data frame's nullable integers
+            classes = np.unique(labels)
+        if labels.dtype.kind == "f":
+            check_classification_targets(labels)
+        if len(classes) < 2:
+            raise InputError(
+                f"y has only one class ({classes.tolist()[0]!r}), but at least two are needed."
+            )
+        return classes, codes
+
+
+def require_room(entries: int, what: str, remedy: str) -> None:
+    if entries > MAX_ENTRIES:
+        raise TooLargeError(
+            f"{what} would take {entries:,} numbers ({8 * entries / 1e9:,.1f} GB), and the limit "
+            f"is {MAX_ENTRIES:,}. {remedy}"
+        )
+
+
+def column_scales(X: Array) -> Array:
+    """Each column's standard deviation; 1 for a column that is constant, up to rounding."""
+    spread = X.std(axis=0)
+    return np.where(spread > 1e-14 * np.abs(X).max(axis=0), spread, 1.0)
+
+
+def only_one(**given: object) -> None:
+    """Refuse two sources of constraints, since one of them would be ignored."""
+    names = [name for name, value in given.items() if value is not None]
+    if len(names) > 1:
+        raise InputError(f"Pass either {names[0]} or {names[1]}, not both.")

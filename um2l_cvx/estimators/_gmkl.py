@@ -1,0 +1,234 @@
+"""Support vector machines that learn their kernel."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from um2l_cvx._checks import as_floats
+from um2l_cvx._errors import InputError
+from um2l_cvx._linalg import blocks
+from um2l_cvx._solution import Solution
+from um2l_cvx._typing import Array, ArrayLike
+from um2l_cvx.estimators._base import Estimator, column_scales, require_room
+from um2l_cvx.estimators._kernel_bank import base_matrices, resolve
+from um2l_cvx.problems._gmkl import GMKLProblem
+from um2l_cvx.problems._product_gmkl import ProductGMKLProblem
+
+Kernels: TypeAlias = str | Sequence[str | Mapping[str, Any]]
+KernelProblem: TypeAlias = GMKLProblem | ProductGMKLProblem
+
+
+class _KernelMachine(Estimator):
+    """One machine for each target vector, all on the same base kernels."""
+
+    _state = (
+        *Estimator._state,
+        "problems_",
+        "solutions_",
+        "kernels_",
+        "mean_",
+        "scale_",
+        "train_points_",
+        "dual_coef_",
+        "intercept_",
+    )
+
+    @property
+    def weights_(self) -> Array:
+        """The weight of each base kernel; with more than two classes, a row for each class."""
+        weights = np.array([solution.x for solution in self.solutions_])
+        return weights[0] if len(weights) == 1 else weights
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """With ``kernels="precomputed"``, X holds the m kernel matrices, in shape (m, n, n)."""
+        earlier: Sequence[Solution | None] = getattr(self, "solutions_", ())
+        warm = self._begin() is not None
+        problems = self._pose(X, y)
+        starts = earlier if warm and len(earlier) == len(problems) else [None] * len(problems)
+        solutions = [self._solve(*each) for each in zip(problems, starts, strict=True)]
+        machines = [p.svm(found.x) for p, found in zip(problems, solutions, strict=True)]
+        self.dual_coef_, self.intercept_ = (np.array(part) for part in zip(*machines, strict=True))
+        self.problems_, self.solutions_ = tuple(problems), tuple(solutions)
+        worst = max(range(len(problems)), key=lambda k: _shortfall(solutions[k]))
+        self.problem_, self.solution_ = problems[worst], solutions[worst]
+        return self
+
+    def _pose(self, X: ArrayLike, y: ArrayLike) -> list[KernelProblem]:
+        if isinstance(self.kernels, str) and self.kernels == "precomputed":
+            self.kernels_ = None
+            matrices = as_floats(X, "X, the precomputed kernels,", ndim=3)
+            targets = self._targets(y, matrices.shape[1])
+        else:
+            points = self._points(X, reset=True)
+            targets = self._targets(y, len(points))
+            n, d = points.shape
+            self.mean_ = points.mean(axis=0) if self.standardize else np.zeros(d)
+            self.scale_ = column_scales(points) if self.standardize else np.ones(d)
+            self.train_points_, Z = points, (points - self.mean_) / self.scale_
+            self.kernels_ = resolve(self.kernels, Z, list(getattr(self, "feature_names_in_", [])))
+            m = len(self.kernels_)
+            require_room(m * n * n, f"{m} kernels on {n:,} rows", "Use fewer rows or kernels.")
+            matrices = base_matrices(self.kernels_, Z, Z)
+        options = {"C": self.C, "penalty": self.penalty, "lam": self.lam, **self._task()}
+        product = self.kernels_ is not None and self.kernels_[0]["kernel"] == "distance"
+        kind = ProductGMKLProblem if product else GMKLProblem
+        return [kind(matrices, target, **options) for target in targets]
+
+    @abstractmethod
+    def _targets(self, y: ArrayLike, n_rows: int) -> list[NDArray[Any]]: ...
+
+    @abstractmethod
+    def _task(self) -> dict[str, Any]: ...
+
+    def _values(self, X: ArrayLike) -> Array:
+        """(rows, machines): each machine's output."""
+        check_is_fitted(self)
+        if self.kernels_ is None:
+            return self._outputs(X)
+        Z, known = (
+            (rows - self.mean_) / self.scale_ for rows in (self._points(X), self.train_points_)
+        )
+        parts = blocks(len(Z), len(self.kernels_) * len(known), entries=2**21)
+        return np.vstack([self._outputs(base_matrices(self.kernels_, Z[p], known)) for p in parts])
+
+    def _outputs(self, matrices: ArrayLike) -> Array:
+        machines = zip(self.problems_, self.solutions_, self.dual_coef_, strict=True)
+        values = [problem.kernel(found.x, matrices) @ beta for problem, found, beta in machines]
+        return np.column_stack(values) + self.intercept_
+
+
+def _shortfall(solution: Solution) -> tuple[bool, float]:
+    gap = 0.0 if solution.certificate is None else solution.certificate.relative_gap
+    return not solution.converged, gap
+
+
+class GMKLClassifier(ClassifierMixin, _KernelMachine):
+    """An SVM whose kernel is a learned combination of base kernels.
+
+    More than two classes are learned one against the rest. ``problems_`` and ``solutions_`` then
+    have an entry for each class, and ``problem_``, ``solution_`` and ``certificate_`` are those of
+    the class with the widest gap. Kernels are taken on ``(X - mean_) / scale_``.
+
+    Args:
+        kernels: ``"auto"`` (a linear kernel and RBF kernels of four widths), ``"per_feature"`` (an
+            RBF kernel on each column), ``"product"`` (the product of those; not convex),
+            ``"precomputed"``, or a list of ``"linear"``, ``"polynomial"``, ``"rbf"`` and
+            dictionaries such as ``{"kernel": "rbf", "sigma": 2, "columns": [0, 3]}``.
+        C, penalty, lam: As in ``GMKLProblem``.
+        standardize: Take z-scores first.
+        solver, tol, max_iter, max_time: As in ``solve``, for each problem.
+        warm_start: Start from the last fit's solutions.
+        verbose: Show progress on standard error.
+    """
+
+    _state = (*_KernelMachine._state, "classes_")
+
+    def __init__(
+        self,
+        *,
+        kernels: Kernels = "auto",
+        C: float = 1.0,
+        penalty: str = "l1",
+        lam: float = 1.0,
+        standardize: bool = True,
+        solver: str = "fast",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self.kernels = kernels
+        self.C = C
+        self.penalty = penalty
+        self.lam = lam
+        self.standardize = standardize
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.verbose = verbose
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """For two classes one value a row, positive for ``classes_[1]``; else one for each class.
+
+        Precomputed kernels have the shape (m, new rows, training rows).
+        """
+        values = self._values(X)
+        return values[:, 0] if len(self.classes_) == 2 else values
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        values = self.decision_function(X)
+        return self.classes_[(values > 0).astype(int) if values.ndim == 1 else values.argmax(1)]
+
+    def _targets(self, y: ArrayLike, n_rows: int) -> list[NDArray[Any]]:
+        self.classes_, codes = self._classes(y, n_rows)
+        positive = [1] if len(self.classes_) == 2 else range(len(self.classes_))
+        return [np.where(codes == code, 1, -1) for code in positive]
+
+    def _task(self) -> dict[str, Any]:
+        return {"task": "classification"}
+
+
+class GMKLRegressor(RegressorMixin, _KernelMachine):
+    """Support vector regression whose kernel is a learned combination of base kernels.
+
+    ``problem_`` and ``solution_`` are for the target ``(y - target_mean_) / target_scale_``.
+
+    Args:
+        epsilon: Errors smaller than this are free; in standard deviations of y if ``standardize``.
+        standardize: Take z-scores of X and of y first.
+
+    The other arguments are those of ``GMKLClassifier``.
+    """
+
+    _state = (*_KernelMachine._state, "target_mean_", "target_scale_")
+
+    def __init__(
+        self,
+        *,
+        kernels: Kernels = "auto",
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        penalty: str = "l1",
+        lam: float = 1.0,
+        standardize: bool = True,
+        solver: str = "fast",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self.kernels = kernels
+        self.C = C
+        self.epsilon = epsilon
+        self.penalty = penalty
+        self.lam = lam
+        self.standardize = standardize
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.verbose = verbose
+
+    def predict(self, X: ArrayLike) -> Array:
+        return self._values(X)[:, 0] * self.target_scale_ + self.target_mean_
+
+    def _targets(self, y: ArrayLike, n_rows: int) -> list[NDArray[Any]]:
+        values = as_floats(self._target(y), "y")
+        if len(values) != n_rows:
+            raise InputError(f"y has {len(values)} values, but the data have {n_rows} rows.")
+        self.target_mean_ = float(values.mean()) if self.standardize else 0.0
+        self.target_scale_ = float(column_scales(values)) if self.standardize else 1.0
+        return [(values - self.target_mean_) / self.target_scale_]
+
+    def _task(self) -> dict[str, Any]:
+        return {"task": "regression", "epsilon": self.epsilon}

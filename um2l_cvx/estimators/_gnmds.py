@@ -1,0 +1,147 @@
+"""Coordinates for objects known only through comparisons."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import Tags, TransformerTags
+from sklearn.utils.validation import check_is_fitted
+
+from um2l_cvx._checks import as_count, as_indices, as_labels
+from um2l_cvx._errors import InputError
+from um2l_cvx._typing import Array, ArrayLike, IntArray
+from um2l_cvx.estimators._base import Estimator
+from um2l_cvx.estimators._pairs import as_signs
+from um2l_cvx.problems._gnmds import GNMDSProblem
+
+
+class GNMDS(Estimator):
+    """Generalised non-metric multidimensional scaling.
+
+    A triplet (a, b, c) says that a is nearer to b than to c, and a quadruplet (a, b, c, d) that
+    a and b are nearer than c and d. Objects are numbers from 0, or names. ``embedding_`` has a row
+    for each of ``objects_``, and ``solution_.x`` is their Gram matrix.
+
+    Args:
+        n_components: Columns of ``embedding_``; by default, all that the solution uses.
+        lam: The weight of the trace, which favours few dimensions.
+        n_objects: The number of objects, if the last ones may be in no comparison.
+        solver, tol, max_iter, max_time: As in ``solve``.
+        warm_start: Start from the last fit's solution.
+        verbose: Show progress on standard error.
+    """
+
+    _state = (*Estimator._state, "embedding_", "objects_")
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        lam: float = 1.0,
+        n_objects: int | None = None,
+        solver: str = "fast",
+        tol: float = 1e-6,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.lam = lam
+        self.n_objects = n_objects
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.warm_start = warm_start
+        self.verbose = verbose
+
+    def fit(self, X: ArrayLike, y: ArrayLike = None) -> Self:
+        """Learn from comparisons. Where the response y is -1 or False, the reverse is true."""
+        init = self._begin()
+        problem = self._pose(X, y)
+        solution = self._solve(problem, init)
+        self.embedding_ = _coordinates(solution.x, self.n_components)
+        self.problem_, self.solution_ = problem, solution
+        return self
+
+    def fit_transform(self, X: ArrayLike, y: ArrayLike = None) -> Array:
+        return self.fit(X, y).transform()
+
+    def transform(self, X: ArrayLike = None) -> Array:
+        """A copy of ``embedding_``. X is ignored: only the fitted objects have coordinates."""
+        check_is_fitted(self)
+        return self.embedding_.copy()
+
+    def decision_function(self, X: ArrayLike) -> Array:
+        """The second squared distance of each comparison, less the first."""
+        check_is_fitted(self)
+        rows = self._indices(X, len(self.objects_))
+        a, b, c, d = self.embedding_[rows.T[[0, 1, 0, 2]] if rows.shape[1] == 3 else rows.T]
+        return ((c - d) ** 2).sum(axis=1) - ((a - b) ** 2).sum(axis=1)
+
+    def predict(self, X: ArrayLike) -> IntArray:
+        """+1 for each comparison that holds in the embedding, and -1 for the others."""
+        return np.where(self.decision_function(X) > 0, 1, -1)
+
+    def score(self, X: ArrayLike, y: ArrayLike = None) -> float:
+        """The share of comparisons that the embedding gets right; a tie is wrong."""
+        margins = self.decision_function(X)
+        if y is not None:
+            margins = np.where(as_signs(y, len(margins)), margins, -margins)
+        return float(np.mean(margins > 0))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = False
+        tags.transformer_tags = TransformerTags(preserves_dtype=[])
+        return tags
+
+    def _pose(self, X: ArrayLike, y: ArrayLike = None) -> GNMDSProblem:
+        names = _names(X)
+        size = None if self.n_objects is None else as_count(self.n_objects, "n_objects")
+        if names is not None:
+            self.objects_ = as_labels(names.ravel(), None, "comparisons")[0].astype(str)
+            if size not in (None, len(self.objects_)):
+                raise InputError(f"n_objects is {size}, but {len(self.objects_)} are named.")
+        rows = self._indices(X, size)
+        if y is not None:
+            reverse = [0, 2, 1] if rows.shape[1] == 3 else [2, 3, 0, 1]
+            rows = np.where(as_signs(y, len(rows))[:, None], rows, rows[:, reverse])
+        problem = GNMDSProblem(rows, n_objects=size, lam=self.lam)
+        size = problem.n_objects
+        if self.n_components is not None and as_count(self.n_components, "n_components") > size:
+            raise InputError(f"n_components is {self.n_components}, but there are {size} objects.")
+        if names is None:
+            self.objects_ = np.arange(size)
+        self.n_features_in_ = rows.shape[1]
+        return problem
+
+    def _indices(self, X: ArrayLike, size: int | None) -> IntArray:
+        names = _names(X)
+        if names is not None:
+            position = {str(name): at for at, name in enumerate(self.objects_)}
+            X = np.reshape([position.get(str(name), -1) for name in names.flat], names.shape)
+            if (X < 0).any():
+                raise InputError(
+                    f"comparisons[{np.argwhere(X < 0)[0][0]}] names {str(names[X < 0][0])!r}, "
+                    "which was in no comparison at fit, and so has no coordinates."
+                )
+        return as_indices(X, "comparisons", size=size, widths=(3, 4), counted="objects")
+
+
+def _names(X: ArrayLike) -> NDArray[Any] | None:
+    """The comparisons as an array, if they hold text."""
+    if isinstance(X, np.ndarray) and X.dtype.kind not in "OUT":
+        return None
+    cells = np.asarray(X, dtype=object)
+    return cells if any(isinstance(cell, str) for cell in cells.flat) else None
+
+
+def _coordinates(gram: Array, count: int | None) -> Array:
+    values, vectors = np.linalg.eigh(gram)
+    values, vectors = np.maximum(values[::-1], 0), vectors[:, ::-1]
+    count = count or max(int((values > 1e-9 * values[0]).sum()), 1)
+    coordinates = vectors[:, :count] * np.sqrt(values[:count])
+    furthest = coordinates[np.abs(coordinates).argmax(axis=0), np.arange(count)]
+    return coordinates * np.where(furthest < 0, -1, 1)

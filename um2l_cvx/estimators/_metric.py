@@ -1,0 +1,265 @@
+"""What a learned metric offers: projections, distances, and verdicts on pairs and triplets."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.metrics import roc_auc_score
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from um2l_cvx._checks import as_count, as_floats, as_labels, as_number
+from um2l_cvx._errors import InputError
+from um2l_cvx._linalg import blocks, gram_factor
+from um2l_cvx._typing import Array, ArrayLike, IntArray
+from um2l_cvx.estimators._base import Estimator, require_room
+from um2l_cvx.estimators._pairs import as_signs, best_threshold
+from um2l_cvx.estimators._votes import nearest, vote
+
+#: Turns squared distances under K metrics, along the first axis, into one.
+Combine = Callable[..., Array]
+
+
+def holds_tuples(X: ArrayLike) -> bool:
+    """Whether X holds pairs or triplets of points, as metric-learn takes them."""
+    if isinstance(X, list | tuple):
+        return len(X) > 0 and np.asarray(X[0], dtype=object).ndim == 2
+    return len(getattr(X, "shape", ())) == 3
+
+
+def _fitted_on_tuples(model: "MetricLearner") -> bool:
+    return getattr(model, "tuple_size_", None) is not None
+
+
+class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """A Mahalanobis metric, or K of them. Everything here is in the units of the caller's X."""
+
+    _state = (
+        *Estimator._state,
+        "components_",
+        "threshold_",
+        "tuple_size_",
+        "classes_",
+        "train_points_",
+        "train_classes_",
+    )
+
+    components_: Array
+
+    def transform(self, X: ArrayLike) -> Array:
+        """Coordinates in which the metric is Euclidean; for K metrics, K sets side by side."""
+        return self._points(X) @ self.components_.reshape(-1, self.n_features_in_).T
+
+    def get_mahalanobis_matrix(self) -> Array:
+        """M = L'L for L = ``components_``; for K metrics, an array of K matrices."""
+        check_is_fitted(self)
+        return np.swapaxes(self.components_, -1, -2) @ self.components_
+
+    def get_metric(self) -> Callable[..., float]:
+        """A function ``metric(u, v, squared=False)`` that later fits do not change."""
+        check_is_fitted(self)
+        return partial(_distance, self._factors.copy(), self._combine)
+
+    def pair_distance(self, pairs: ArrayLike) -> Array:
+        """The distance, not squared, within each pair of an ``(n, 2, n_features)`` array."""
+        return np.sqrt(self._combine(self._squared(self._tuples(pairs, 2), 1), axis=0))
+
+    def pair_score(self, pairs: ArrayLike) -> Array:
+        """The negated distance, so that more similar pairs score higher."""
+        return -self.pair_distance(pairs)
+
+    def predict_pairs(self, pairs: ArrayLike) -> IntArray:
+        """+1 for each pair no further apart than ``threshold_``, and -1 for the others."""
+        return np.where(self.pair_distance(pairs) <= self.threshold_, 1, -1)
+
+    def predict_triplets(self, triplets: ArrayLike) -> IntArray:
+        """+1 where the first point is nearer to the second than to the third, and otherwise -1."""
+        return np.where(self._margins(triplets) > 0, 1, -1)
+
+    def set_threshold(self, threshold: float) -> Self:
+        check_is_fitted(self)
+        self.threshold_ = as_number(threshold, "threshold", closed=True)
+        return self
+
+    def calibrate_threshold(
+        self,
+        pairs: ArrayLike,
+        y: ArrayLike,
+        *,
+        strategy: str = "accuracy",
+        min_rate: float | None = None,
+        beta: float = 1.0,
+    ) -> Self:
+        """Set ``threshold_`` from pairs labelled +1 (similar) or -1.
+
+        ``strategy`` is ``"accuracy"``, ``"f_beta"``, ``"max_tpr"`` (with a true negative rate of at
+        least ``min_rate``) or ``"max_tnr"`` (with a true positive rate of at least ``min_rate``).
+        """
+        distances = self.pair_distance(pairs)
+        similar = as_signs(y, len(distances))
+        self.threshold_ = best_threshold(distances, similar, strategy, min_rate, beta)
+        return self
+
+    @available_if(_fitted_on_tuples)
+    def predict(self, X: ArrayLike) -> IntArray:
+        """After a fit on pairs or triplets of points: ``predict_pairs`` or ``predict_triplets``."""
+        return self.predict_pairs(X) if self.tuple_size_ == 2 else self.predict_triplets(X)
+
+    @available_if(_fitted_on_tuples)
+    def decision_function(self, X: ArrayLike) -> Array:
+        """After a fit on pairs, ``pair_score``; on triplets, the far distance less the near one."""
+        return self.pair_score(X) if self.tuple_size_ == 2 else self._margins(X)
+
+    def score(self, X: ArrayLike, y: ArrayLike = None) -> float:
+        """Higher is better.
+
+        For labelled rows, the accuracy of a vote among the three nearest training rows. For
+        labelled pairs of points, the area under the ROC curve. For triplets, the share satisfied.
+        """
+        if not holds_tuples(X):
+            predicted = self._classify(X)
+            classes, codes = as_labels(self._target(y), len(predicted))
+            return float(np.mean(predicted == classes[codes]))
+        if np.shape(X)[1] == 3:
+            return float(np.mean(self.predict_triplets(X) == 1))
+        scores = self.pair_score(X)
+        return float(roc_auc_score(as_signs(y, len(scores)), scores))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.components_.size // self.n_features_in_
+
+    @property
+    def _factors(self) -> Array:
+        return self.components_.reshape(-1, *self.components_.shape[-2:])
+
+    @property
+    def _combine(self) -> Combine:
+        return np.min
+
+    def _tuples(self, tuples: ArrayLike, size: int) -> Array:
+        check_is_fitted(self)
+        return as_tuples(tuples, size, self.n_features_in_)
+
+    def _squared(self, tuples: Array, other: int) -> Array:
+        """(K, n): squared distances from each tuple's first point to another of its points."""
+        differences = tuples[:, 0] - tuples[:, other]
+        return np.stack([((differences @ L.T) ** 2).sum(axis=1) for L in self._factors])
+
+    def _margins(self, triplets: ArrayLike) -> Array:
+        points = self._tuples(triplets, 3)
+        near, far = (self._combine(self._squared(points, other), axis=0) for other in (1, 2))
+        return np.sqrt(far) - np.sqrt(near)
+
+    def _training_rows(self, X: ArrayLike, size: int) -> tuple[Array, IntArray | None]:
+        """The rows of X; or, for tuples of points, their distinct points and indices into those."""
+        self.tuple_size_, indices = None, None
+        if holds_tuples(X):
+            tuples = as_tuples(X, size, None)
+            X, inverse = np.unique(tuples.reshape(-1, tuples.shape[2]), axis=0, return_inverse=True)
+            self.tuple_size_, indices = size, inverse.reshape(-1, size)
+        points = self._points(X, reset=True)
+        self._require_room(1)
+        self._rank()
+        return points, indices
+
+    def _require_room(self, n_metrics: int) -> None:
+        d = self.n_features_in_
+        require_room(n_metrics * d * d, f"Metrics on {d:,} features", "Reduce them first, by PCA.")
+
+    def _rank(self) -> int:
+        d = self.n_features_in_
+        rank = d if self.n_components is None else as_count(self.n_components, "n_components")
+        if rank > d:
+            raise InputError(f"n_components is {rank}, but X has only n_features = {d}.")
+        return rank
+
+    def _keep_labels(self, X: Array, y: ArrayLike, alternative: str) -> NDArray[Any]:
+        """Keep the labelled rows for votes, and return the labels."""
+        self.classes_, self.train_classes_ = self._classes(y, len(X), alternative)
+        self.train_points_ = X
+        return self.classes_[self.train_classes_]
+
+    def _set_metric(self, M: Array, X: Array, similar: IntArray, dissimilar: IntArray) -> None:
+        """Factor M, and choose the threshold that best separates these pairs of rows of X."""
+        factors = [_components(each, X, self._rank()) for each in M.reshape(-1, *M.shape[-2:])]
+        self.components_ = np.reshape(factors, (*M.shape[:-2], *factors[0].shape))
+        pairs = np.concatenate([similar, dissimilar])
+        squared = [self._squared(X[pairs[part]], 1) for part in blocks(len(pairs), X.shape[1])]
+        distances = np.sqrt(self._combine(np.concatenate(squared, axis=1), axis=0))
+        self.threshold_ = best_threshold(distances, np.arange(len(pairs)) < len(similar))
+
+    def _neighbors(self, X: ArrayLike, count: int) -> tuple[Array, IntArray]:
+        """The distinct training rows nearest under the smallest of the K distances."""
+        points = self._points(X)
+        if not hasattr(self, "train_points_"):
+            raise InputError("This model was fitted without labels, so it cannot predict them.")
+        centre = self.train_points_.mean(axis=0)
+        known = [(self.train_points_ - centre) @ L.T for L in self._factors]
+        measured = self._rows_of_each_metric()
+        found = []
+        for part in blocks(len(points), len(self.train_points_), entries=2**21):
+            squared = np.full((part.stop - part.start, len(self.train_points_)), np.inf)
+            for L, rows, which in zip(self._factors, known, measured, strict=True):
+                under = cdist((points[part] - centre) @ L.T, rows[which], "sqeuclidean")
+                squared[:, which] = np.minimum(squared[:, which], under)
+            found.append(nearest(squared, count))
+        distances, indices = zip(*found, strict=True)
+        return np.sqrt(np.concatenate(distances)), np.concatenate(indices)
+
+    def _rows_of_each_metric(self) -> list[Any]:
+        return [slice(None)] * len(self._factors)
+
+    def _shares(self, X: ArrayLike, n_votes: int = 3) -> Array:
+        _, rows = self._neighbors(X, n_votes)
+        return vote(self.train_classes_[rows], len(self.classes_))
+
+    def _classify(self, X: ArrayLike, n_votes: int = 3) -> NDArray[Any]:
+        winners = self._shares(X, n_votes).argmax(axis=1)
+        return self.classes_[winners]
+
+
+def as_tuples(tuples: ArrayLike, size: int, n_features: int | None) -> Array:
+    name = "pairs" if size == 2 else "triplets"
+    points = as_floats(tuples, name)
+    fits = points.ndim == 3 and points.shape[1] == size and n_features in (None, points.shape[2])
+    if not fits or points.size == 0:
+        raise InputError(
+            f"{name} must hold points, in shape (n, {size}, {n_features or 'n_features'}), but "
+            f"their shape is {points.shape}. If they are row numbers, pass X[{name}]."
+        )
+    return points
+
+
+def _components(M: Array, X: Array, rank: int) -> Array:
+    """L with L'L = M, cut to the ``rank`` directions along which the projected rows vary most.
+
+    Unlike M's eigenvectors, those directions do not depend on the units of the columns.
+    """
+    if np.count_nonzero(M) == np.count_nonzero(np.diag(M)):  # keep feature weights readable
+        weights = np.diag(M)
+        kept = np.sort(np.argsort(-weights * X.var(axis=0), kind="stable")[:rank])
+        return np.diag(np.sqrt(np.maximum(weights, 0)))[kept]
+    factor = gram_factor(M)
+    projected = (X - X.mean(axis=0)) @ factor
+    rows = (factor @ np.linalg.eigh(projected.T @ projected)[1][:, ::-1]).T[:rank]
+    heaviest = np.abs(rows * X.std(axis=0)).argmax(axis=1)
+    rows *= np.where(rows[np.arange(len(rows)), heaviest] < 0, -1, 1)[:, None]
+    return np.vstack([rows, np.zeros((rank - len(rows), len(M)))])
+
+
+def _distance(
+    factors: Array, combine: Combine, u: ArrayLike, v: ArrayLike, squared: bool = False
+) -> float:
+    value = float(combine(((factors @ np.subtract(u, v, dtype=float)) ** 2).sum(axis=1), axis=0))
+    return value if squared else value**0.5

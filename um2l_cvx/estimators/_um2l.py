@@ -1,0 +1,187 @@
+"""Unified multi-metric learning as a transformer."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from um2l_cvx._checks import as_choice
+from um2l_cvx._errors import InputError
+from um2l_cvx._solution import Solution
+from um2l_cvx._triplets import make_triplets, triplets_from_links
+from um2l_cvx._typing import Array, ArrayLike, IntArray, Seed
+from um2l_cvx.estimators._base import column_scales, only_one
+from um2l_cvx.estimators._metric import Combine, MetricLearner
+from um2l_cvx.problems._kappa import NAMED_KAPPAS, AnyKappa, ClassKappa, Kappa
+from um2l_cvx.problems._um2l import PenaltyChoice, UM2LProblem
+
+_UNLABELLED_METRICS = 3
+
+
+class MultiMetricLearner(MetricLearner):
+    """K metrics learned by UM²L. ``components_`` has shape (K, n_components, n_features)."""
+
+    _state = (*MetricLearner._state, "scale_")
+
+    problem_: UM2LProblem
+
+    @property
+    def n_metrics_(self) -> int:
+        return len(self.components_)
+
+    def transform_per_metric(self, X: ArrayLike) -> Array:
+        """(K, n, n_components): the rows' coordinates under each metric."""
+        return self._points(X) @ np.swapaxes(self.components_, 1, 2)
+
+    def pair_distance_per_metric(self, pairs: ArrayLike) -> Array:
+        """(n, K): each pair's distance, not squared, under each metric."""
+        return np.sqrt(self._squared(self._tuples(pairs, 2), 1)).T
+
+    def explain_pairs(self, pairs: ArrayLike) -> IntArray:
+        """The metric under which each pair is closest, and which so explains their likeness."""
+        return self.pair_distance_per_metric(pairs).argmin(axis=1)
+
+    def get_feature_names_out(self, input_features: ArrayLike = None) -> Any:
+        """Names such as ``metric1_0``, for the first coordinate under the second metric."""
+        check_is_fitted(self)
+        super().get_feature_names_out(input_features)  # checks the names that came in
+        K, rank, _ = self.components_.shape
+        return np.array([f"metric{k}_{j}" for k in range(K) for j in range(rank)], dtype=object)
+
+    @property
+    def _combine(self) -> Combine:
+        """A pair's distance is what kappa makes of a near pair."""
+        kappa = self.problem_._kappa
+        return getattr(np, kappa.near) if isinstance(kappa, Kappa) else np.min
+
+    def _rows_of_each_metric(self) -> list[Any]:
+        kappa = self.problem_._kappa
+        if isinstance(kappa, ClassKappa):  # each metric has only ever measured its own class
+            return [np.flatnonzero(members) for members in kappa.weights.T]
+        return super()._rows_of_each_metric()
+
+    def _fit(self, X: ArrayLike, y: ArrayLike, **constraints: ArrayLike) -> Self:
+        previous_scale = getattr(self, "scale_", 1.0)
+        previous = self._begin()
+        problem = self._pose(X, y, **constraints)
+        init = None
+        if previous is not None and previous.x.shape == problem.shape:
+            ratio = self.scale_ / previous_scale
+            init = previous.x * np.outer(ratio, ratio)
+        self._adopt(problem, self._solve(problem, init))
+        return self
+
+    def _adopt(self, problem: UM2LProblem, solution: Solution) -> None:
+        self.problem_ = problem
+        metrics = solution.x / np.outer(self.scale_, self.scale_)
+        pairs = (np.unique(problem.triplets[:, [0, side]], axis=0) for side in (1, 2))
+        self._set_metric(metrics, problem.X * self.scale_, *pairs)
+        self.solution_ = solution
+
+    def _pose(
+        self, X: ArrayLike, y: ArrayLike, *, triplets: ArrayLike = None, links: ArrayLike = None
+    ) -> UM2LProblem:
+        X, formed = self._training_rows(X, 3)
+        only_one(**{"triplets of points": formed}, triplets=triplets, links=links)
+        only_one(**{"triplets of points": formed}, y=y)
+        self.scale_ = column_scales(X) if self.standardize else np.ones(X.shape[1])
+        Z, labels = X / self.scale_, None
+        triplets = triplets if formed is None else formed
+        if y is not None or (triplets is None and links is None):
+            labels = self._keep_labels(X, y, "triplets= or links=")
+        counts = {"n_neighbors": self.n_neighbors, "n_impostors": self.n_impostors}
+        if links is not None:
+            triplets = triplets_from_links(Z, links, **counts)
+        elif triplets is None:
+            triplets = make_triplets(Z, labels, **counts)
+        return self._problem(Z, triplets, labels)
+
+    def _problem(self, Z: Array, triplets: ArrayLike, labels: ArrayLike) -> UM2LProblem:
+        kappa, K = self.kappa, self.n_metrics
+        if isinstance(kappa, str):
+            also = "Kappa(near=..., far=...), LocalKappa(weights)"
+            if as_choice(kappa, "kappa", [*NAMED_KAPPAS, "class"], also=also) == "class":
+                if labels is None:
+                    raise InputError("kappa='class' has a metric for each class, so it needs y.")
+                kappa = ClassKappa(labels)
+        implied = not isinstance(kappa, str | Kappa) or isinstance(self.penalty, list | tuple)
+        if K is None and not implied:
+            K = _UNLABELLED_METRICS if labels is None else len(self.classes_)
+        self._require_room(K if isinstance(K, int) else 1)
+        options = {"loss": self.loss, "penalty": self.penalty, "lam": self.lam}
+        return UM2LProblem(Z, triplets, n_metrics=K, kappa=kappa, **options)
+
+
+class UM2L(MultiMetricLearner):
+    """K metrics, each of which may explain a different kind of likeness.
+
+    ``components_``, distances and the Mahalanobis matrices are in the units of X. ``problem_`` and
+    ``solution_`` are in those of ``X / scale_``.
+
+    Args:
+        n_metrics: K. By default the number of classes, and 3 without labels.
+        kappa: As in ``UM2LProblem``; or ``"class"``, for one metric a class (mmLMNN).
+        loss, penalty, lam: As in ``UM2LProblem``.
+        n_neighbors, n_impostors: As in ``make_triplets``.
+        standardize: Divide each column by its standard deviation, ``scale_``.
+        n_components: Keep only this many directions of each metric.
+        solver, tol, max_iter, max_time, n_init, n_jobs, random_state: As in ``solve``.
+        warm_start: Start from the last fit's solution.
+        verbose: Show progress on standard error.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_metrics: int | None = None,
+        kappa: str | AnyKappa = "ads",
+        loss: str = "smooth_hinge",
+        penalty: PenaltyChoice | Sequence[PenaltyChoice] = "trace",
+        lam: float = 1e-3,
+        n_neighbors: int = 3,
+        n_impostors: int | None = 10,
+        standardize: bool = True,
+        n_components: int | None = None,
+        solver: str = "fast",
+        tol: float = 1e-4,
+        max_iter: int | None = None,
+        max_time: float | None = None,
+        n_init: int = 1,
+        n_jobs: int | None = None,
+        warm_start: bool = False,
+        random_state: Seed = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_metrics = n_metrics
+        self.kappa = kappa
+        self.loss = loss
+        self.penalty = penalty
+        self.lam = lam
+        self.n_neighbors = n_neighbors
+        self.n_impostors = n_impostors
+        self.standardize = standardize
+        self.n_components = n_components
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.max_time = max_time
+        self.n_init = n_init
+        self.n_jobs = n_jobs
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike = None,
+        *,
+        triplets: ArrayLike = None,
+        links: ArrayLike = None,
+    ) -> Self:
+        """Learn from labels, from ``triplets`` of row numbers, or from ``links`` between rows.
+
+        X may also hold triplets of points, in shape ``(n, 3, n_features)``.
+        """
+        return self._fit(X, y, triplets=triplets, links=links)
