@@ -10,7 +10,13 @@ from um2l_cvx.fast import _itml as _itml
 from um2l_cvx.fast import _mmc as _mmc
 from um2l_cvx.fast import _svm as _svm
 from um2l_cvx.fast._dispatch import solve_fast
+from um2l_cvx.fast._fista import solve_fista
+from um2l_cvx.fast._stochastic import solve_stochastic
 
-METHODS: dict[str, Callable[[Any, Run], None]] = {"fast": solve_fast}
+METHODS: dict[str, Callable[[Any, Run], None]] = {
+    "fast": solve_fast,
+    "fista": solve_fista,
+    "stochastic": solve_stochastic,
+}
 
 __all__: list[str] = []
