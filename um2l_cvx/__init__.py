@@ -15,7 +15,7 @@ from um2l_cvx._errors import (
 from um2l_cvx._solution import Certificate, Solution, Status, Step
 from um2l_cvx._solve import formulate, solve
 from um2l_cvx._triplets import make_triplets, triplets_from_links
-from um2l_cvx.checking import Comparison, CrossCheck, crosscheck
+from um2l_cvx.checking import Comparison, CrossCheck, Verdict, crosscheck, verify
 from um2l_cvx.problems import (
     ClassKappa,
     GMKLProblem,
@@ -82,6 +82,7 @@ __all__ = [
     "UM2LClassifier",
     "UM2LProblem",
     "UnboundedError",
+    "Verdict",
     "WeightedTrace",
     "crosscheck",
     "feature_distances",
@@ -94,6 +95,7 @@ __all__ = [
     "save",
     "solve",
     "triplets_from_links",
+    "verify",
 ]
 
 

@@ -1,7 +1,8 @@
 """Small dense linear algebra that stays accurate when columns differ widely in scale."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy.linalg import lapack
@@ -19,6 +20,11 @@ def blocks(length: int, width: int, *, entries: int = 2**18) -> Iterator[slice]:
     """Slices of ``range(length)`` such that a block of ``width`` columns stays in cache."""
     step = max(entries // max(width, 1), 64)
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+def consecutive(lengths: Iterable[int]) -> list[slice]:
+    """The slices that cut a vector into pieces of these lengths."""
+    return [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
 
 
 def quadratic_forms(V: Array, M: Array) -> Array:

@@ -5,6 +5,8 @@ judges the result on every row. When the last digits come slowly and the matrice
 steps finish the job.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from um2l_cvx._linalg import gram_factor
@@ -19,7 +21,22 @@ from um2l_cvx.problems._penalties import UnitTrace
 
 _MAX_ROWS = 2**23
 _PATIENCE = 40  # stages without progress before giving up
-T = dict(red=0.1, it=60, shrink=0.5, rmin=0.01, ski=0.5, reach=0.3, rho=1.0, log=False, rs=0.1)
+T = dict(
+    red=0.1,
+    it=100,
+    it0=10,
+    shrink=0.5,
+    rmin=0.01,
+    ski=0.5,
+    reach=0.3,
+    rho=1.0,
+    log=False,
+    prho=0.01,
+    mv=3,
+    gr=1,
+    bl=0.2,
+    wide=5,
+)
 
 
 @solve_fast.register
@@ -54,7 +71,9 @@ class _Search:
         for k, frame in enumerate(frames if U is not None else ()):
             self.penalties[k].adopt(frame.basis.T @ U[k] @ frame.basis)  # type: ignore[index]
         warm = self.keys.size > 0
-        self.rho, self.reach = (0.1, 0.1) if warm else (T["rho"], T["reach"])
+        self.widest = T["wide"] if self.margins.comparisons.listed else T["reach"]
+        self.rho, self.reach = (0.1, 0.2) if warm else (T["rho"], self.widest)
+        self.caution = 1.0
         self.limit = max(8 * len(self.margins.comparisons.near_pairs(0)), 2 * self.keys.size, 2000)
         self.factors = self._first_factors()
         self.working: WorkingSet | None = None
@@ -63,7 +82,7 @@ class _Search:
         if run.request.init is not None:
             run.offer(run.request.init, run.request.multipliers)
         if not run.done:
-            self._admit(self._judge(self.factors, None))
+            self._admit(self._judge(self.factors))
 
     def _first_factors(self) -> list[Array]:
         if self.run.request.init is not None:
@@ -80,19 +99,24 @@ class _Search:
             metrics.append(frame.lift(L))
         return self.margins.complete(np.stack(metrics))
 
-    def _judge(self, factors: list[Array], witnesses: list[Array | None] | None) -> IntArray:
+    def _judge(
+        self,
+        factors: list[Array],
+        beta: Array | None = None,
+        witnesses: Sequence[Array | None] = (),
+    ) -> IntArray:
         """Offer a point, with the multipliers if there are witnesses; return its close rows."""
         M = self._lift(factors)
         scan = self.margins.scan(M, self.reach, self.limit)
-        self.objective = self.margins.value(M, scan)
+        self.loss, self.objective = scan.loss, self.margins.value(M, scan)
         if not scan.complete:
             self.limit = min(int(1.5 * self.limit), _MAX_ROWS)
         multipliers = None
-        if witnesses is not None:
+        if beta is not None:
             U = np.zeros_like(M)
             for k, (frame, witness) in enumerate(zip(self.frames, witnesses, strict=True)):
                 U[k] = 0 if witness is None else frame.basis @ witness @ frame.basis.T
-            multipliers = self.margins.pack(self.keys, self.beta, U)
+            multipliers = self.margins.pack(self.keys, beta, U)
         self.run.offer(M.reshape(self.problem.shape), multipliers, objective=self.objective)
         return self.margins.costly(scan.keys)
 
@@ -121,32 +145,45 @@ class _Search:
         typical = max(float(unit.mean()) / 3, 1.0) if unit.size else 1.0
         loss = SmoothLoss(self.margins.loss, working.rows.group, self.beta, self.rho * typical)
         for penalty, L in zip(self.penalties, self.factors, strict=True):
-            penalty.tighten(L, self.rho, self.objective)
-        allowed = run.iterations_left(min(10 * (self.stages + 1), T["it"]))
-        self.factors, steps = Stage(working, loss, self.margins.weight, self.penalties).descend(
+            penalty.tighten(L, max(self.rho, T["prho"]), self.objective)
+        allowed = run.iterations_left(min(T["it0"] * (self.stages + 1), T["it"]))
+        factors, steps = Stage(working, loss, self.margins.weight, self.penalties).descend(
             self.factors, max_iter=allowed, reduction=T["red"], stop=run.request.expired
         )
         run.n_iter += max(steps, 1)
         self.stages += 1
 
-        after = working.distances(self.factors)
-        _, self.beta = loss(1 - working.matrix @ after)
-        for penalty, L in zip(self.penalties, self.factors, strict=True):
-            penalty.advance(L)
-        if steps < allowed:
-            self.rho = max(T["shrink"] * self.rho, T["rmin"])
-        if unit.size:
-            moves = (working.matrix @ (after - before)) / unit
-            self.reach = float(np.clip(3 * np.sqrt(np.mean(moves**2)), 0.02, T["reach"]))
-        close = self._judge(self.factors, [penalty.witness() for penalty in self.penalties])
+        after = working.distances(factors)
+        shortfall = 1 - working.matrix @ after
+        moves = (working.matrix @ (after - before)) / unit
+        spread = float(np.sqrt(np.mean(moves**2))) if moves.size else 1.0
+        self.reach = min(
+            self.caution * max(T["mv"] * spread, T["gr"] * min(run.gap, 1), 0.02), self.widest
+        )
+        beta, previous = loss(shortfall)[1], self.objective
+        witnesses = [penalty.witness(L) for penalty, L in zip(self.penalties, factors, strict=True)]
+        close = self._judge(factors, beta, witnesses)
+        unseen = self.loss - working.loss(self.margins.loss, shortfall)
+        blind = self.margins.weight * unseen > T["bl"] * min(run.gap, 1) * previous
         if T["log"]:
             print(
-                f"{self.stages} it {steps} rows {len(self.keys)} act {(self.beta > 0).sum()} in {((self.beta > 0) & (self.beta < 1)).sum()} rank {[L.shape[1] for L in self.factors]} rho {self.rho:.3f} reach {self.reach:.2f} f {self.objective:.8g} lo {run.bound:.8g} gap {run.gap:.1e} t {run._history[-1].elapsed:.3f}"
+                f"{self.stages} it {steps} rows {len(self.keys)} act {(beta > 0).sum()} in {((beta > 0) & (beta < 1)).sum()} rank {[L.shape[1] for L in factors]} rho {self.rho:.3f} reach {self.reach:.2f} f {self.objective:.8g} lo {run.bound:.8g} gap {run.gap:.1e} t {run._history[-1].elapsed:.3f} {blind}"
             )
+        if blind:  # the stage exploited rows that it could not see
+            self.caution = min(2 * self.caution, 1e3)
+            self.tenure[:] = np.maximum(self.tenure, 4)
+        if blind and self.objective > previous:
+            self.objective = previous
+        else:
+            self.factors, self.beta = factors, beta
+            for penalty, L in zip(self.penalties, factors, strict=True):
+                penalty.advance(L)
+            if steps < allowed:
+                self.rho = max(T["shrink"] * self.rho, T["rmin"])
         if not run.done:
             self._admit(close)
-        flops = sum(L.size * len(p) for L, p in zip(self.factors, working.rows.pairs, strict=True))
-        return (steps + 10) * (4e-5 * (1 + len(self.factors)) + 2e-10 * flops + 2e-8 * len(unit))
+        flops = sum(L.size * len(p) for L, p in zip(factors, working.rows.pairs, strict=True))
+        return (steps + 10) * (4e-5 * (1 + len(factors)) + 2e-10 * flops + 2e-8 * len(unit))
 
     def finish_work(self) -> float:
         return interior_work([frame.size for frame in self.frames], len(self.keys))
@@ -164,7 +201,7 @@ class _Search:
                     if gap > 1e-2 or newton.steps % 3:
                         continue
                 self.factors, self.beta = newton.factors(), newton.beta
-                close = self._judge(self.factors, newton.witnesses())
+                close = self._judge(self.factors, self.beta, newton.witnesses())
                 if T["log"]:
                     print(
                         f"  newton {newton.steps} rows {len(solved)} own {gap:.1e} f {self.objective:.8g} gap {run.gap:.1e} t {run._history[-1].elapsed:.3f}"

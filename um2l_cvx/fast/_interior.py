@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from um2l_cvx._linalg import symmetrize
+from um2l_cvx._linalg import consecutive, symmetrize
 from um2l_cvx._typing import Array
 from um2l_cvx.fast._cones import (
     MarginCone,
@@ -110,11 +110,7 @@ class InteriorPoint:
         self.margins, self.working = margins, working
         self.steps, self.running = 0, True
         self._differences = [operator.differences() for operator in working.operators]
-        ends = np.cumsum([len(pairs) for pairs in working.rows.pairs])
-        self._blocks = [
-            working.matrix[:, end - len(pairs) : end] if len(ends) > 1 else working.matrix
-            for pairs, end in zip(working.rows.pairs, ends, strict=True)
-        ]
+        self._blocks = [working.matrix[:, part] for part in working.rows.parts]
         inside = [_interior_factor(L, N) for L, N in zip(factors, natural, strict=True)]
         penalties = [frame.penalty for frame in margins.frames]
         inside = [
@@ -129,8 +125,7 @@ class InteriorPoint:
             _Metric(g, margins.weight, L, mu) for g, L in zip(penalties, inside, strict=True)
         ]
         self._degree = self._rows.degree + sum(metric.degree for metric in self._metrics)
-        ends = np.cumsum([len(triangle(len(L))[0]) for L in inside])
-        self._parts = [slice(*pair) for pair in zip(np.r_[0, ends[:-1]], ends, strict=True)]
+        self._parts = consecutive(len(triangle(len(L))[0]) for L in inside)
 
     @property
     def beta(self) -> Array:
@@ -145,11 +140,10 @@ class InteriorPoint:
     def _measure(self, factors: list[Array]) -> None:
         """The shortfalls, and the objective on the working set."""
         self._shortfall = 1 - self.working.matrix @ self.working.distances(factors)
-        starts = np.flatnonzero(np.diff(self.working.rows.group, prepend=-1))
-        worst = np.maximum.reduceat(self._shortfall, starts) if len(starts) else np.zeros(0)
+        loss = self.working.loss(self.margins.loss, self._shortfall)
         both = zip(self.margins.frames, factors, strict=True)
         penalty = sum(frame.penalty.value(L @ L.T) for frame, L in both)
-        self.objective = self.margins.weight * self.margins.loss.total(worst) + penalty
+        self.objective = self.margins.weight * loss + penalty
 
     def _gap(self, step: float = 0.0) -> float:
         return self._rows.gap(step) + sum(metric.gap(step) for metric in self._metrics)

@@ -12,6 +12,9 @@ from um2l_cvx.problems._losses import Loss
 from um2l_cvx.problems._penalties import Frobenius, Penalty, RowNorms, Trace
 
 
+Q = dict(a=0.02, b=0.01, fl=1e-2)
+
+
 class SmoothLoss:
     """Per group, the maximum of beta'r - q (sum beta)² / 2 - rho ‖beta - centre‖² / 2."""
 
@@ -90,8 +93,8 @@ class SmoothPenalty:
     def advance(self, L: Array) -> None:
         """Move the multipliers to their values at L."""
 
-    def witness(self) -> Array | None:
-        """The U of the certificate."""
+    def witness(self, L: Array) -> Array | None:
+        """The U of the certificate at L."""
         return None
 
     def adopt(self, U: Array) -> None:
@@ -133,22 +136,22 @@ class _SmoothRowNorms(SmoothPenalty):
         return float(value), (V + V.T) @ L
 
     def gradient(self, L: Array) -> Array:
-        V, _, shrink = self._clip(L)
-        return symmetrize(V * shrink[:, None])
+        return symmetrize(self.witness(L))
 
     def row_curvature(self, L: Array) -> Array:
         return self._sigma * self._clip(L)[2]
 
     def tighten(self, L: Array, rho: float, objective: float) -> None:
         norms = np.linalg.norm(L @ L.T, axis=1)
-        self._sigma = self.penalty.lam / (rho * (0.05 * norms + 0.3 * self._typical))
+        size = max(float(np.max(norms / self._typical, initial=0)), Q["fl"])
+        self._sigma = self.penalty.lam / (Q["a"] * norms + Q["b"] * rho * size * self._typical)
 
     def advance(self, L: Array) -> None:
-        V, _, shrink = self._clip(L)
-        self._U = V * shrink[:, None]
+        self._U = self.witness(L)
 
-    def witness(self) -> Array:
-        return self._U
+    def witness(self, L: Array) -> Array:
+        V, _, shrink = self._clip(L)
+        return V * shrink[:, None]
 
     def adopt(self, U: Array) -> None:
         self._U = U

@@ -6,10 +6,12 @@ of metric, and its loss is that of the worst row. A row's *key* is ``group * wid
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
 
+from um2l_cvx._linalg import consecutive
 from um2l_cvx._typing import Array, IntArray
 from um2l_cvx.problems._losses import Loss
 from um2l_cvx.problems._pairs import Points, distinct_pairs
@@ -24,10 +26,13 @@ class Rows:
     pairs: tuple[IntArray, ...]
     matrix: sparse.csr_array
 
+    @cached_property
+    def parts(self) -> list[slice]:
+        """Each metric's columns of the matrix."""
+        return consecutive(len(pairs) for pairs in self.pairs)
+
     def split(self, values: Array) -> list[Array]:
-        """One piece for each metric, of a vector over all the pairs."""
-        ends = np.cumsum([len(pairs) for pairs in self.pairs])
-        return [values[end - len(pairs) : end] for pairs, end in zip(self.pairs, ends, strict=True)]
+        return [values[part] for part in self.parts]
 
     def margins(self, points: Points, M: Array) -> Array:
         distances = [points.distances(M[k, None], pairs)[0] for k, pairs in enumerate(self.pairs)]
