@@ -1,5 +1,7 @@
 """Ways to check an answer: against the other solver, against a bound, or by proof."""
 
 from um2l_cvx.checking._crosscheck import Comparison, CrossCheck, crosscheck
+from um2l_cvx.checking._verdict import Verdict
+from um2l_cvx.checking._verify import verify
 
-__all__ = ["Comparison", "CrossCheck", "crosscheck"]
+__all__ = ["Comparison", "CrossCheck", "Verdict", "crosscheck", "verify"]

@@ -1,0 +1,95 @@
+"""What ``verify`` found, and how it reads in a terminal and in a notebook."""
+
+import math
+from dataclasses import dataclass
+from html import escape
+
+from um2l_cvx._solution import Certificate, Status
+from um2l_cvx._typing import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Verdict:
+    """A judgement of one candidate. It is true if the status is ``optimal`` or ``stationary``.
+
+    Attributes:
+        status: ``optimal``, ``stationary``, ``suboptimal``, ``infeasible`` or ``undecided``.
+        objective: The candidate's score after repair; NaN if it is infeasible.
+        x: The candidate after repair.
+        tol: The relative tolerance of the judgement.
+        certificate: The tightest bounds found on the optimum. ``None`` for a non-convex problem
+            and for an infeasible candidate.
+        improvement: The least and the most by which the optimum beats the candidate. The most is
+            infinite where no bound is known.
+        excess: The same two numbers as fractions of the optimum.
+        better: For ``suboptimal``, a feasible point that is better by ``improvement[0]``.
+        infeasibility: How far the candidate was from feasible, in whitened coordinates.
+        repair_shift: How far its repair moved the objective, on the scale of the relative gap.
+        notes: The reasons for the status, and what to try next.
+    """
+
+    status: Status
+    objective: float
+    x: Array
+    tol: float
+    certificate: Certificate | None = None
+    improvement: tuple[float, float] = (0.0, math.inf)
+    excess: tuple[float, float] = (0.0, math.inf)
+    better: Array | None = None
+    infeasibility: float = 0.0
+    repair_shift: float = 0.0
+    notes: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.status in (Status.OPTIMAL, Status.STATIONARY)
+
+    def _headline(self) -> str:
+        least, most = map(_share, self.excess)
+        if self.status == Status.SUBOPTIMAL:
+            return f"{'' if least == most else 'at least '}{least} worse than the optimum"
+        return {
+            Status.OPTIMAL: f"within {self.tol:g} of the optimum",
+            Status.STATIONARY: f"within {self.tol:g} of the optimum of its own convex subproblem",
+            Status.INFEASIBLE: "outside the feasible set",
+        }.get(self.status, "neither certified nor beaten")
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows = []
+        if self.status != Status.INFEASIBLE:
+            rows.append(("objective", f"{self.objective:.9g}"))
+        if self.certificate is not None:
+            rows.append(
+                ("optimum", f"{self.certificate.lower:.9g} to {self.certificate.upper:.9g}")
+            )
+            rows.append(("improvement", "{:.6g} to {:.6g}".format(*self.improvement)))
+        elif self.better is not None:
+            rows.append(("improvement", f"at least {self.improvement[0]:.6g}"))
+        if self.status == Status.INFEASIBLE:
+            rows.append(("infeasibility", f"{self.infeasibility:.2g}"))
+        elif self.infeasibility or self.repair_shift:
+            moved = f"which moved the objective by {self.repair_shift:.2g}"
+            rows.append(("repaired", f"by {self.infeasibility:.2g}, {moved} (both relative)"))
+        return rows
+
+    def __repr__(self) -> str:
+        rows = [f"  {name:<14}{value}" for name, value in self._rows()]
+        notes = [f"  {note}" for note in self.notes]
+        return "\n".join([f"{self.status}: {self._headline()}", *rows, *notes])
+
+    def _repr_html_(self) -> str:
+        rows = "".join(
+            f'<tr><th style="text-align:left">{name}</th>'
+            f'<td style="text-align:left">{escape(value)}</td></tr>'
+            for name, value in self._rows()
+        )
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.notes)
+        headline = f"<p><strong>{self.status}</strong>: {escape(self._headline())}</p>"
+        return f"<div>{headline}<table>{rows}</table>{notes}</div>"
+
+
+def _share(fraction: float) -> str:
+    if math.isinf(fraction):
+        return "infinitely"
+    if 10 <= fraction < 1e4:
+        return f"{fraction:,.0%}"
+    return f"{100 * fraction:.3g}%"

@@ -1,0 +1,283 @@
+"""Judge anyone's answer. A solver only supplies points: every number here is recomputed."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any
+
+from um2l_cvx._checks import as_choice
+from um2l_cvx._errors import InputError, TooLargeError
+from um2l_cvx._run import Request
+from um2l_cvx._solution import Certificate, Status
+from um2l_cvx._solve import (
+    ORACLES,
+    SOLVERS,
+    blas_threads,
+    inner_solver,
+    make_request,
+    solve_quietly,
+)
+from um2l_cvx._typing import Array, ArrayLike, Multipliers, Seed
+from um2l_cvx.alternation._assignments import assign, tied_metrics
+from um2l_cvx.alternation._search import descend
+from um2l_cvx.checking._candidates import Candidate, budget_spent, on_budget, read_candidate
+from um2l_cvx.checking._repairs import repair_shift
+from um2l_cvx.checking._verdict import Verdict
+from um2l_cvx.problems import MMCProblem, UM2LProblem
+from um2l_cvx.problems._base import FEASIBILITY_TOL, Problem, require_problem
+
+_SECOND_OPINION = 20.0  # the least seconds allowed to the oracle when the first solver falls short
+_TIE_ROUNDS = 30
+_NOT_GLOBAL = "The problem is not convex: a better point may lie elsewhere."
+
+
+def verify(
+    problem: Problem,
+    x: Any = None,
+    *,
+    components: ArrayLike | None = None,
+    tol: float = 1e-6,
+    rescale: bool = False,
+    solver: str = "fast",
+    max_time: float | None = None,
+    random_state: Seed = 0,
+) -> Verdict:
+    """Say how far a candidate is from optimal.
+
+    The verdict is ``optimal`` only with a dual bound within ``tol``, and ``suboptimal`` only with a
+    feasible point that is better by more than ``tol``. For a non-convex problem ``stationary``
+    takes the place of ``optimal``. With neither kind of evidence it is ``undecided``.
+
+    Args:
+        problem: Any problem of this package.
+        x: The matrix M (K of them for UM²L, G for GNMDS, the weights for GMKL), a ``Solution``, or
+            a fitted estimator with ``components_``, ``embedding_`` or ``weights_``.
+        components: Instead of ``x``, a factor L with M = L'L, as in scikit-learn.
+        tol: The relative distance from the optimum that still counts as optimal.
+        rescale: For MMC, scale the candidate onto the budget first.
+        solver: Where bounds and better points come from. If it leaves the question open, the
+            oracle gets a short try as well.
+        max_time: Seconds after which to judge by the evidence so far.
+        random_state: Seeds the tie-breaks of a non-convex problem.
+    """
+    problem = require_problem(problem)
+    solver = as_choice(solver, "solver", SOLVERS)
+    request = make_request(problem, tol=tol, max_time=max_time, random_state=random_state)
+    if rescale not in (True, False):
+        raise InputError(f"rescale must be True or False, but it is {rescale!r}.")
+    candidate = read_candidate(problem, x, components)
+    with blas_threads(problem):
+        candidate = on_budget(problem, candidate) if rescale else candidate
+        verdict = _judge(problem, candidate, solver, request)
+        advice = () if verdict else _advice(problem, candidate, verdict, request)
+    return replace(verdict, notes=(*candidate.notes, *verdict.notes, *advice))
+
+
+def _judge(problem: Problem, candidate: Candidate, solver: str, request: Request) -> Verdict:
+    violation, x = problem._infeasibility(candidate.x), problem._repair(candidate.x)
+    verdict = Verdict(
+        status=Status.INFEASIBLE, objective=math.nan, x=x, tol=request.tol, infeasibility=violation
+    )
+    if not violation <= FEASIBILITY_TOL:
+        note = (
+            f"It must be {problem._feasible_set}, to within {FEASIBILITY_TOL:g}. "
+            "verdict.x is a feasible point near it."
+        )
+        return replace(verdict, notes=(note,))
+
+    evidence = _Evidence(problem, x, request.tol)
+    if problem.is_convex:
+        status, notes = _judge_convex(evidence, candidate.multipliers, solver, request)
+    elif isinstance(problem, UM2LProblem):
+        status, notes = _judge_assignments(problem, evidence, solver, request)
+    else:
+        status, notes = _judge_descent(evidence, solver, request)
+
+    shift = repair_shift(problem, candidate.x, x) / evidence.scale
+    if status in (Status.OPTIMAL, Status.STATIONARY) and not shift < request.tol:
+        notes = (f"The repaired point is {status}, but the repair moved the objective too far.",)
+        status = Status.UNDECIDED
+    return replace(
+        verdict,
+        status=status,
+        objective=evidence.objective,
+        certificate=evidence.certificate if problem.is_convex else None,
+        improvement=evidence.improvement,
+        excess=evidence.excess,
+        better=evidence.best if status == Status.SUBOPTIMAL else None,
+        repair_shift=shift,
+        notes=notes,
+    )
+
+
+@dataclass(eq=False)
+class _Evidence:
+    """A feasible candidate, the best point known, and for a convex problem the best dual bound."""
+
+    problem: Problem
+    x: Array
+    tol: float
+
+    def __post_init__(self) -> None:
+        self.sign = -1.0 if self.problem.maximize else 1.0
+        self.objective = self.problem._value(self.x)
+        self.best, self.best_objective = self.x, self.objective
+        self.bound: float = -self.sign * math.inf
+        self.multipliers: Multipliers = {}
+        if self.problem.is_convex:
+            self.add_multipliers({})
+
+    def add_point(self, x: Array) -> None:
+        x = self.problem._repair(x)
+        value = self.problem._value(x)
+        if self.sign * value < self.sign * self.best_objective:
+            self.best, self.best_objective = x, value
+
+    def add_multipliers(self, multipliers: Multipliers) -> None:
+        bound, repaired = self.problem._bound(multipliers)
+        if self.sign * bound > self.sign * self.bound:
+            self.bound, self.multipliers = bound, repaired
+
+    @property
+    def scale(self) -> float:
+        finite = math.isfinite(self.objective)  # ITML scores a singular matrix infinity
+        return self.problem._gap_scale(self.objective if finite else self.best_objective)
+
+    @property
+    def certificate(self) -> Certificate:
+        return self.problem._bracket(self.best_objective, self.bound, self.multipliers)
+
+    @property
+    def improvement(self) -> tuple[float, float]:
+        least = 0.0 if self.best is self.x else abs(self.objective - self.best_objective)
+        return least, max(self.sign * (self.objective - self.bound), least)
+
+    @property
+    def excess(self) -> tuple[float, float]:
+        least, most = self.improvement
+        if math.isfinite(most):
+            most /= self.problem._gap_scale(self.bound)
+        return least and least / self.problem._gap_scale(self.best_objective), most
+
+    @property
+    def beaten(self) -> bool:
+        return self.improvement[0] > self.tol * self.scale
+
+    @property
+    def certified(self) -> bool:
+        own = self.problem._bracket(self.objective, self.bound, {})
+        return own.within(self.tol) and self.certificate.within(self.tol) and not self.beaten
+
+
+def _tighten(evidence: _Evidence, solver: str, request: Request) -> None:
+    """Solve a convex problem ever more closely, until the candidate is on one side of ``tol``."""
+    tol = request.tol
+    plan = [(solver, tol / 10), (solver, tol / 1000)]
+    if solver not in ORACLES:
+        plan.append(("exact", tol / 100))
+    for attempt, (name, accuracy) in enumerate(plan):
+        sharp = evidence.beaten and evidence.certificate.within(tol)
+        if evidence.certified or sharp or request.expired():
+            return
+        asked = replace(request, tol=accuracy)
+        if attempt:  # the first solve starts afresh, since the candidate may be anywhere
+            asked = replace(asked, init=evidence.best, multipliers=evidence.multipliers)
+        if name != solver:
+            now = perf_counter()
+            allowed = max(_SECOND_OPINION, now - request.started)
+            asked = replace(asked, deadline=min(request.deadline, now + allowed))
+        try:
+            found = solve_quietly(evidence.problem, name, asked)
+        except TooLargeError:
+            if name == solver:
+                raise
+            return
+        assert found.certificate is not None
+        evidence.add_point(found.x)
+        evidence.add_multipliers(found.certificate.multipliers)
+
+
+_Finding = tuple[Status, tuple[str, ...]]
+
+
+def _judge_convex(
+    evidence: _Evidence, hint: Multipliers | None, solver: str, request: Request
+) -> _Finding:
+    if hint:
+        with suppress(InputError):  # they belong to another problem
+            evidence.add_multipliers(hint)
+    _tighten(evidence, solver, request)
+    if evidence.certified:
+        return Status.OPTIMAL, ()
+    return (Status.SUBOPTIMAL, ()) if evidence.beaten else _open(evidence)
+
+
+def _open(evidence: _Evidence) -> _Finding:
+    gap = evidence.certificate.relative_gap
+    if gap < -min(evidence.tol, 1e-8):
+        reason = f"The bounds cross by {-gap:.1e}, so rounding errors exceed the tolerance."
+    else:
+        reason = f"The bounds are {gap:.1e} apart, which cannot settle a tolerance this close."
+    return Status.UNDECIDED, (reason,)
+
+
+def _judge_assignments(
+    problem: UM2LProblem, evidence: _Evidence, solver: str, request: Request
+) -> _Finding:
+    """The subproblem at x lies above the objective and touches it at x. So a better point of the
+    subproblem is a better point, and without ties a bound on the subproblem shows stationarity."""
+    at = assign(problem, evidence.x, problem._non_convex_sides)
+    local = _Evidence(at.subproblem(problem), evidence.x, request.tol)
+    _tighten(local, solver, request)
+    if not local.certified:
+        evidence.add_point(local.best)
+    if evidence.beaten:
+        return Status.SUBOPTIMAL, ()
+    if evidence.objective <= request.tol * evidence.scale:
+        return Status.STATIONARY, ("The objective is zero, so no point is better.",)
+
+    tie = tied_metrics(problem, evidence.x)
+    if tie is not None or at.tied:
+        onward = replace(request, init=evidence.x, max_iter=_TIE_ROUNDS)
+        evidence.add_point(descend(problem, inner_solver(solver), onward, "majorize").x)
+        if evidence.beaten:
+            return Status.SUBOPTIMAL, ("Metrics are tied here, and another tie-break descends.",)
+        if tie is not None:
+            return Status.UNDECIDED, (
+                f"Metrics {tie[0]} and {tie[1]} are tied: they measure every pair alike, so "
+                "another tie-break may descend, although those tried did not.",
+            )
+        if request.expired():
+            return Status.UNDECIDED, ("Some pairs are tied between metrics.",)
+    if not local.certified:
+        return _open(local)
+    return Status.STATIONARY, (_NOT_GLOBAL,)
+
+
+def _judge_descent(evidence: _Evidence, solver: str, request: Request) -> _Finding:
+    """The product kernel: stationary if its SVM is certified and no step in the weights gains."""
+    onward = replace(request, init=evidence.x)
+    found = descend(evidence.problem, inner_solver(solver), onward, "majorize")
+    evidence.add_point(found.x)
+    if evidence.beaten:
+        return Status.SUBOPTIMAL, ()
+    svm = found.history[-1].certificate
+    if found.converged and svm is not None and svm.within(request.tol):
+        return Status.STATIONARY, (_NOT_GLOBAL,)
+    return Status.UNDECIDED, (f"The descent from it ended with status {found.status}.",)
+
+
+def _advice(
+    problem: Problem, candidate: Candidate, verdict: Verdict, request: Request
+) -> tuple[str, ...]:
+    advice = []
+    if isinstance(problem, MMCProblem):
+        spent = budget_spent(problem, candidate.x)
+        if spent > 0 and abs(spent - 1) > FEASIBILITY_TOL:
+            advice.append(
+                f"It spends {spent:.6g} of a budget of 1. rescale=True judges it up to scale."
+            )
+    if verdict.status != Status.INFEASIBLE and request.expired():
+        advice.append("Time ran out. Raise max_time for a sharper verdict.")
+    return tuple(advice)
