@@ -1,0 +1,170 @@
+"""Objects as JSON trees plus plain arrays. Only the types in the tables here can be rebuilt."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from um2l_cvx import checking, problems
+from um2l_cvx._errors import InputError
+from um2l_cvx._solution import Certificate, Solution, Status, Step
+from um2l_cvx.problems._base import Problem
+from um2l_cvx.problems._kappa import ClassKappa, Kappa, LocalKappa
+from um2l_cvx.problems._penalties import WeightedTrace
+from um2l_cvx.problems._svm import SVMProblem
+
+# These names are in users' files: add to them, and never rename one.
+PROBLEMS: dict[str, type[Problem]] = {
+    "UM2LProblem": problems.UM2LProblem,
+    "LMNNProblem": problems.LMNNProblem,
+    "MMCProblem": problems.MMCProblem,
+    "ITMLProblem": problems.ITMLProblem,
+    "GNMDSProblem": problems.GNMDSProblem,
+    "GMKLProblem": problems.GMKLProblem,
+    "ProductGMKLProblem": problems.ProductGMKLProblem,
+    "SVMProblem": SVMProblem,
+}
+ESTIMATORS = (
+    "UM2L",
+    "UM2LClassifier",
+    "LMNN",
+    "MMC",
+    "ITML",
+    "GNMDS",
+    "GMKLClassifier",
+    "GMKLRegressor",
+)
+RECORDS: dict[str, Any] = {
+    "Solution": Solution,
+    "Certificate": Certificate,
+    "Step": Step,
+    "Comparison": checking.Comparison,
+    "CrossCheck": checking.CrossCheck,
+    "Verdict": checking.Verdict,
+    "Kappa": Kappa,
+    "ClassKappa": ClassKappa,
+    "LocalKappa": LocalKappa,
+    "WeightedTrace": WeightedTrace,
+}
+_BIT_GENERATORS: dict[str, Any] = {
+    "MT19937": np.random.MT19937,
+    "PCG64": np.random.PCG64,
+    "PCG64DXSM": np.random.PCG64DXSM,
+    "Philox": np.random.Philox,
+    "SFC64": np.random.SFC64,
+}
+
+
+def _estimator_class(name: str) -> Any:
+    from um2l_cvx import estimators  # scikit-learn is slow to import, and problems do without it
+
+    return getattr(estimators, name)
+
+
+class Encoder:
+    """``encode`` returns JSON data, in which each array is a position in ``arrays``."""
+
+    def __init__(self) -> None:
+        self.arrays: list[NDArray[Any]] = []
+        self._positions: dict[object, int] = {}
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, Status):
+            return {"type": "Status", "value": value.value}
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"type": "float", "value": str(value)}
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list):
+            return [self.encode(item) for item in value]
+        if isinstance(value, tuple | range):
+            return {"type": "tuple", "value": self.encode(list(value))}
+        if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+            return {"type": "dict", "value": self._fields(value)}
+        if hasattr(value, "__array__"):
+            return self._array(np.asarray(value))
+        name = type(value).__name__
+        return {"type": name, "value": self._fields(_parts(value, name))}
+
+    def _fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self.encode(value) for name, value in fields.items()}
+
+    def _array(self, array: NDArray[Any]) -> dict[str, Any]:
+        if array.dtype.kind in "OT":
+            items = {"shape": array.shape, "items": array.ravel().tolist()}
+            return {"type": "objects", "value": self._fields(items)}
+        digest = hashlib.sha256(array.tobytes()).digest()  # the same data are stored once
+        at = self._positions.setdefault((array.dtype.str, array.shape, digest), len(self.arrays))
+        if at == len(self.arrays):
+            self.arrays.append(array)
+        return {"type": "array", "value": at}
+
+
+def _parts(value: Any, name: str) -> dict[str, Any]:
+    if type(value) is PROBLEMS.get(name):
+        return value._arguments()
+    if type(value) is RECORDS.get(name):
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
+    if name in ESTIMATORS and type(value) is _estimator_class(name):
+        return {
+            "params": value.get_params(deep=False),
+            "fitted": {key: vars(value)[key] for key in value._state if key in vars(value)},
+            "output": getattr(value, "_sklearn_output_config", {}).get("transform"),
+        }
+    if type(value) is np.random.RandomState:
+        return dict(value.get_state(legacy=False))
+    if type(value) is np.random.Generator:
+        return dict(value.bit_generator.state)
+    raise InputError(
+        f"Cannot save a {name}. save takes this package's own estimators, problems, solutions and "
+        "proofs, which may hold arrays, numbers and text."
+    )
+
+
+class UnknownType(Exception):
+    """The file names a type that this release does not have."""
+
+
+def decode(node: Any, array: Callable[[int], NDArray[Any]]) -> Any:
+    """The inverse of ``Encoder.encode``; ``array`` fetches an array by its position."""
+    if isinstance(node, list):
+        return [decode(item, array) for item in node]
+    if not isinstance(node, dict):
+        return node
+    name, value = node["type"], node["value"]
+    simple: dict[str, Callable[[Any], Any]] = {"array": array, "float": float, "Status": Status}
+    if name in simple:
+        return simple[name](value)
+    if name == "tuple":
+        return tuple(decode(value, array))
+    return _build(name, {key: decode(item, array) for key, item in value.items()})
+
+
+def _build(name: str, fields: dict[str, Any]) -> Any:
+    if name == "dict":
+        return fields
+    if name == "objects":
+        return np.fromiter(fields["items"], dtype=object).reshape(fields["shape"])
+    if name in RECORDS:
+        return RECORDS[name](**fields)
+    if name in PROBLEMS:
+        return PROBLEMS[name]._rebuild(fields)
+    if name in ESTIMATORS:
+        model = _estimator_class(name)(**fields["params"])
+        vars(model).update({k: v for k, v in fields["fitted"].items() if k in model._state})
+        return model.set_output(transform=fields["output"]) if fields["output"] else model
+    if name == "RandomState":
+        legacy = np.random.RandomState(_BIT_GENERATORS[fields["bit_generator"]]())
+        legacy.set_state(fields)
+        return legacy
+    if name == "Generator":
+        bits = _BIT_GENERATORS[fields["bit_generator"]]()
+        bits.state = fields
+        return np.random.Generator(bits)
+    raise UnknownType(name)
