@@ -33,7 +33,8 @@ ON_TABLES = [*TRANSFORMERS, UM2LClassifier, GMKLClassifier, GMKLRegressor]
 @pytest.mark.parametrize("kind", ON_TABLES)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator(kind):
-    results = estimator_checks.check_estimator(kind(), on_fail=None)
+    model = kind(n_impostors=3, lam=0.03) if kind in (UM2L, UM2LClassifier) else kind()  # quicker
+    results = estimator_checks.check_estimator(model, on_fail=None)
     assert len(results) > 40
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 

@@ -168,7 +168,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
             tuples = as_tuples(X, size, None)
             X, inverse = np.unique(tuples.reshape(-1, tuples.shape[2]), axis=0, return_inverse=True)
             self.tuple_size_, indices = size, inverse.reshape(-1, size)
-        points = self._points(X, reset=True)
+        points = self._points(X, reset=not self.__sklearn_is_fitted__())
         self._require_room(1)
         self._rank()
         return points, indices

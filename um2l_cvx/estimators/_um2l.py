@@ -1,5 +1,6 @@
 """Unified multi-metric learning as a transformer."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -11,6 +12,7 @@ from um2l_cvx._errors import InputError
 from um2l_cvx._solution import Solution
 from um2l_cvx._triplets import make_triplets, triplets_from_links
 from um2l_cvx._typing import Array, ArrayLike, IntArray, Seed
+from um2l_cvx.estimators import _stream
 from um2l_cvx.estimators._base import column_scales, only_one
 from um2l_cvx.estimators._metric import Combine, MetricLearner
 from um2l_cvx.problems._kappa import NAMED_KAPPAS, AnyKappa, ClassKappa, Kappa
@@ -85,7 +87,8 @@ class MultiMetricLearner(MetricLearner):
         X, formed = self._training_rows(X, 3)
         only_one(**{"triplets of points": formed}, triplets=triplets, links=links)
         only_one(**{"triplets of points": formed}, y=y)
-        self.scale_ = column_scales(X) if self.standardize else np.ones(X.shape[1])
+        if not self.__sklearn_is_fitted__():  # a stream keeps the units of its first batch
+            self.scale_ = column_scales(X) if self.standardize else np.ones(X.shape[1])
         Z, labels = X / self.scale_, None
         triplets = triplets if formed is None else formed
         if y is not None or (triplets is None and links is None):
@@ -106,7 +109,9 @@ class MultiMetricLearner(MetricLearner):
                     raise InputError("kappa='class' has a metric for each class, so it needs y.")
                 kappa = ClassKappa(labels)
         implied = not isinstance(kappa, str | Kappa) or isinstance(self.penalty, list | tuple)
-        if K is None and not implied:
+        if K is None and self.__sklearn_is_fitted__():
+            K = self.n_metrics_
+        elif K is None and not implied:
             K = _UNLABELLED_METRICS if labels is None else len(self.classes_)
         self._require_room(K if isinstance(K, int) else 1)
         options = {"loss": self.loss, "penalty": self.penalty, "lam": self.lam}
@@ -130,6 +135,10 @@ class UM2L(MultiMetricLearner):
         warm_start: Start from the last fit's solution.
         verbose: Show progress on standard error.
     """
+
+    _state = (*MultiMetricLearner._state, "stream_")
+
+    stream_: _stream.StreamState
 
     def __init__(
         self,
@@ -185,3 +194,31 @@ class UM2L(MultiMetricLearner):
         X may also hold triplets of points, in shape ``(n, 3, n_features)``.
         """
         return self._fit(X, y, triplets=triplets, links=links)
+
+    def partial_fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike = None,
+        *,
+        triplets: ArrayLike = None,
+        links: ArrayLike = None,
+    ) -> Self:
+        """One pass of the paper's stochastic method over a batch, given as for ``fit``.
+
+        The first batch, or an earlier ``fit``, sets ``scale_`` and K. ``problem_`` and
+        ``solution_`` then describe the latest batch alone, and there is no certificate.
+        """
+        if not self.__sklearn_is_fitted__():
+            self._begin()
+        draft = copy.copy(self)  # a batch that is refused must not cost the stream so far
+        batch = draft._pose(X, y, triplets=triplets, links=links)
+        if hasattr(self, "stream_"):
+            state = self.stream_
+        elif self.__sklearn_is_fitted__():
+            state = _stream.begin(self.problem_, self.random_state, self.solution_.x)
+        else:
+            state = _stream.begin(batch, self.random_state)
+        draft.stream_, solution = _stream.advance(state, batch)
+        draft._adopt(batch, solution)
+        self.__dict__.update(draft.__dict__)
+        return self

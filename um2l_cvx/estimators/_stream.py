@@ -1,0 +1,55 @@
+"""The state that ``partial_fit`` carries from batch to batch, as plain data that can be saved."""
+
+from time import perf_counter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from um2l_cvx._checks import as_generator
+from um2l_cvx._solution import Solution, Status
+from um2l_cvx._typing import Array, Seed
+from um2l_cvx.fast._stochastic import MetricStream
+from um2l_cvx.problems._um2l import UM2LProblem
+
+StreamState: TypeAlias = dict[str, Any]
+
+_FIELDS = ("metrics", "average", "radius", "n_steps", "squared_gradients")
+_STEPS_OF_A_FIT = 1000
+
+
+def begin(problem: UM2LProblem, random_state: Seed, solved: Array | None = None) -> StreamState:
+    """A new stream; or one that goes on from the solution ``solved`` of ``problem``.
+
+    A stream's first steps are long enough to undo a solution, so a solution counts as many steps
+    already taken.
+    """
+    rng = as_generator(random_state)
+    stream = MetricStream.start(problem, rng, solved)
+    if solved is not None:
+        stream.sweep(problem, rng)
+        steps = max(stream.n_steps, _STEPS_OF_A_FIT)
+        stream.squared_gradients *= steps / stream.n_steps
+        stream.metrics, stream.average, stream.n_steps = solved, solved, steps
+    return _state(stream, int(rng.integers(2**63)))
+
+
+def advance(state: StreamState, batch: UM2LProblem) -> tuple[StreamState, Solution]:
+    """One pass over a batch. The solution is scored on that batch, and claims nothing."""
+    started = perf_counter()
+    stream = MetricStream(**{name: state[name] for name in _FIELDS})
+    stream.sweep(batch, np.random.default_rng([state["seed"], stream.n_steps]))
+    x = batch.repair(stream.average)
+    solution = Solution(
+        x=x,
+        objective=batch.objective(x),
+        status=Status.ITERATION_LIMIT,
+        certificate=None,
+        solver="stochastic",
+        n_iter=stream.n_steps,
+        elapsed=perf_counter() - started,
+    )
+    return _state(stream, state["seed"]), solution
+
+
+def _state(stream: MetricStream, seed: int) -> StreamState:
+    return {name: getattr(stream, name) for name in _FIELDS} | {"seed": seed}
