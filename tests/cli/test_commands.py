@@ -1,0 +1,202 @@
+import csv
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import REFERENCE, X8, Y8, blobs, reference_case
+from typer.testing import CliRunner
+
+import um2l_cvx as um
+from um2l_cvx.cli._app import app
+from um2l_cvx.files import load, save
+from um2l_cvx.files._matrix import write_matrix
+from um2l_cvx.files._write import write_csv
+
+X, y = blobs(0, spread=2)
+X = X * [1e-2, 1, 30, 1e3]
+LABELS = np.array(["[red]a[/]", "=b()", "c\x1b[2J"])[y]
+FIT = "fit lmnn t.csv --label kind"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [[*row, label] for row, label in zip(X.tolist(), LABELS.tolist(), strict=True)]
+    write_csv("t.csv", [[*"abcd", "kind"], *rows])
+    write_csv("x8.csv", np.column_stack([X8, Y8]).tolist())
+
+
+def run(line, *more, code=0):
+    result = CliRunner().invoke(app, [*line.split(), *map(str, more)], catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result
+
+
+def as_json(line, *more, code=0):
+    return json.loads(run(line, *more, "--json", code=code).stdout)
+
+
+def test_fit_reports_a_certified_objective():
+    report = as_json("fit lmnn x8.csv --label last")
+    assert (report["status"], report["n_samples"], report["n_features"]) == ("optimal", 8, 2)
+    assert report["lower"] <= report["objective"] == pytest.approx(13.191, rel=1e-4)
+    assert "13.191" in run("fit lmnn x8.csv --label last").stdout
+
+
+@pytest.mark.parametrize("model", ["um2l", "lmnn", "mmc", "itml", "gmkl"])
+def test_fit_then_predict(model):
+    assert as_json(f"fit {model} t.csv --label KIND --out m")["status"] in ("optimal", "stationary")
+    assert load("m").feature_names_in_.tolist() == list("abcd")
+    report = as_json("predict m t.csv --label kind")
+    assert report["accuracy"] == np.mean(report["predictions"] == LABELS) > 0.8
+    write_csv("shuffled.csv", [["note", *"DCBA"], *(["x", *row] for row in X[:, ::-1].tolist())])
+    write_csv("bare.csv", X.tolist())
+    for name in ("shuffled.csv", "bare.csv"):
+        assert as_json(f"predict m {name}")["predictions"] == report["predictions"]
+
+
+def test_users_text_stays_text():
+    run(f"{FIT} --out m")
+    run("predict m t.csv --out p.csv")
+    with open("p.csv", newline="") as file:
+        assert {row[0] for row in csv.reader(file)} == {"prediction", LABELS[0], "'=b()", LABELS[2]}
+    message = run("fit lmnn", "[bold]\x1b[2J.csv", "--label", "kind", code=2).stderr
+    assert "[bold]\\x1b[2J.csv: No such file" in message
+
+
+def test_transform_gives_the_model_s_coordinates():
+    run(f"{FIT} --n-components 2 --out m")
+    header, *rows = csv.reader(io.StringIO(run("transform m t.csv --label kind").stdout))
+    assert header == ["lmnn0", "lmnn1", "label"]
+    assert np.array(rows)[:, :2].astype(float) == pytest.approx(X @ load("m").components_.T)
+
+
+def test_regression():
+    run("fit gmkl t.csv --label d --drop kind --task regression --out m")
+    assert as_json("predict m t.csv --label d")["rmse"] < X[:, 3].std() / 2
+
+
+def test_named_comparisons():
+    names = np.array(list("stuvwxyz"))
+    triplets = um.make_triplets(X8, Y8)
+    write_csv("c.csv", [["anchor", "near", "far"], *names[triplets].tolist()])
+    assert as_json("fit gnmds c.csv --lam 0.1 --out m")["n_objects"] == 8
+    assert as_json("transform m")["ids"] == names.tolist()
+    assert as_json("predict m c.csv")["accuracy"] == 1
+    write_csv("items.csv", [["name", "a", "b"], *zip(names, *X8.T.tolist(), strict=True)])
+    report = as_json("fit lmnn items.csv --id name --triplets c.csv")
+    assert report["objective"] == pytest.approx(13.191, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit svm t.csv --label kind", "Allowed: 'um2l'"),
+        ("fit lmnn t.csv", "needs --label COLUMN, or --triplets FILE"),
+        (f"{FIT} --kappa ads", "--kappa does not apply to lmnn"),
+        (f"{FIT} --mu 2", "mu must be"),
+        (f"{FIT} --out t.csv", "already uses t.csv"),
+        (f"{FIT} --out nowhere/m", "no folder nowhere"),
+        ("fit gmkl t.csv --label a --task regression", "--drop kind"),
+        ("fit lmnn . --label kind", "directory"),
+        ("predict t.csv t.csv", "not written by um2l_cvx.save"),
+        ("crosscheck t.csv", "put the name of a model before it"),
+        ("verify lmnn t.csv --label kind", "a model's name and one table"),
+    ],
+)
+def test_mistakes_get_a_message(line, message):
+    assert message in run(line, code=2).stderr
+    assert message in as_json(line, code=2)["error"]
+
+
+def test_a_limit_is_reported_and_the_model_kept():
+    report = as_json(f"{FIT} --max-iter 1 --out m")
+    assert report["status"] == load("m").solution_.status == "iteration_limit"
+    assert "iteration_limit" in report["warnings"][0]
+
+
+def test_crosscheck():
+    report = as_json("crosscheck", REFERENCE / "itml.json")
+    assert report["agree"]
+    assert report["objective"] == pytest.approx(reference_case("itml")[1], rel=2e-6)
+    assert "DO NOT" in run("crosscheck lmnn x8.csv --label 3 --max-iter 1", code=1).stdout
+
+
+def test_the_demo_agrees_on_every_step():
+    report = as_json("demo")
+    assert len(report["steps"]) > 1
+    for step in report["steps"]:
+        assert step["fast"]["objective"] == pytest.approx(step["oracle"]["objective"], rel=2e-6)
+
+
+def test_the_demo_fails_if_the_solvers_disagree(monkeypatch):
+    monkeypatch.setattr("um2l_cvx.oracle.solve_conic", lambda problem, run: run.offer(run.x))
+    assert "the oracle is not optimal" in run("demo", code=1).stdout
+
+
+@pytest.mark.parametrize("name", ["M.csv", "M.npy", "M.mat"])
+def test_verify_a_described_problem(name):
+    x = um.solve(reference_case("um2l_acs")[0], tol=1e-8).x
+    for factor, status, code in [(1, "optimal", 0), (2, "suboptimal", 1), (-1, "infeasible", 1)]:
+        write_matrix(name, factor * x)
+        assert as_json("verify", REFERENCE / "um2l_acs.json", name, code=code)["status"] == status
+
+
+@pytest.mark.parametrize("model", ["lmnn", "mmc", "itml", "um2l --kappa rgs"])
+def test_verify_accepts_what_fit_wrote(model):
+    problem = f"{model} t.csv --label kind"
+    fitted = as_json(f"fit {problem} --tol 1e-7 --matrix M.csv --out m")
+    write_matrix("L.npy", load("m").components_)
+    save(load("m").problem_, "p")
+    lines = [f"{problem} M.csv", "m M.csv", f"{problem} L.npy --components"]
+    for line in lines + ["p M.csv"] * (model == "lmnn"):
+        assert as_json(f"verify {line}")["objective"] == pytest.approx(fitted["objective"])
+
+
+@pytest.mark.parametrize(
+    "command", ["", "demo", "fit", "predict", "transform", "crosscheck", "verify"]
+)
+def test_help_has_examples(command):
+    assert f"  um2l-cvx {command}" in run(f"{command} --help").stdout
+
+
+def test_start_up_loads_nothing_heavy():
+    code = "import sys, um2l_cvx.cli; print({'sklearn', 'cvxpy', 'matplotlib'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
+def test_ctrl_c_leaves_no_file():
+    big, labels = blobs(0, n=2000, d=60, classes=10, spread=0.2)
+    labels[0] = 10  # the warning about this class of one row shows that the fit has begun
+    write_csv("big.csv", np.column_stack([big, labels]).tolist())
+    before = set(os.listdir())
+    command = [
+        sys.executable,
+        "-m",
+        "um2l_cvx.cli",
+        "fit",
+        "um2l",
+        "big.csv",
+        "--label=last",
+        "-om",
+    ]
+    with subprocess.Popen(
+        command,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        try:
+            assert "Too few rows" in process.stderr.readline()
+            process.send_signal(signal.SIGINT)
+            assert "Traceback" not in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 130
+    assert set(os.listdir()) == before

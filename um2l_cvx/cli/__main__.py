@@ -1,0 +1,3 @@
+from um2l_cvx.cli import main
+
+main()

@@ -1,0 +1,219 @@
+"""``um2l-cvx demo``, ``crosscheck`` and ``verify``."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+from um2l_cvx import checking
+from um2l_cvx._errors import InputError
+from um2l_cvx._solution import Solution
+from um2l_cvx._triplets import make_triplets
+from um2l_cvx._typing import Array
+from um2l_cvx.cli._options import (
+    MaxIter,
+    MaxTime,
+    ModelOptions,
+    Seed,
+    SourceOptions,
+    TableOptions,
+    Tolerance,
+)
+from um2l_cvx.cli._report import Report, bounds, summary, working
+from um2l_cvx.cli._task import MODELS, given, prepare, refuse_options
+from um2l_cvx.files._archive import load
+from um2l_cvx.files._matrix import read_matrix
+from um2l_cvx.files._problem import read_problem
+from um2l_cvx.problems._base import Problem
+from um2l_cvx.problems._um2l import UM2LProblem
+
+
+def demo() -> Report:
+    """Run UM2L on the wine data, checking every step against an exact solver.
+
+    Exits with 1 if the solvers disagree.
+
+    \b
+    Example:
+      um2l-cvx demo
+    """
+    with working("solving each step twice"):
+        from sklearn.datasets import load_wine
+
+        X, y = load_wine(return_X_y=True)
+        Z = (X - X.mean(axis=0)) / X.std(axis=0)
+        triplets = make_triplets(Z, y, n_neighbors=2, n_impostors=3)
+        problem = UM2LProblem(Z, triplets, n_metrics=2, kappa="ads", penalty="trace", lam=1e-2)
+        # From the usual annealed start the loop has nothing left to show, so begin plainly.
+        alternate_columns = [np.diag(np.arange(X.shape[1]) % 2 == k) for k in range(2)]
+        check = checking.crosscheck(problem, init=alternate_columns, max_iter=10)
+    report = _comparison_report([check])
+    introduction = (
+        f"UM2L (ADS) on scikit-learn's wine data: {len(X)} rows, {X.shape[1]} features, "
+        f"{len(triplets)} triplets, {problem.n_metrics} metrics.\n"
+        "Each step fixes the metric that measures each near pair, which leaves a convex problem.\n"
+        "Two independent solvers attack it, and both answers are rescored and bounded.\n\n"
+    )
+    return Report(report.fields, introduction + report.text, report.passed)
+
+
+def crosscheck(
+    problem: Annotated[
+        list[str],
+        Argument(metavar="PROBLEM", help="A JSON or saved file; or a model's name and a table."),
+    ],
+    *,
+    table: TableOptions,
+    source: SourceOptions,
+    options: ModelOptions,
+    oracle: Annotated[str, Option(help="exact, clarabel or scs.")] = "exact",
+    tol: Tolerance = 1e-6,
+    max_time: MaxTime = None,
+    max_iter: MaxIter = None,
+    seed: Seed = 0,
+) -> Report:
+    """Solve a problem with the fast solver and with the oracle, and compare.
+
+    Exits with 1 if they do not agree.
+
+    \b
+    Examples:
+      um2l-cvx crosscheck lmnn iris.csv --label species
+      um2l-cvx crosscheck problem.json --oracle scs --json
+    """
+    problems, _ = _pose(problem, table, source, options, seed)
+    with working("solving twice"):
+        checks = [
+            checking.crosscheck(
+                each,
+                tol=tol,
+                oracle=oracle,
+                max_time=max_time,
+                max_iter=max_iter,
+                random_state=seed,
+            )
+            for each in problems
+        ]
+    return _comparison_report(checks)
+
+
+def verify(
+    files: Annotated[
+        list[str],
+        Argument(
+            metavar="PROBLEM MATRIX",
+            help="PROBLEM is a JSON or saved file, or a model's name and a table. MATRIX is a "
+            ".csv, .npy or .mat file.",
+        ),
+    ],
+    *,
+    components: Annotated[
+        bool, Option("--components", help="The file holds L, with M = L'L.")
+    ] = False,
+    variable: Annotated[str | None, Option(help="The variable in a .mat file.")] = None,
+    rescale: Annotated[
+        bool, Option("--rescale", help="mmc: scale the matrix onto the budget first.")
+    ] = False,
+    table: TableOptions,
+    source: SourceOptions,
+    options: ModelOptions,
+    tol: Tolerance = 1e-6,
+    max_time: MaxTime = None,
+    seed: Seed = 0,
+) -> Report:
+    """Judge anyone's answer to a problem.
+
+    Exits with 0 only if it is optimal or stationary. With a table, the problem is the one that fit
+    would solve, and the matrix is in the table's units.
+
+    \b
+    Examples:
+      um2l-cvx verify problem.json M.npy
+      um2l-cvx verify lmnn iris.csv L.mat --label species --components
+    """
+    if len(files) < 2:
+        raise InputError("verify needs a problem and a matrix. See --help.")
+    problems, scale = _pose(files[:-1], table, source, options, seed)
+    if len(problems) > 1:
+        raise InputError(f"{len(problems)} classes pose a problem each. Verify two at a time.")
+    problem = problems[0]
+    dialect = table.dialect if len(files) == 2 else None  # otherwise it describes the table
+    x = read_matrix(files[-1], problem.shape, dialect, variable=variable, factor=components)
+    if scale is not None:
+        x = x * (scale if components else np.outer(scale, scale))
+    with working("verifying"):
+        verdict = checking.verify(
+            problem,
+            None if components else x,
+            components=x if components else None,
+            tol=tol,
+            rescale=rescale,
+            max_time=max_time,
+            random_state=seed,
+        )
+    fields = {
+        "status": str(verdict.status),
+        "objective": verdict.objective,
+        **bounds(verdict.certificate),
+        "improvable_by": verdict.improvement[0] or None,
+        "infeasibility": verdict.infeasibility,
+        "notes": list(verdict.notes),
+    }
+    return Report(fields, summary(fields), bool(verdict))
+
+
+def _pose(
+    words: list[str], table: TableOptions, source: SourceOptions, options: ModelOptions, seed: int
+) -> tuple[Sequence[Problem], Array | None]:
+    """The problems, and what the columns were divided by if that changes the matrix's units."""
+    if len(words) == 2:
+        task = prepare(words[0], Path(words[1]), table, source, options, seed=seed)
+        holder, posed = task.estimator, task.estimator._pose(**task.arguments)
+    elif len(words) > 2 or words[0] in MODELS:
+        raise InputError("A problem is one file, or a model's name and one table. See --help.")
+    else:
+        columns = [name for name in given(table) if name in ("label", "drop", "row_id")]
+        subject = "a problem's own file; before a table, put the name of a model"
+        refuse_options([*columns, *given(source), *given(options)], subject)
+        holder = load(words[0]) if zipfile.is_zipfile(words[0]) else read_problem(words[0])
+        posed = getattr(holder, "problems_", getattr(holder, "problem_", holder))
+    problems = posed if isinstance(posed, list | tuple) else [posed]
+    if not problems or not all(isinstance(each, Problem) for each in problems):
+        raise InputError(f"{words[0]} holds a {type(holder).__name__}, and no problem.")
+    return problems, getattr(holder, "scale_", None) if isinstance(posed, UM2LProblem) else None
+
+
+def _answer(solution: Solution) -> dict[str, Any]:
+    return {
+        "solver": solution.solver,
+        "status": str(solution.status),
+        "objective": solution.objective,
+        **bounds(solution.certificate),
+        "seconds": solution.elapsed,
+    }
+
+
+def _comparison_report(checks: list[checking.CrossCheck]) -> Report:
+    steps: list[dict[str, Any]] = [
+        {"agree": s.agree, "fast": _answer(s.fast), "oracle": _answer(s.oracle), "faults": s.faults}
+        for check in checks
+        for s in check.steps
+    ]
+    row = "{:>4}  {:<8} {:>14} {:>14} {:>14} {:>8} {:>8}".format
+    lines = [row("step", "solver", "objective", "lower", "upper", "gap", "seconds")]
+    for number, step in enumerate(steps, start=1):
+        for mark, answer in ((number, step["fast"]), ("", step["oracle"])):
+            values = (f"{answer[name]:.9g}" for name in ("objective", "lower", "upper"))
+            gap, seconds = f"{answer['relative_gap']:.1e}", f"{answer['seconds']:.2f}"
+            lines.append(row(mark, answer["solver"], *values, gap, seconds))
+        lines += [f"      ! {fault}" for fault in step["faults"]]
+    agree, ends = all(checks), [check.solution for check in checks]
+    status = str(min(ends, key=lambda end: end.converged).status)
+    objective = float(sum(end.objective for end in ends))
+    lines.append(f"\nEnded with status {status} at objective {objective:.9g}.")
+    lines.append(f"The solvers {'agree' if agree else 'DO NOT agree'}.")
+    fields = {"agree": agree, "status": status, "objective": objective, "steps": steps}
+    return Report(fields, "\n".join(lines), agree)

@@ -1,0 +1,95 @@
+"""Groups of options that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from um2l_cvx.files._table import Dialect
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    label: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="The column of labels: a name, a number from 1, or 'last'."),
+    ] = None
+    drop: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Leave a column out. May be repeated.")
+    ] = None
+    row_id: Annotated[
+        str | None,
+        Option("--id", metavar="COLUMN", help="The column that names the rows; not a feature."),
+    ] = None
+    delimiter: Annotated[
+        str | None, Option(help="A character, 'tab' or 'space'. Detected by default.")
+    ] = None
+    decimal: Annotated[str | None, Option(help="'.' or ','. Detected by default.")] = None
+    header: Annotated[
+        bool | None,
+        Option("--header/--no-header", help="Whether columns have names. Detected by default."),
+    ] = None
+    encoding: Annotated[
+        str | None, Option(help="Needed unless it is UTF-8, UTF-16 or Windows-1252.")
+    ] = None
+
+    @property
+    def dialect(self) -> Dialect:
+        return Dialect(self.delimiter, self.decimal, self.header, self.encoding)
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    """What else says which problem the data pose."""
+
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Use a column that looks like an id.")
+    ] = None
+    triplets: Annotated[
+        Path | None, Option(help="um2l, lmnn: anchor, near, far, as rows from 0 or --id names.")
+    ] = None
+    links: Annotated[Path | None, Option(help="um2l: pairs of linked rows.")] = None
+    similar: Annotated[Path | None, Option(help="mmc, itml: pairs of similar rows.")] = None
+    dissimilar: Annotated[Path | None, Option(help="mmc, itml: pairs of dissimilar rows.")] = None
+    names: Annotated[bool, Option("--names", help="gnmds: read numbers as names.")] = False
+    task: Annotated[str | None, Option(help="gmkl: classification (default) or regression.")] = None
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """Each is an argument of the estimator, whose own default stands where it is None."""
+
+    n_metrics: Annotated[int | None, Option(help="um2l: K. Default: the number of classes.")] = None
+    kappa: Annotated[str | None, Option(help="um2l: ads, ovs, rgs, acs or class.")] = None
+    loss: Annotated[str | None, Option(help="um2l: smooth_hinge, hinge or squared_hinge.")] = None
+    penalty: Annotated[
+        str | None,
+        Option(help="um2l: trace, l21, frobenius, identity, unit_trace. gmkl: l1, l2, squared_l2."),
+    ] = None
+    lam: Annotated[float | None, Option(help="um2l, gnmds, gmkl: the penalty's weight.")] = None
+    n_neighbors: Annotated[int | None, Option(help="um2l, lmnn: targets of each row.")] = None
+    n_impostors: Annotated[int | None, Option(help="um2l: impostors of each row.")] = None
+    mu: Annotated[float | None, Option(help="lmnn: the weight of the push, in (0, 1).")] = None
+    form: Annotated[str | None, Option(help="mmc: sqrt or squared.")] = None
+    diagonal: Annotated[bool | None, Option("--diagonal", help="mmc: weights only.")] = None
+    gamma: Annotated[float | None, Option(help="itml: the weight of the pairs.")] = None
+    prior: Annotated[str | None, Option(help="itml: variance, identity or covariance.")] = None
+    bounds: Annotated[
+        tuple[float, float] | None, Option(metavar="U L", help="itml: on squared distances.")
+    ] = None
+    n_constraints: Annotated[int | None, Option(help="mmc, itml: pairs to draw of a kind.")] = None
+    n_objects: Annotated[int | None, Option(help="gnmds: the number of objects.")] = None
+    kernels: Annotated[str | None, Option(help="gmkl: auto, per_feature or product.")] = None
+    C: Annotated[float | None, Option("--C", "-C", help="gmkl: the weight of the loss.")] = None
+    epsilon: Annotated[float | None, Option(help="gmkl regression: the free error.")] = None
+    standardize: Annotated[
+        bool | None,
+        Option("--standardize/--no-standardize", help="um2l, gmkl (default); lmnn's targets."),
+    ] = None
+
+
+Seed = Annotated[int, Option(help="Seeds random starts and the draw of pairs.")]
+Tolerance = Annotated[float, Option(help="The relative gap to certify.")]
+MaxTime = Annotated[float | None, Option(help="Seconds after which to keep the best so far.")]
+MaxIter = Annotated[int | None, Option(help="The most iterations, or rounds of an outer loop.")]

@@ -1,0 +1,68 @@
+"""A problem from a JSON description."""
+
+import inspect
+import json
+from typing import Any
+
+from um2l_cvx import problems
+from um2l_cvx._checks import as_choice
+from um2l_cvx._errors import InputError
+from um2l_cvx.files._codec import PROBLEMS
+from um2l_cvx.files._disk import PathLike, read_text
+from um2l_cvx.problems._base import Problem
+
+_FORM = '{"problem": "LMNNProblem", "args": {...}}'
+
+
+def read_problem(path: PathLike) -> Problem:
+    """JSON holds ``problem``, a class name; ``args``, its keywords; and optionally ``fix``."""
+    try:
+        case = json.loads(read_text(path), object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
+            "If this is a table, put the name of a model before it."
+        ) from error
+    except (KeyError, RecursionError) as error:
+        fault = f"the key {error} is repeated" if isinstance(error, KeyError) else "nested too deep"
+        raise InputError(f"{path}: {fault}.") from None
+    if not (isinstance(case, dict) and "problem" in case and isinstance(case.get("args"), dict)):
+        raise InputError(f"{path} does not describe a problem. The form is {_FORM}.")
+    try:
+        return _described(case)
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from error
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise KeyError(key)
+        fields[key] = value
+    return fields
+
+
+def _described(case: dict[str, Any]) -> Problem:
+    for key in case:
+        if key != "fix" and key.strip().lower() in ("fix", "fixed"):
+            raise InputError(f'the key {key!r} must be spelt "fix".')
+    public = [name for name in PROBLEMS if name in problems.__all__]
+    kind: Any = PROBLEMS[as_choice(case["problem"], "problem", public)]
+    labelled = hasattr(kind, "from_labels") and "y" in case["args"]
+    problem = _call(kind.from_labels if labelled else kind, case["args"], "args")
+    if case.get("fix") is None:
+        return problem
+    if not hasattr(problem, "fix") or not isinstance(case["fix"], dict):
+        raise InputError('"fix" must be {"near": [...], "far": [...]}, and needs a UM2LProblem.')
+    return _call(problem.fix, case["fix"], "fix")
+
+
+def _call(function: Any, arguments: dict[str, Any], key: str) -> Any:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        allowed = ", ".join(signature.parameters)
+        raise InputError(f'in "{key}", {error}. Allowed: {allowed}.') from error
+    return function(**arguments)
