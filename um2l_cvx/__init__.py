@@ -15,7 +15,7 @@ from um2l_cvx._errors import (
 from um2l_cvx._solution import Certificate, Solution, Status, Step
 from um2l_cvx._solve import formulate, solve
 from um2l_cvx._triplets import make_triplets, triplets_from_links
-from um2l_cvx.checking import Comparison, CrossCheck, Verdict, crosscheck, verify
+from um2l_cvx.checking import Comparison, CrossCheck, Proof, Verdict, crosscheck, prove, verify
 from um2l_cvx.problems import (
     ClassKappa,
     GMKLProblem,
@@ -75,6 +75,7 @@ __all__ = [
     "MMCProblem",
     "Problem",
     "ProductGMKLProblem",
+    "Proof",
     "Solution",
     "Status",
     "Step",
@@ -91,6 +92,7 @@ __all__ = [
     "load",
     "make_triplets",
     "polynomial_kernel",
+    "prove",
     "rbf_kernel",
     "save",
     "solve",

@@ -1,7 +1,8 @@
 """Ways to check an answer: against the other solver, against a bound, or by proof."""
 
 from um2l_cvx.checking._crosscheck import Comparison, CrossCheck, crosscheck
+from um2l_cvx.checking._prove import Proof, prove
 from um2l_cvx.checking._verdict import Verdict
 from um2l_cvx.checking._verify import verify
 
-__all__ = ["Comparison", "CrossCheck", "Verdict", "crosscheck", "verify"]
+__all__ = ["Comparison", "CrossCheck", "Proof", "Verdict", "crosscheck", "prove", "verify"]

@@ -1,0 +1,26 @@
+"""Read a proof's arrays, which may come from anywhere."""
+
+from fractions import Fraction
+
+from um2l_cvx._checks import as_floats
+from um2l_cvx._errors import InputError
+from um2l_cvx._typing import Array, Multipliers
+from um2l_cvx.checking._proving._rational import Rational
+from um2l_cvx.problems._dual_input import named_multiplier
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise InputError(f"The proof does not hold: {fault}. Make a new one with prove.")
+
+
+def read_factors(factor: Array, count: int, size: int) -> list[Rational]:
+    factors = as_floats(factor, "The proof's factor", ndim=3)
+    require(factors.shape[:2] == (count, size), f"its factor must be ({count}, {size}, any)")
+    return [Rational.of(L) for L in factors]
+
+
+def read_scalar(multipliers: Multipliers, name: str) -> Fraction:
+    value = float(named_multiplier(multipliers, name, (1,))[0])
+    require(value >= 0, f"its {name} is negative")
+    return Fraction(value)

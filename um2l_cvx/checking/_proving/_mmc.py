@@ -1,0 +1,61 @@
+"""MMC in exact arithmetic.
+
+If ratio * S >= H = sum_D h zz', every feasible M has sum_D h d_M <= ratio. That bounds the squared
+form at h = 1, and by Cauchy-Schwarz sum_D sqrt(d_M) <= sqrt(ratio * sum_D 1 / h).
+"""
+
+from fractions import Fraction
+
+import numpy as np
+
+from um2l_cvx._typing import Array, Multipliers
+from um2l_cvx.checking._proving._evidence import read_factors, read_scalar, require
+from um2l_cvx.checking._proving._rational import Rational, scatter, squared_distances
+from um2l_cvx.checking._proving._semidefinite import is_semidefinite
+from um2l_cvx.problems import MMCProblem
+from um2l_cvx.problems._dual_input import named_multiplier
+
+
+class ExactMMC:
+    """Evidence: a ``ratio``, and for the root form the ``weights`` h."""
+
+    def __init__(self, problem: MMCProblem) -> None:
+        self.problem, self.X = problem, Rational.of(problem.X)
+        self.S = scatter(self.X, problem.similar, Rational.of(np.ones(len(problem.similar))))
+        first, second = problem.dissimilar.T
+        self.apart = (problem.X[first] != problem.X[second]).any(axis=1)
+
+    def primal(self, factor: Array) -> Fraction:
+        """The objective at L L' scaled onto the budget, or a little less."""
+        problem = self.problem
+        (L,) = read_factors(factor, 1, problem.shape[0])
+        if problem.diagonal:
+            require(((L.top != 0).sum(axis=0) <= 1).all(), "its matrix is not diagonal")
+        spent = ((self.S @ L) * L).total()
+        distances = squared_distances(self.X @ L, problem.dissimilar) * (1 / (spent or Fraction(1)))
+        return (distances.roots_down() if problem.form == "sqrt" else distances).total()
+
+    def weights(self, multipliers: Multipliers) -> Rational:
+        """h, for the dissimilar pairs whose points differ."""
+        if self.problem.form == "squared":
+            return Rational.of(np.ones(self.apart.sum()))
+        h = named_multiplier(multipliers, "weights", self.apart.shape)[self.apart]
+        require((h > 0).all(), "a weight is not positive")
+        return Rational.of(h)
+
+    def spread(self, h: Rational) -> Rational:
+        return scatter(self.X, self.problem.dissimilar[self.apart], h)
+
+    def covers(self, H: Rational, ratio: Fraction) -> bool:
+        slack = self.S * ratio - H
+        if self.problem.diagonal:
+            return bool((slack.top.diagonal() >= 0).all())
+        return is_semidefinite(slack)
+
+    def dual(self, multipliers: Multipliers) -> Fraction:
+        h, ratio = self.weights(multipliers), read_scalar(multipliers, "ratio")
+        require(self.covers(self.spread(h), ratio), "its ratio is too small")
+        if self.problem.form == "squared":
+            return ratio
+        square = Rational.of([1]) * (ratio * h.reciprocals_up().total())
+        return square.roots_up().total()
