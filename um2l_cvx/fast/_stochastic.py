@@ -13,6 +13,7 @@ from um2l_cvx.fast._prox import Prox, require_um2l
 from um2l_cvx.problems._base import Problem
 from um2l_cvx.problems._comparisons import Listed, Side
 from um2l_cvx.problems._margins import MarginProblem, Margins
+from um2l_cvx.problems._penalties import Frobenius
 
 BATCH_SIZE = 64
 _STEPS, _PASSES = 3000, 20  # without max_iter, a solve takes whichever of these is more
@@ -96,6 +97,9 @@ class MetricStream:
         if self.squared_gradients > 0:
             radius = max(self.radius, float(np.linalg.norm(self.average)))
             step = radius / (2 * math.sqrt(self.squared_gradients))
+            convexity = min(2 * g.lam if isinstance(g, Frobenius) else 0 for g in margins.penalties)
+            if convexity:  # a strongly convex objective allows steps that fall as 1 / s
+                step = min(step, 1.5 / (convexity * self.n_steps))
             moved = []
             for prox, V in zip(proxes, self.metrics - step * sample.gradient, strict=True):
                 prox.forget()  # one sweep errs by O(step), which the shrinking steps average out
