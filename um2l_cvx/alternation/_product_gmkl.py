@@ -119,6 +119,8 @@ class _Descent:
         """
         w, gradient = self.best.w, self.best.gradient
         units = np.maximum(w, self.units)
+        if not w.any():  # often a local minimum, and never a useful one
+            yield from (length * units * (self.problem._sizes > 0) for length in (1.0, 0.1, 10.0))
         steepest = np.where((w > 0) | (gradient < 0), -gradient * units, 0)
         ways = [steepest, np.where(w > 0, 0, np.sign(steepest)), *np.diag(steepest)]
         for way in ways[: 1 if len(w) == 1 else None]:

@@ -13,14 +13,13 @@ def _solve_gmkl(problem: GMKLProblem, run: Run) -> None:
     if run.request.init is None:
         run.offer(run.x)
     else:
-        multipliers = {"beta": problem.svm(run.x)[0]}
-        run.offer(run.x, multipliers)
+        run.offer(run.x, {"beta": problem.svm(run.x)[0]})
     if run.done:
         return
     reported, tol = math.inf, run.request.tol
-    for iterate in central_path(problem.kernels, problem._loss, problem._penalty):
+    for iterate in central_path(problem.kernels, problem._loss, problem._penalty, run.certificate):
         run.n_iter += 1
-        gap = (iterate.upper - iterate.lower) / problem._gap_scale(iterate.upper)
+        gap = iterate.gap / problem._gap_scale(iterate.lower + iterate.gap)
         if run.done or gap <= min(tol, 0.5 * reported):
             _offer_exactly(iterate, run)
         elif tol < gap < 0.1 * reported:

@@ -38,7 +38,7 @@ def _solve_itml(problem: ITMLProblem, run: Run) -> None:
         if not gaps[-1] < 0.25 * gaps[-3]:
             break
     if not run.done:
-        _newton(problem, alpha, L, run)
+        _newton(problem, alpha, run)
 
 
 def _project_in_turn(problem: ITMLProblem, alpha: Array, L: Array, run: Run) -> Array | None:
@@ -96,44 +96,46 @@ def _newton_step(Z: Array, diagonal: Array, target: Array, run: Run) -> Array:
         return np.zeros(pairs)
 
 
-def _newton(problem: ITMLProblem, alpha: Array, L: Array, run: Run) -> None:
-    """Follow the maximisers of the dual plus mu sum log alpha as mu falls."""
+def _newton(problem: ITMLProblem, alpha: Array, run: Run) -> None:
+    """Follow the maximisers of the dual plus mu sum log alpha as mu falls.
+
+    While mu is large, the dual's own logarithms get the weight mu too. Otherwise the path hugs the
+    edge of their domain, where Newton steps are tiny.
+    """
     gamma, signs = problem.gamma, problem._signs
+    alpha = alpha * (1 - min(run.gap, 0.5))
+    L = problem._minimizer(alpha)
+    if L is None:
+        return
     # A nudge that is small against the present metric keeps the dual point feasible.
     ratios = np.maximum(np.sum((problem._Z @ L) ** 2, axis=1), 1)
     nudge = min(run.gap, 0.1) / (len(alpha) * ratios)
     alpha = alpha + np.minimum(nudge, (gamma - signs * alpha) / 2)
-    mu = min(run.certificate.gap, max(run.bound, 1.0)) / len(alpha)
+    mu = min(run.certificate.gap / len(alpha), 10 * max(gamma, 1.0))
     spare = mu / alpha  # how far each pair is inside its bound
-    factor = problem._minimizer(alpha)
+    L = problem._minimizer(alpha)
     for _ in range(_NEWTON_STEPS):
-        if factor is None or run.done:
+        if L is None or run.done or mu * len(alpha) < 1e-17 * run.certificate.scale:
             return
         run.n_iter += 1
-        Z = problem._Z @ factor
-        slacks = 1 / (1 - signs * alpha / gamma)
-        gradient = signs * (np.sum(Z**2, axis=1) - slacks) + mu / alpha
-        step = signs * _newton_step(Z, slacks**2 / gamma + spare / alpha, signs * gradient, run)
+        on_metric, on_slacks = max(1.0, mu * max(len(alpha) / len(L), 1)), max(gamma, mu)
+        Z, room = problem._Z @ L, gamma - signs * alpha
+        gradient = signs * (on_metric * np.sum(Z**2, axis=1) - on_slacks / room) + mu / alpha
+        diagonal = (on_slacks / room**2 + spare / alpha) / on_metric
+        step = signs * _newton_step(Z, diagonal, signs * gradient / on_metric, run)
         # Along the step, each term of the objective is a multiple of log(1 + t * rate).
-        rates = np.concatenate(
-            [
-                np.linalg.eigvalsh((Z.T * (signs * step)) @ Z),
-                -signs * step * slacks / gamma,
-                step / alpha,
-            ]
-        )
-        weights = np.repeat([1.0, gamma, mu], [Z.shape[1], len(Z), len(Z)])
+        spectrum = np.linalg.eigvalsh((Z.T * (signs * step)) @ Z)
+        rates = np.concatenate([spectrum, -signs * step / room, step / alpha])
+        weights = np.repeat([on_metric, on_slacks, mu], [len(L), len(Z), len(Z)])
         length = longest_step(np.ones(len(rates)), rates)
         gain = float(gradient @ step)
-        while length > 1e-12 and weights @ np.log1p(length * rates) < 0.1 * length * gain:
-            length /= 2
+        while length > 1e-12 and weights @ np.log1p(length * rates) < 0.25 * length * gain:
+            length *= 0.7
         change = mu / alpha - spare - spare * step / alpha
         spare = spare + longest_step(spare, change) * change
         alpha = alpha + length * step
-        factor = problem._minimizer(alpha)
-        if factor is not None:
-            run.offer(factor @ factor.T, {"alpha": alpha})
-        if gain <= mu * len(alpha) or length <= 1e-12:
+        L = problem._minimizer(alpha)
+        if L is not None:
+            run.offer(on_metric * L @ L.T, {"alpha": alpha})
+        if (gain <= mu * len(alpha) and np.abs(spectrum).max() < 0.5) or length <= 1e-12:
             mu *= 0.1
-            if mu * len(alpha) < 1e-17 * run.certificate.scale:
-                return

@@ -16,6 +16,8 @@ from um2l_cvx.problems._mmc import MMCProblem
 _FIRST_RANK = 4
 _ROUNDS = 60
 _TINY = 1e-150
+#: Beyond this, rounding the entries of M can change the objective.
+_WELL_CONDITIONED = 1e4
 
 
 class _Full:
@@ -92,10 +94,14 @@ def _solve_mmc(problem: MMCProblem, run: Run) -> None:
     if not len(problem._Z):
         run.offer(run.x)
         return
+    if problem._condition >= 10 * _WELL_CONDITIONED:
+        run.notes.append(
+            "Some columns are nearly dependent, which limits the accuracy of M. Drop one of them."
+        )
     form = _Diagonal(problem._Z) if problem.diagonal else _Full(problem._Z)
     start = None
     if run.request.init is not None:
-        start = (problem._factor(run.x).T @ problem._near.T) @ (problem._near @ problem._W)
+        start = problem._factor(run.x).T @ problem._colour
         start = form.canonical(start) if start.any() else None
         run.offer(run.x)
         if start is not None and problem.form == "sqrt":
@@ -119,7 +125,8 @@ def _offer(problem: MMCProblem, form: _Full, L: Array, run: Run) -> tuple[Array,
     roots = form.roots(L)
     weights = np.zeros(len(problem.dissimilar))
     weights[problem._apart] = 1 / roots
-    run.offer(form.lift(L, problem._W), {"weights": weights}, objective=float(roots.sum()))
+    objective = float(roots.sum()) if problem._condition < _WELL_CONDITIONED else None
+    run.offer(form.lift(L, problem._W), {"weights": weights}, objective=objective)
     return L, roots
 
 

@@ -13,6 +13,8 @@ from um2l_cvx.oracle._size import Size
 from um2l_cvx.oracle._svm import Labels, kernel_factor, svm
 from um2l_cvx.problems._gmkl import GMKLProblem
 
+_TIGHT = {"tol_gap_abs": 1e-14, "tol_gap_rel": 1e-11, "tol_feas": 1e-12}
+
 
 def _regularizer(w: cp.Expression, penalty: str) -> cp.Expression:
     if penalty == "squared_l2":
@@ -96,19 +98,17 @@ class GMKLFormulation(Formulation):
     def evaluate(self, x: Array) -> float:
         problem = self.problem
         L = kernel_factor(np.tensordot(x, problem.kernels, 1))
-        labels, y_unit, beta_unit = self.labels.scaled()
-        conic = svm(L * np.sqrt(beta_unit / y_unit), labels).to_cvxpy()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # it is asked for more digits than are compared
-            conic.solve(
-                solver="CLARABEL",
-                tol_gap_abs=1e-14,
-                tol_gap_rel=1e-11,
-                tol_feas=1e-12,
-                accept_unknown=True,
-            )
-        penalty = problem.lam * _regularizer(cp.Constant(x), problem.penalty).value
-        return float(y_unit * beta_unit * conic.value + penalty)
+        value = None
+        for _ in range(2):  # the first pass finds the scale for the second
+            labels, y_unit, beta_unit = self.labels.scaled(value)
+            conic = svm(L * np.sqrt(beta_unit / y_unit), labels).to_cvxpy()
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # it is asked for more digits than are compared
+                conic.solve(solver="CLARABEL", accept_unknown=True, **_TIGHT)
+            value = max(y_unit * beta_unit * conic.value, 0.0)
+            if conic.value > 1e-2 or value < 1e-15 * problem._scale:
+                break
+        return float(value + problem.lam * _regularizer(cp.Constant(x), problem.penalty).value)
 
 
 formulation_of.register(GMKLProblem, GMKLFormulation)

@@ -7,7 +7,7 @@ import numpy as np
 
 from um2l_cvx._checks import as_choice, as_points, frozen
 from um2l_cvx._errors import InputError, UnboundedError
-from um2l_cvx._linalg import EPS, gram_factor, row_span
+from um2l_cvx._linalg import EPS, Span, gram_factor, row_span
 from um2l_cvx._typing import Array, ArrayLike, BoolArray, Multipliers
 from um2l_cvx.problems._base import Problem
 from um2l_cvx.problems._cone import MetricCone
@@ -69,13 +69,17 @@ class MMCProblem(Problem):
         self._far = pair_differences(self.X, self.dissimilar)
         self._cone = MetricCone(self.X, unit=1e-3 / len(self.similar))
         # With M = W N W' the budget is tr N, and the dissimilar differences are the rows of Z.
-        self._W, Z = self._whiten()
+        span, Z = self._whiten()
+        self._W, self._colour = span.whiten, span.colour
+        # How much whitening magnifies rounding errors, when columns are nearly dependent.
+        scaled = self._W * np.linalg.norm(self._colour, axis=1, keepdims=True)
+        self._condition = float(np.linalg.norm(scaled))
         lengths = np.sqrt(np.einsum("ij,ij->i", Z, Z))
         self._apart = lengths > 0
         self._Z = Z if self._apart.all() else Z[self._apart]
         self._lengths = lengths[self._apart]
 
-    def _whiten(self) -> tuple[Array, Array]:
+    def _whiten(self) -> tuple[Span, Array]:
         spread = np.sqrt(np.einsum("ij,ij->j", self._near, self._near))
         live = spread > 0
         for column in np.flatnonzero(~live):
@@ -83,7 +87,8 @@ class MMCProblem(Problem):
                 where = f"in column {column}, in which no similar pair differs"
                 self._unbounded(self._far[:, column] != 0, where, "drop that column")
         if self.diagonal:
-            return np.eye(len(live))[:, live] / spread[live], self._far[:, live] / spread[live]
+            axes = np.eye(len(live))[:, live]
+            return Span(axes / spread[live], axes * spread[live]), self._far[:, live] / spread[live]
         size = np.abs(self.X).max(axis=0)
         span = row_span(self._near, size=size)
         Z = self._far @ span.whiten
@@ -102,7 +107,7 @@ class MMCProblem(Problem):
                     f"differences span {span.rank} of {len(live)} dimensions)"
                 )
                 self._unbounded(outside, where, "reduce the dimension, or pass diagonal=True")
-        return span.whiten, Z
+        return span, Z
 
     def _unbounded(self, guilty: BoolArray, where: str, remedy: str) -> NoReturn:
         row = int(guilty.argmax())
@@ -165,6 +170,10 @@ class MMCProblem(Problem):
         return float(np.linalg.eigvalsh(scaled.T @ scaled).max(initial=0))
 
     def _bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
+        bound, repaired = self._whitened_bound(multipliers)
+        return bound * (1 + 4 * EPS * self._condition), repaired
+
+    def _whitened_bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         if self.form == "squared":
             return self._squared_optimum, {}
         if not multipliers or not self._apart.any():

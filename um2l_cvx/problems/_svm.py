@@ -9,6 +9,7 @@ from um2l_cvx._typing import Array, Multipliers
 from um2l_cvx.problems._base import Problem
 from um2l_cvx.problems._dual_input import named_multiplier
 from um2l_cvx.problems._svm_loss import SVMLoss
+from um2l_cvx.problems._svm_solver import rounding_allowance
 
 
 class SVMProblem(Problem):
@@ -37,8 +38,9 @@ class SVMProblem(Problem):
         return self._with_intercept(np.zeros(len(self.kernel)))
 
     def _value(self, x: Array) -> float:
-        f = self.kernel @ x[:-1]
-        return max(float(x[:-1] @ f), 0) / 2 + self._loss.value(f, x[-1])
+        beta, f = x[:-1], self.kernel @ x[:-1]
+        half = max(float(beta @ f), 0) / 2 + rounding_allowance(self.kernel, beta)
+        return half + self._loss.value(f, x[-1])
 
     def _infeasibility(self, x: Array) -> float:
         return 0.0

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from um2l_cvx._solution import Certificate
 from um2l_cvx._typing import Array
 from um2l_cvx.problems._barrier import definite_solver, longest_step
 from um2l_cvx.problems._svm_loss import SVMLoss
@@ -25,16 +26,24 @@ class Iterate:
     sparse_weights: Array  # without those that only the barrier keeps above zero
     upper: float  # the primal objective at (weights, beta)
     lower: float  # the dual objective at beta
+    gap: float  # upper - lower, or the path's own gap if the point is on it and that is less
 
 
-def central_path(kernels: Array, loss: SVMLoss, penalty: WeightPenalty) -> Iterator[Iterate]:
-    """One iterate for each Newton step, until rounding leaves no progress."""
+def central_path(
+    kernels: Array, loss: SVMLoss, penalty: WeightPenalty, known: Certificate | None = None
+) -> Iterator[Iterate]:
+    """One iterate for each Newton step, until rounding leaves no progress.
+
+    With ``known`` bounds, the path is joined near their multipliers.
+    """
     path = _Path(kernels, loss, penalty)
+    if known is not None and 0 < known.relative_gap < 0.5:
+        path.move_near(known.multipliers["beta"], max(known.relative_gap, 1e-4), known.scale)
     for _ in range(_STEPS):
         centred = path.step()
-        yield (iterate := path.iterate())
+        yield (iterate := path.iterate(centred))
         if centred:
-            if path.mu * len(path.slacks) < 1e-15 * max(iterate.lower, 1e-6 * loss.at_zero):
+            if path.width < 1e-15 * max(iterate.lower, 1e-6 * loss.at_zero):
                 return
             path.mu *= 0.1
 
@@ -55,8 +64,29 @@ class _Path:
             shrink /= 2
         alpha, self.G, self.q = shrink * alpha, shrink * G, shrink**2 * q
         self.slacks = np.concatenate([alpha, loss.C - alpha, penalty.room(self.q)])
-        self.mu = loss.reach * float(alpha.mean())
-        self.prices = self.mu / self.slacks
+        # Curved walls get as much barrier as the box has, or the path would hug them and crawl.
+        walls = len(self.slacks) - 2 * self.hinges
+        share = max(self.hinges / np.sqrt(max(walls, 1)), 1.0)
+        self.shares = np.repeat([1.0, share], [2 * self.hinges, walls])
+        self.mu = loss.reach * loss.C / 4
+        self.prices = self.mu * self.shares / self.slacks
+
+    def move_near(self, beta: Array, share: float, objective: float) -> None:
+        """Keep only ``share`` of the present point, and take the rest from a feasible beta."""
+        loss = self.loss
+        alpha = share * self.slacks[: self.hinges] + (1 - share) * loss.alpha(beta)
+        G = self._products(loss.beta(alpha))
+        q = G @ loss.beta(alpha) / 2
+        slacks = np.concatenate([alpha, loss.C - alpha, self.penalty.room(q)])
+        if (slacks > 0).all():
+            self.G, self.q, self.slacks = G, q, slacks
+            self.mu = share * objective / float(self.shares.sum())
+            self.prices = self.mu * self.shares / slacks
+
+    @property
+    def width(self) -> float:
+        """The duality gap on the path."""
+        return self.mu * float(self.shares.sum())
 
     def _products(self, beta: Array) -> Array:
         return (self.kernels.reshape(-1, len(beta)) @ beta).reshape(-1, len(beta))
@@ -65,7 +95,7 @@ class _Path:
         h = self.hinges
         return values[:h], values[h : 2 * h], values[2 * h :]
 
-    def iterate(self) -> Iterate:
+    def iterate(self, centred: bool) -> Iterate:
         loss, penalty = self.loss, self.penalty
         alpha, _, room = self._split(self.slacks)
         prices = self._split(self.prices)[2]
@@ -73,15 +103,16 @@ class _Path:
         w, beta = penalty.weights(q, prices), loss.beta(alpha)
         upper = float(w @ q) + loss.least(w @ self.G)[0] + penalty.value(w)
         lower = loss.gain(beta) - penalty.cost(q)
-        binding = prices * penalty.lam**2 > room * abs(upper)
-        return Iterate(beta, w, penalty.weights(q, prices * binding), upper, lower)
+        binding = prices * penalty.lam**2 > room * abs(lower)
+        gap = min(upper - lower, self.width if centred else np.inf)
+        return Iterate(beta, w, penalty.weights(q, prices * binding), upper, lower, gap)
 
     def _direction(self) -> tuple[Array, Array, float]:
         """Newton's change to alpha and to the slacks, and the barrier function's fall along it."""
         loss, G, n = self.loss, self.G, self.G.shape[1]
         prices = self._split(self.prices)[2]
         low, high, stiffness = self._split(self.prices / self.slacks)
-        push_up, push_down, push_in = self._split(self.mu / self.slacks)
+        push_up, push_down, push_in = self._split(self.mu * self.shares / self.slacks)
         bend, jacobian = self.penalty.curvature(self.q, prices)
         rows = np.vstack([np.sqrt(stiffness)[:, None] * (jacobian @ G), np.sqrt(bend) * G])
         H = np.tensordot(np.maximum(self.penalty.weights(self.q, prices), 0), self.kernels, 1)
@@ -118,7 +149,7 @@ class _Path:
             return q, np.concatenate([self.slacks[box] + t * change[box], self.penalty.room(q)])
 
         def slope(q: Array, slacks: Array, t: float) -> float:
-            push_up, push_down, push_in = self._split(self.mu / slacks)
+            push_up, push_down, push_in = self._split(self.mu * self.shares / slacks)
             kernel_part = self.penalty.weights(q, push_in) @ (linear + t * square)
             return float(kernel_part + (push_down - push_up) @ d_alpha)
 
@@ -134,7 +165,9 @@ class _Path:
             length *= 0.75
         else:
             return True
-        d_prices = (self.mu - self.prices * change) / self.slacks - self.prices
+        d_prices = (self.mu * self.shares - self.prices * change) / self.slacks - self.prices
         self.prices = self.prices + longest_step(self.prices, d_prices) * d_prices
         self.q, self.slacks, self.G = q, slacks, self.G + length * d_G
-        return fall <= self.mu * len(slacks) and length > 0.5
+        if fall > 100 * self.width and length < 0.5:  # mu fell before the point was near the path
+            self.mu *= 10
+        return length > 0.5 and max(fall, float(self.prices @ slacks) / 2) <= self.width

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from um2l_cvx._linalg import EPS
 from um2l_cvx._typing import Array
 from um2l_cvx.problems._barrier import definite_solver
 from um2l_cvx.problems._svm_loss import SVMLoss
@@ -17,6 +18,14 @@ from um2l_cvx.problems._svm_path import central_path
 from um2l_cvx.problems._weight_penalties import UnitWeights
 
 _ACCURACY = 1e-10
+
+
+def rounding_allowance(K: Array, beta: Array) -> float:
+    """About how far rounding can move beta' K beta.
+
+    Primal values include it, so that they stay above dual ones when huge terms cancel.
+    """
+    return EPS * float(beta**2 @ np.diag(K))
 
 
 def fit_svm(K: Array, loss: SVMLoss, start: Array | None = None) -> tuple[Array, float, float]:
@@ -29,10 +38,11 @@ def fit_svm(K: Array, loss: SVMLoss, start: Array | None = None) -> tuple[Array,
         f = K @ beta
         half = max(float(beta @ f), 0) / 2
         missed, intercept = loss.least(f)
-        if half + missed < best[2]:
-            best = beta, intercept, half + missed
+        noise = rounding_allowance(K, beta)
+        if half + missed + noise < best[2]:
+            best = beta, intercept, half + missed + noise
         lower = max(lower, loss.gain(beta) - half)
-        if best[2] - lower <= _ACCURACY * best[2]:
+        if best[2] - lower <= _ACCURACY * best[2] + 2 * noise:
             break
     return best
 
@@ -44,9 +54,9 @@ def svm_candidates(K: Array, loss: SVMLoss, start: Array | None = None) -> Itera
     yield from _polished(K, loss, _libsvm(K, loss), rounds=8)
     gap = math.inf
     for iterate in central_path(K[None], loss, UnitWeights(1.0)):
-        close = iterate.upper - iterate.lower < min(1e-5 * iterate.upper, 0.03 * gap)
-        gap = iterate.upper - iterate.lower if close else gap
-        yield from _polished(K, loss, loss.feasible(iterate.beta), rounds=2 if close else 0)
+        close = iterate.gap < min(1e-5 * iterate.lower, 0.03 * gap)
+        gap = iterate.gap if close else gap
+        yield from _polished(K, loss, loss.feasible(iterate.beta), rounds=3 if close else 0)
 
 
 def _libsvm(K: Array, loss: SVMLoss) -> Array:
@@ -73,19 +83,17 @@ def _polished(K: Array, loss: SVMLoss, beta: Array, *, rounds: int) -> Iterator[
     """beta, then active-set steps: guess the free multipliers, and put their rows on the margin."""
     yield beta
     stiffness = max(float(np.diag(K).mean()), loss.reach / loss.C)
-    alpha, before = loss.alpha(beta), np.zeros(0)
+    alpha = loss.alpha(beta)
     intercept = loss.least(K @ beta)[1] - loss.offset
     for _ in range(rounds):
         trial = alpha + loss.shortfalls(K @ loss.beta(alpha) + intercept) / stiffness
         side = (trial > 0).astype(int) + (trial >= loss.C)
-        if np.array_equal(side, before):
-            return
-        before, free = side, np.flatnonzero(side == 1)
+        free = np.flatnonzero(side == 1)
         alpha = np.where(side == 1, alpha, np.clip(trial, 0, loss.C))
         if free.size:
             rows, signs, beta = loss.rows[free], loss.signs[free], loss.beta(alpha)
             residual = signs * loss.shortfalls(K @ beta + intercept)[free]
-            block = K[np.ix_(rows, rows)] + 1e-12 * stiffness * np.eye(len(rows))
+            block = K[np.ix_(rows, rows)] + 1e-14 * stiffness * np.eye(len(rows))
             step, level = definite_solver(block)(np.c_[residual, np.ones(len(rows))]).T
             shift = (step.sum() + beta.sum()) / level.sum()
             alpha[free] += signs * (step - shift * level)
