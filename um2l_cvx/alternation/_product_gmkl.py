@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 
 import numpy as np
-from scipy.optimize import minimize
 
 from um2l_cvx._errors import InputError
 from um2l_cvx._run import InnerSolver, Request
@@ -97,6 +96,8 @@ class _Descent:
         return point
 
     def _quasi_newton(self) -> None:
+        from scipy.optimize import minimize  # slow to import, and needed nowhere else
+
         units = np.maximum(self.best.w, self.units)
         scale = self.problem._gap_scale(self.best.objective)
 

@@ -1,7 +1,6 @@
 """Base kernels and distances between the rows of X and those of Y (X again, by default)."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from um2l_cvx._checks import as_count, as_floats, as_number, as_points
 from um2l_cvx._errors import InputError
@@ -43,6 +42,8 @@ def rbf_kernel(
     X: ArrayLike, Y: ArrayLike | None = None, *, sigma: float = 1.0, metric: ArrayLike | None = None
 ) -> Array:
     """exp(-d_M(x, y) / (2 sigma²)), where M is the PSD ``metric``, or else the identity."""
+    from scipy.spatial.distance import cdist  # slow to import
+
     left, right = _tables(X, Y)
     width = as_number(sigma, "sigma")
     if metric is not None:

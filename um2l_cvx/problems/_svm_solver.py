@@ -42,7 +42,7 @@ def fit_svm(K: Array, loss: SVMLoss, start: Array | None = None) -> tuple[Array,
         if half + missed + noise < best[2]:
             best = beta, intercept, half + missed + noise
         lower = max(lower, loss.gain(beta) - half)
-        if best[2] - lower <= _ACCURACY * best[2] + 2 * noise:
+        if best[2] - lower <= _ACCURACY * best[2] + noise:
             break
     return best
 
