@@ -15,7 +15,16 @@ from um2l_cvx._errors import (
 from um2l_cvx._solution import Certificate, Solution, Status, Step
 from um2l_cvx._solve import formulate, solve
 from um2l_cvx._triplets import make_triplets, triplets_from_links
-from um2l_cvx.checking import Comparison, CrossCheck, Proof, Verdict, crosscheck, prove, verify
+from um2l_cvx.checking import (
+    Comparison,
+    CrossCheck,
+    Proof,
+    Verdict,
+    crosscheck,
+    prove,
+    solve_global,
+    verify,
+)
 from um2l_cvx.problems import (
     ClassKappa,
     GMKLProblem,
@@ -96,6 +105,7 @@ __all__ = [
     "rbf_kernel",
     "save",
     "solve",
+    "solve_global",
     "triplets_from_links",
     "verify",
 ]

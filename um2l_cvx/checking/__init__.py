@@ -1,8 +1,18 @@
 """Ways to check an answer: against the other solver, against a bound, or by proof."""
 
 from um2l_cvx.checking._crosscheck import Comparison, CrossCheck, crosscheck
+from um2l_cvx.checking._global import solve_global
 from um2l_cvx.checking._prove import Proof, prove
 from um2l_cvx.checking._verdict import Verdict
 from um2l_cvx.checking._verify import verify
 
-__all__ = ["Comparison", "CrossCheck", "Proof", "Verdict", "crosscheck", "prove", "verify"]
+__all__ = [
+    "Comparison",
+    "CrossCheck",
+    "Proof",
+    "Verdict",
+    "crosscheck",
+    "prove",
+    "solve_global",
+    "verify",
+]

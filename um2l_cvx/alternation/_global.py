@@ -1,0 +1,149 @@
+"""Branch and bound over kappa's assignments, for tiny non-convex UM²L problems."""
+
+import heapq
+import itertools
+import math
+from dataclasses import dataclass, replace
+from time import perf_counter
+
+import numpy as np
+
+from um2l_cvx._run import InnerSolver, Request
+from um2l_cvx._solution import Certificate, Solution, Status, Step
+from um2l_cvx._typing import Array, IntArray, Multipliers
+from um2l_cvx.alternation._relaxations import OPEN, Relaxations
+from um2l_cvx.alternation._search import descend
+from um2l_cvx.problems._um2l import UM2LProblem
+
+_STARTS = 3
+_ROUGH = 0.3  # the relative gap at which a node that cannot be closed is split
+
+
+@dataclass(frozen=True, eq=False)
+class _Node:
+    choice: IntArray
+    bound: float  # on every completion of the choice
+    x: Array  # where its parent's relaxation was left
+    multipliers: Multipliers | None = None
+
+
+def branch_and_bound(problem: UM2LProblem, inner: InnerSolver, request: Request) -> Solution:
+    """The best point found, with a certificate that is global however early the search stops."""
+    return _Tree(problem, inner, request).search()
+
+
+class _Tree:
+    """Always takes the node of least bound, so that the global bound rises as fast as it can."""
+
+    def __init__(self, problem: UM2LProblem, inner: InnerSolver, request: Request) -> None:
+        self.problem, self.inner, self.request = problem, inner, request
+        self.quiet = replace(request, max_iter=None, callback=None)
+        self.relaxations = Relaxations(problem)
+        self.x = problem._start() if request.init is None else request.init
+        self.objective = problem._value(self.x)
+        self.queue: list[tuple[float, int, _Node]] = []
+        self.order = itertools.count()
+        self.closed = math.inf  # the least bound of a node that has left the queue for good
+        self.history: list[Step] = []
+        self.solver, self.n_nodes, self.cancelled = "", 0, False
+
+    @property
+    def certificate(self) -> Certificate:
+        waiting = self.queue[0][0] if self.queue else math.inf
+        return self.problem._bracket(self.objective, min(self.closed, waiting), {})
+
+    @property
+    def cutoff(self) -> float:
+        """A node with this bound holds nothing worth finding."""
+        return self.objective - 0.9 * self.request.tol * self.problem._gap_scale(self.objective)
+
+    def search(self) -> Solution:
+        rng = np.random.default_rng(self.request.seed)
+        for start in range(_STARTS):
+            if not self.request.expired():
+                self._descend(None if start else self.request.init, int(rng.integers(2**63)))
+        self._branch(_Node(np.full(self.relaxations.size, OPEN), 0.0, self.x))
+        self._record()
+        while not self.certificate.within(self.request.tol) and self._stop() is None:
+            self.n_nodes += 1
+            self._visit(heapq.heappop(self.queue)[-1])
+            self._record()
+        certificate = self.certificate
+        status = Status.OPTIMAL if certificate.within(self.request.tol) else self._stop()
+        notes = [f"Visited {self.n_nodes} nodes over {self.relaxations.size} pairs to assign."]
+        return Solution(
+            x=self.x,
+            objective=self.objective,
+            status=status or Status.INACCURATE,
+            certificate=certificate,
+            history=tuple(self.history),
+            solver=self.solver,
+            n_iter=self.n_nodes,
+            elapsed=perf_counter() - self.request.started,
+            notes=(*notes, *(["The callback stopped the solve."] if self.cancelled else [])),
+        )
+
+    def _stop(self) -> Status | None:
+        if self.request.expired():
+            return Status.TIME_LIMIT
+        if self.n_nodes >= (self.request.max_iter or math.inf):
+            return Status.ITERATION_LIMIT
+        return Status.INACCURATE if self.cancelled or not self.queue else None
+
+    def _record(self) -> None:
+        elapsed = perf_counter() - self.request.started
+        step = Step(self.n_nodes, self.objective, self.certificate, elapsed)
+        self.history.append(step)
+        if self.request.callback is not None and self.request.callback(step) is True:
+            self.cancelled = True
+
+    def _offer(self, x: Array) -> None:
+        if (objective := self.problem._value(x)) < self.objective:
+            self.x, self.objective = x, objective
+
+    def _descend(self, init: Array | None, seed: int) -> None:
+        asked = replace(self.quiet, init=init, seed=seed, tol=self.request.tol / 2)
+        found = descend(self.problem, self.inner, asked, "majorize")
+        self.solver = found.solver
+        self._offer(found.x)
+
+    def _visit(self, node: _Node) -> None:
+        if node.bound < self.cutoff:
+            node = self._bounded(node)
+        if node.bound < self.cutoff and (node.choice == OPEN).any():
+            self._branch(node)
+        else:
+            self.closed = min(self.closed, node.bound)
+
+    def _bounded(self, node: _Node) -> _Node:
+        """The node after its relaxation is solved just far enough to close it or to split it."""
+        leaf = (node.choice != OPEN).all()
+
+        def settled(step: Step) -> bool:
+            assert step.certificate is not None
+            stays_open = not leaf and step.objective < self.cutoff
+            rough = step.certificate.gap < _ROUGH * self.objective
+            return bool(step.certificate.lower >= self.cutoff or (stays_open and rough))
+
+        asked = replace(
+            self.quiet,
+            tol=self.request.tol / 4,
+            init=node.x,
+            multipliers=node.multipliers,
+            callback=settled,
+        )
+        found = self.inner(self.relaxations.relaxed(node.choice), asked)
+        assert found.certificate is not None
+        cutoff = self.cutoff
+        self._offer(found.x)
+        if self.objective < cutoff:
+            self._descend(self.x, self.request.seed)
+        bound = max(node.bound, found.certificate.lower)
+        return _Node(node.choice, bound, found.x, found.certificate.multipliers)
+
+    def _branch(self, node: _Node) -> None:
+        slot = self.relaxations.next_slot(node.choice, node.x)
+        for k in self.relaxations.options(node.choice):
+            choice = node.choice.copy()
+            choice[slot] = k
+            heapq.heappush(self.queue, (node.bound, next(self.order), replace(node, choice=choice)))

@@ -1,0 +1,67 @@
+"""Convex lower bounds on a non-convex UM²L problem in which only some pairs have their metric."""
+
+import numpy as np
+
+from um2l_cvx._typing import Array, IntArray
+from um2l_cvx.problems._comparisons import Listed, Side
+from um2l_cvx.problems._margins import MarginProblem
+from um2l_cvx.problems._um2l import UM2LProblem
+
+OPEN = -1
+
+
+class Relaxations:
+    """A *slot* is a distinct pair on a non-convex side, and a *choice* gives each slot a metric.
+
+    The problem's optimum is the least of its subproblems' over all choices. A slot that is still
+    ``OPEN`` counts 0 on the near side and the sum over the metrics on the far side, which is at
+    least as favourable as any metric it may be given.
+    """
+
+    def __init__(self, problem: UM2LProblem) -> None:
+        self.problem = problem
+        self._slots: dict[str, IntArray] = {}  # each triplet's slot, by side
+        self._pairs: dict[str, IntArray] = {}  # each slot's pair, by side
+        self.size = 0
+        for name in problem._non_convex_sides:
+            self._pairs[name], position = np.unique(problem._sides[name].pair, return_inverse=True)
+            self._slots[name] = self.size + position
+            self.size += len(self._pairs[name])
+
+    def relaxed(self, choice: IntArray) -> MarginProblem:
+        problem, sides = self.problem, self.problem._sides
+        K = problem.n_metrics
+        for name, slots in self._slots.items():
+            table = np.vstack([np.eye(K), np.full(K, float(name == "far"))])
+            sides[name] = Side(sides[name].pair, weights=table[choice[slots]])
+        listed = Listed(problem._listed.pairs, sides["near"], sides["far"], K)
+        return MarginProblem(problem._margins.with_comparisons(listed), problem._cone)
+
+    def options(self, choice: IntArray) -> list[int]:
+        """The metrics worth giving the next slot: unused ones with equal penalties are alike."""
+        used, penalties = set(choice.tolist()), self.problem._choices
+        unused = [k for k in range(len(penalties)) if k not in used]
+        first = {penalties[k]: k for k in reversed(unused)}
+        return sorted(used - {OPEN} | set(first.values()))
+
+    def next_slot(self, choice: IntArray, x: Array) -> int:
+        """The open slot whose triplets the relaxation flatters most at x."""
+        problem = self.problem
+        distances, loss = problem._distances(x), problem._margins.loss
+        true = {name: side.values(distances) for name, side in problem._sides.items()}
+        eased = dict(true)
+        for name, slots in self._slots.items():
+            pairs = problem._sides[name].pair
+            best = distances[:, pairs].sum(axis=0) if name == "far" else 0.0
+            eased[name] = np.where(choice[slots] == OPEN, best, true[name])
+
+        def losses(sides: dict[str, Array]) -> Array:
+            r = 1 + sides["near"] - sides["far"]
+            slope = loss.slope(r)
+            return slope * (r - loss.q / 2 * slope)
+
+        hidden = np.zeros(self.size)
+        for name, slots in self._slots.items():
+            gained = losses(eased | {name: true[name]}) - losses(eased)
+            hidden += np.bincount(slots, gained + 0.5 * (losses(true) - losses(eased)), self.size)
+        return int(np.where(choice == OPEN, hidden, -np.inf).argmax())

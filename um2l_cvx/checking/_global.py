@@ -1,0 +1,65 @@
+"""``solve_global``: the true optimum of a tiny non-convex UM²L problem."""
+
+from um2l_cvx._errors import ConvergenceWarning, InputError, warn
+from um2l_cvx._run import Callback
+from um2l_cvx._solution import Solution, Status
+from um2l_cvx._solve import blas_threads, inner_solver, make_request, solve_quietly
+from um2l_cvx._typing import ArrayLike, Seed
+from um2l_cvx.alternation._global import branch_and_bound
+from um2l_cvx.problems import UM2LProblem
+from um2l_cvx.problems._base import Problem, require_problem
+
+
+def solve_global(
+    problem: Problem,
+    *,
+    tol: float = 1e-6,
+    init: "ArrayLike | Solution | None" = None,
+    max_time: float | None = 300.0,
+    max_iter: int | None = None,
+    random_state: Seed = 0,
+    callback: Callback | None = None,
+) -> Solution:
+    """Find the global optimum by branch and bound over the metric that measures each pair.
+
+    The work can grow as K to the power of the number of distinct pairs on the non-convex sides. The
+    certificate is global even when a limit ends the search, which also warns. Its lower bound is
+    the least of many dual bounds, so it holds no multipliers. A convex problem is simply solved.
+
+    Args:
+        problem: A ``UM2LProblem``, or any convex problem.
+        tol: The relative gap to certify.
+        init: A good point, or an earlier solution.
+        max_time: Seconds after which to return the bounds so far; ``None`` for no limit.
+        max_iter: The most nodes to visit.
+        random_state: Seeds the starts that supply the first upper bound.
+        callback: Called with a ``Step`` after each node. Returning ``True`` stops the search.
+    """
+    if not require_problem(problem).is_convex and not isinstance(problem, UM2LProblem):
+        raise InputError(
+            f"solve_global searches UM²L's assignments, and a {type(problem).__name__} has none. "
+            "Use solve with a larger n_init."
+        )
+    request = make_request(
+        problem,
+        tol=tol,
+        init=init,
+        max_time=max_time,
+        max_iter=max_iter,
+        random_state=random_state,
+        callback=callback,
+    )
+    if isinstance(problem, UM2LProblem) and not problem.is_convex:
+        with blas_threads(problem):
+            solution = branch_and_bound(problem, inner_solver("fast"), request)
+    else:
+        solution = solve_quietly(problem, "fast", request)
+    if solution.status != Status.OPTIMAL:
+        assert solution.certificate is not None
+        warn(
+            f"solve_global ended with status {solution.status}. The global optimum lies between "
+            f"{solution.certificate.lower:.9g} and {solution.certificate.upper:.9g}, and the best "
+            "point so far is returned. Raise the limits or tol, or use fewer pairs.",
+            ConvergenceWarning,
+        )
+    return solution
