@@ -84,6 +84,21 @@ def test_checks_and_subproblems(reloaded):
     assert reloaded(svm).objective(np.ones(9)) == pytest.approx(svm.objective(np.ones(9)))
 
 
+def test_proofs(reloaded):
+    pytest.importorskip("flint")
+    problem = um.LMNNProblem.from_labels(X8, Y8)
+    proof = um.prove(problem, um.solve(problem))
+    again = reloaded(proof).check()
+    assert (again.lower, again.upper) == (proof.lower, proof.upper)
+
+
+def test_version_1_checks_still_open():
+    verdict, proof, crosscheck = load(VERSION_1 / "checks.um2l")
+    assert verdict.status is um.Status.SUBOPTIMAL
+    assert crosscheck.agree
+    assert proof.lower <= proof.upper == pytest.approx(13.191, rel=1e-4)
+
+
 def test_a_solution_keeps_its_history_and_multipliers(reloaded):
     solution = um.solve(um.LMNNProblem.from_labels(X8, Y8))
     again = reloaded(solution)

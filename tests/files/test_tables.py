@@ -89,6 +89,11 @@ def test_a_data_frame_s_row_names_are_left_out(read, corner):
         assert read(f"{corner}size,mass,kind\n{rows}").X.tolist() == X
 
 
+def test_a_title_that_might_be_a_header_is_reported(read):
+    with pytest.warns(DataWarning, match="line 1.*read as a title"):
+        assert read("Drinks, 2024\n" + BODY, label="last").X.tolist() == X
+
+
 def test_a_note_below_the_table_is_reported(read):
     with pytest.warns(DataWarning, match="line 7"):
         assert read(CLEAN + "\nSource: our own\n").X.tolist() == X
@@ -114,6 +119,7 @@ FAULTS = [
     ("a,kind\n" + "".join(f"0.5,{k}.5\n" for k in range(20)), "--task regression"),
     ("full name,a,kind\nAnn,1,x\nBo,2,y\n", 'line 2, column 1.*text.*--drop "full name"'),
     ("ID,a,kind\n7,1,x\n9,2,y\n12,2,y\n", "looks like an id.*--drop ID"),
+    (GERMAN.replace(";", ",").replace("7,", "7,0,"), "line 1 has 3 names.*decimal commas"),
     ("", "is empty"),
     ("size,mass,kind\n", "no rows"),
     (b"PK\x03\x04....", "Save the table as CSV"),

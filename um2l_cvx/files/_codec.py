@@ -45,6 +45,7 @@ RECORDS: dict[str, Any] = {
     "Comparison": checking.Comparison,
     "CrossCheck": checking.CrossCheck,
     "Verdict": checking.Verdict,
+    "Proof": checking.Proof,
     "Kappa": Kappa,
     "ClassKappa": ClassKappa,
     "LocalKappa": LocalKappa,

@@ -129,7 +129,7 @@ def find_header(
         """Whether it could name every column, but perhaps the one that names the rows."""
         cells, count = record.cells, len(record.filled)
         if len(cells) == width - 1 and count < used:
-            return count == used - 1 and names_rows([row[0] for row in later])
+            return 1 < count == used - 1 and names_rows([row[0] for row in later])
         return count >= used or (count == used - 1 and (count > 1 or not cells[0]))
 
     def is_title(record: Record) -> bool:
@@ -159,6 +159,18 @@ def find_header(
         return _tidy(sample[at], width), at + 1
     if header or _is_header(records[start], records[start + 1 :], bool(numeric), path):
         return _tidy(records[start], width), start + 1
+    above = records[start - 1]
+    if start and len(above.filled) > 1 and not above.is_comment:
+        doubt = (
+            f"{path}, line {above.line} has {len(above.filled)} names, but line "
+            f"{records[start].line} has {width} cells"
+        )
+        if numeric and all(row[j].lstrip("-").isdigit() for row in later for j in numeric):
+            raise InputError(
+                f"{doubt}. Name every column and quote any decimal commas; or, if that line is a "
+                "title, pass --no-header."
+            )
+        warn(f"{doubt}, so it is read as a title and not as a header.")
     return None, start
 
 

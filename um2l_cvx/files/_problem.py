@@ -19,10 +19,10 @@ def read_problem(path: PathLike) -> Problem:
     try:
         case = json.loads(read_text(path), object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
-        raise InputError(
-            f"{path}, line {error.lineno}, column {error.colno}: not valid JSON ({error.msg}). "
-            "If this is a table, put the name of a model before it."
-        ) from error
+        place = f"{path}, line {error.lineno}, column {error.colno}"
+        begun = error.doc.lstrip().startswith("{")
+        hint = "" if begun else " If this is a table, put the name of a model before it."
+        raise InputError(f"{place}: not valid JSON ({error.msg}).{hint}") from error
     except (KeyError, RecursionError) as error:
         fault = f"the key {error} is repeated" if isinstance(error, KeyError) else "nested too deep"
         raise InputError(f"{path}: {fault}.") from None
