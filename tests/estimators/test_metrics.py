@@ -164,5 +164,5 @@ def test_drawn_pairs_are_distinct_and_of_the_right_kind():
 
 
 def test_too_many_features_are_refused():
-    with pytest.raises(um.TooLargeError, match="20,000 features"):
-        LMNN().fit(sparse.eye_array(8, 20_000), Y8)
+    with pytest.raises(um.TooLargeError, match="30,000 features"):
+        LMNN().fit(sparse.eye_array(8, 30_000), Y8)

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.utils import estimator_checks
+from sklearn.utils import check_array, estimator_checks
 
 from um2l_cvx.estimators import (
     GNMDS,
@@ -33,21 +33,45 @@ ON_TABLES = [*TRANSFORMERS, UM2LClassifier, GMKLClassifier, GMKLRegressor]
 @pytest.mark.parametrize("kind", ON_TABLES)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator(kind):
-    model = kind(n_impostors=3, lam=0.03) if kind in (UM2L, UM2LClassifier) else kind()  # quicker
+    quicker = {"n_metrics": 2, "n_impostors": 3, "tol": 1e-2}
+    model = kind(**quicker) if kind in (UM2L, UM2LClassifier) else kind()
     results = estimator_checks.check_estimator(model, on_fail=None)
     assert len(results) > 40
     assert {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"} == {}
 
 
+class FedTables(GNMDS):
+    """The checks only know tables of features, so each row is turned into some triplet."""
+
+    def fit(self, X, y=None):
+        return super().fit(X)
+
+    def score(self, X, y=None):
+        return super().score(X)
+
+    def _indices(self, X, size):
+        first = (1e3 * np.abs(check_array(X)).sum(axis=1)).round() % 4
+        return super()._indices((first[:, None] + [0, 1, 2]) % 4, size)
+
+
+COLUMNS = "The columns are the places in a comparison, not features, and there are three or four."
+OBJECTS = "transform gives a row for each fitted object, not for each row of its input."
+EXEMPT = {
+    "check_n_features_in": COLUMNS,
+    "check_n_features_in_after_fitting": COLUMNS,
+    "check_fit2d_predict1d": OBJECTS,
+    "check_estimators_nan_inf": OBJECTS,
+    "check_transformer_general": OBJECTS,
+    "check_transformer_data_not_an_array": OBJECTS,
+    "check_methods_sample_order_invariance": OBJECTS,
+    "check_methods_subset_invariance": OBJECTS,
+}
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_gnmds_fails_only_checks_that_feed_it_a_table_of_features():
-    """Its X is comparisons, so the right answer to random measurements is to refuse them."""
-    results = estimator_checks.check_estimator(GNMDS(), on_fail=None)
-    assert sum(result["status"] == "passed" for result in results) >= 10
-    for result in results:
-        if result["status"] == "failed":
-            error = result["exception"]
-            assert "comparisons" in f"{error} {error.__cause__}", result["check_name"]
+def test_gnmds_passes_the_checks_that_apply():
+    results = estimator_checks.check_estimator(FedTables(n_objects=4), on_fail=None)
+    assert {r["check_name"] for r in results if r["status"] == "failed"} == set(EXEMPT)
 
 
 @pytest.mark.parametrize("kind", ON_TABLES)

@@ -18,7 +18,7 @@ from um2l_cvx._typing import Array, ArrayLike, IntArray
 from um2l_cvx.problems._base import Problem
 
 #: Entries in the dense arrays that define a model: its matrices, its kernels or its data.
-MAX_ENTRIES = 250_000_000
+MAX_ENTRIES = 500_000_000
 
 _SOLVE_OPTIONS = ("tol", "max_iter", "max_time", "n_init", "n_jobs", "random_state")
 

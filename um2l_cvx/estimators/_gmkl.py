@@ -71,7 +71,7 @@ class _KernelMachine(Estimator):
             self.scale_ = column_scales(points) if self.standardize else np.ones(d)
             self.train_points_, Z = points, (points - self.mean_) / self.scale_
             self.kernels_ = resolve(self.kernels, Z, list(getattr(self, "feature_names_in_", [])))
-            m = len(self.kernels_)
+            m = len(self.kernels_) * len(targets)  # each problem has its own copy
             require_room(m * n * n, f"{m} kernels on {n:,} rows", "Use fewer rows or kernels.")
             matrices = base_matrices(self.kernels_, Z, Z)
         options = {"C": self.C, "penalty": self.penalty, "lam": self.lam, **self._task()}
