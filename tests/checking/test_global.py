@@ -93,6 +93,15 @@ def test_the_bounds_are_global_when_it_stops_early(limit, status):
     assert (np.diff([step.certificate.lower for step in solution.history]) >= 0).all()
 
 
+def test_the_first_choice_is_of_a_near_pair():
+    for seed in range(10):
+        problem = tiny(seed, "ovs")
+        relaxations, L = Relaxations(problem), np.random.default_rng(seed).normal(size=(2, 2, 2))
+        choice = np.full(relaxations.size, OPEN)
+        choice[relaxations.next_slot(choice, L @ L.mT)] = 0
+        assert len(relaxations.relaxed(choice)._margins.comparisons.near_pairs(0)) == 1
+
+
 def test_other_models():
     problem, optimum = reference_case("mmc_sqrt_raw")
     assert um.solve_global(problem).objective == pytest.approx(optimum, rel=2e-6)

@@ -21,12 +21,11 @@ class Relaxations:
     def __init__(self, problem: UM2LProblem) -> None:
         self.problem = problem
         self._slots: dict[str, IntArray] = {}  # each triplet's slot, by side
-        self._pairs: dict[str, IntArray] = {}  # each slot's pair, by side
         self.size = 0
         for name in problem._non_convex_sides:
-            self._pairs[name], position = np.unique(problem._sides[name].pair, return_inverse=True)
+            pairs, position = np.unique(problem._sides[name].pair, return_inverse=True)
             self._slots[name] = self.size + position
-            self.size += len(self._pairs[name])
+            self.size += len(pairs)
 
     def relaxed(self, choice: IntArray) -> MarginProblem:
         problem, sides = self.problem, self.problem._sides
@@ -60,8 +59,11 @@ class Relaxations:
             slope = loss.slope(r)
             return slope * (r - loss.q / 2 * slope)
 
-        hidden = np.zeros(self.size)
+        hidden, counted = np.zeros(self.size), losses(eased)
+        jointly = losses(true) - counted  # under OVS, one open side can hide the other's loss
         for name, slots in self._slots.items():
-            gained = losses(eased | {name: true[name]}) - losses(eased)
-            hidden += np.bincount(slots, gained + 0.5 * (losses(true) - losses(eased)), self.size)
+            alone = losses(eased | {name: true[name]}) - counted
+            hidden += np.bincount(slots, alone + jointly / 2, self.size)
+        if (choice == OPEN).all():  # solvers take their scale from the near pairs, so fix one first
+            return int(hidden[: next(iter(self._slots.values())).max() + 1].argmax())
         return int(np.where(choice == OPEN, hidden, -np.inf).argmax())
