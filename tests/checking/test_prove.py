@@ -137,6 +137,20 @@ def test_a_tampered_proof_is_refused(name):
             forged.check()
 
 
+@pytest.mark.parametrize("name", ["um2l_ads_near_fixed", "gnmds_triplets", "mmc_sqrt_raw"])
+def test_a_saved_proof_is_checked_without_solver_or_float_objective(name, tmp_path, monkeypatch):
+    problem, _ = reference_case(name)
+    proof = um.prove(problem, um.solve(problem))
+    um.save(proof, tmp_path / "true.proof")
+    um.save(replace(proof, lower=proof.upper), tmp_path / "false.proof")
+    for method in "_value", "_bound", "_start":  # every solver needs these
+        monkeypatch.setattr(type(problem), method, None)
+    loaded = um.load(tmp_path / "true.proof").check()
+    assert (loaded.lower, loaded.upper) == (proof.lower, proof.upper)
+    with pytest.raises(um.InputError, match="does not hold"):
+        um.load(tmp_path / "false.proof").check()
+
+
 def test_a_proof_does_not_carry_over_to_another_problem():
     problem = um.LMNNProblem.from_labels(X8, Y8)
     proof = um.prove(problem, um.solve(problem))

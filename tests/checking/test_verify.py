@@ -161,6 +161,14 @@ def test_factors_and_estimators(lmnn):
     assert um.verify(several, components=factors).objective == pytest.approx(expected)
 
 
+def test_our_own_estimators(lmnn):
+    fitted = um.LMNN().fit(X8, Y8)
+    assert um.verify(fitted.problem_, fitted).status == "optimal"
+    assert um.verify(lmnn[0], fitted).status == "optimal"
+    machine = um.GMKLClassifier().fit(X8, Y8)
+    assert um.verify(machine.problem_, SimpleNamespace(weights_=machine.weights_))
+
+
 def test_an_embedding_is_centred():
     problem, _ = reference_case("gnmds_triplets")
     embedding = problem.embedding(um.solve(problem).x) + 5

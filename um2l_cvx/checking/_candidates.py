@@ -37,8 +37,9 @@ def read_candidate(problem: Problem, x: Any, components: ArrayLike | None = None
 
 
 def _read(problem: Problem, x: Any) -> Candidate:
-    if getattr(x, "problem_", None) is problem:
-        x = x.solution_
+    if getattr(x, "problem_", None) is problem:  # ours, whose components may be in other units
+        note = "The candidate is the estimator's solution_, before any cut to n_components."
+        return replace(_read(problem, x.solution_), notes=(note,))
     if isinstance(x, Solution):
         multipliers = None if x.certificate is None else x.certificate.multipliers
         return Candidate(problem._candidate(x.x), multipliers)
