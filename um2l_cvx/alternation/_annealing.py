@@ -7,17 +7,17 @@ metrics share each pair at first, and hardens as they specialise.
 import numpy as np
 
 from um2l_cvx._lbfgs import minimize
-from um2l_cvx._linalg import gram_factor
+from um2l_cvx._linalg import consecutive, gram_factor
 from um2l_cvx._run import Request
 from um2l_cvx._typing import Array, IntArray
 from um2l_cvx.problems._comparisons import Side
 from um2l_cvx.problems._losses import LOSSES
-from um2l_cvx.problems._pairs import PairOperator, squared_norms
+from um2l_cvx.problems._pairs import StackOperator
 from um2l_cvx.problems._penalties import UnitTrace
 from um2l_cvx.problems._um2l import UM2LProblem
 
 TEMPERATURES = (1.0, 0.3, 0.05)
-_MAX_DISTANCES = 300_000  # pairs times metrics; a larger problem is annealed on a sample
+_MAX_DISTANCES = 2_000_000  # pairs times metrics; a larger problem is annealed on a sample
 
 
 def anneal(
@@ -36,12 +36,12 @@ def anneal(
             noise = given + 0.3 * noise * np.sqrt(max((given**2).sum() / frame.size, 0.1))
         variables.append(noise.ravel())
     y = np.concatenate(variables)
-    steps = 100 if soft.work < 5e7 else 30
+    steps = 100 if soft.work < 5e7 else 60 if soft.work < 1e9 else 20
     for temperature in TEMPERATURES if y.size else ():
         soft.temperature = temperature
         y += 0.02 * np.sqrt(np.mean(y**2)) * rng.normal(size=y.size)  # parts metrics that merged
         y, _ = minimize(soft, y, max_iter=steps, reduction=1e-3, interrupt=request.expired)
-    metrics = [frame.lift(L) for frame, L in zip(soft.frames, soft.factors(y), strict=True)]
+    metrics = [frame.lift(L) for frame, L in zip(soft.frames, soft.factors(y)[0], strict=True)]
     return problem._repair(np.stack(metrics))
 
 
@@ -64,27 +64,23 @@ class SoftObjective:
             _subset(side, which, pair)
             for side, pair in zip((listed.near, listed.far), np.split(position, 2), strict=True)
         )
-        shared = {
-            frame: PairOperator(margins.points.centred @ frame.basis, listed.pairs[used])
-            for frame in set(self.frames)
-        }
-        self.operators = [shared[frame] for frame in self.frames]
+        mapped = {frame: margins.points.centred @ frame.basis for frame in set(self.frames)}
+        self.operator = StackOperator([mapped[frame] for frame in self.frames], listed.pairs[used])
         self.work = len(used) * sum(W.size for W in self.natural)
 
-    def _raw_factors(self, y: Array) -> list[Array]:
-        parts = np.split(y, np.cumsum([W.size for W in self.natural])[:-1])
-        return [W @ part.reshape(W.shape) for W, part in zip(self.natural, parts, strict=True)]
-
-    def factors(self, y: Array) -> list[Array]:
-        return [
-            L / np.linalg.norm(L) if isinstance(frame.penalty, UnitTrace) else L
-            for frame, L in zip(self.frames, self._raw_factors(y), strict=True)
+    def factors(self, y: Array) -> tuple[list[Array], list[float]]:
+        """The factors in their frames, and what each was divided by to get a unit trace."""
+        parts = consecutive(W.size for W in self.natural)
+        raw = [W @ y[part].reshape(W.shape) for W, part in zip(self.natural, parts, strict=True)]
+        lengths = [
+            float(np.linalg.norm(L)) if isinstance(frame.penalty, UnitTrace) else 1.0
+            for frame, L in zip(self.frames, raw, strict=True)
         ]
+        return [L / length for L, length in zip(raw, lengths, strict=True)], lengths
 
     def __call__(self, y: Array) -> tuple[float, Array]:
-        factors = self.factors(y)
-        projections = [op.project(L) for op, L in zip(self.operators, factors, strict=True)]
-        distances = np.stack([squared_norms(E) for E in projections])
+        factors, lengths = self.factors(y)
+        distances = self.operator.distances(factors)
         softened = {
             extreme: _soft_extreme(distances, self.temperature * (-1 if extreme == "min" else 1))
             for extreme in {self.near.extreme, self.far.extreme} - {None}
@@ -100,21 +96,15 @@ class SoftObjective:
             if side.extreme:
                 pulls += softened[side.extreme][1] * np.bincount(side.pair, signed, P)
             else:
-                metric, weight = side.terms(np.arange(len(near)), side.pair)
-                places = (metric * P + side.pair[:, None]).ravel()
-                pulls += np.bincount(
-                    places, (weight * signed[:, None]).ravel(), pulls.size
-                ).reshape(-1, P)
+                pulls += side.spread(signed, pulls.shape)
         gradients = []
-        for k, (L, frame) in enumerate(zip(factors, self.frames, strict=True)):
+        for k, half in enumerate(self.operator.pull_back(factors, pulls)):
+            L, penalty = factors[k], self.frames[k].penalty
             N = L @ L.T
-            value += frame.penalty.value(N)
-            G = 2 * (
-                self.operators[k].pull_back(projections[k], pulls[k])
-                + frame.penalty.gradient(N) @ L
-            )
-            if isinstance(frame.penalty, UnitTrace):
-                G = (G - np.vdot(G, L) * L) / np.linalg.norm(self._raw_factors(y)[k])
+            value += penalty.value(N)
+            G = 2 * (half + penalty.gradient(N) @ L)
+            if isinstance(penalty, UnitTrace):
+                G = (G - np.vdot(G, L) * L) / lengths[k]
             gradients.append((self.natural[k].T @ G).ravel())
         return value, np.concatenate(gradients)
 

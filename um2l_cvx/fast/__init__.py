@@ -6,6 +6,7 @@ from typing import Any
 from um2l_cvx._run import Run
 from um2l_cvx.fast import _factored as _factored
 from um2l_cvx.fast import _gmkl as _gmkl
+from um2l_cvx.fast import _gnmds as _gnmds
 from um2l_cvx.fast import _itml as _itml
 from um2l_cvx.fast import _mmc as _mmc
 from um2l_cvx.fast import _svm as _svm

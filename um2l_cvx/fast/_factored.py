@@ -9,18 +9,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from um2l_cvx._linalg import gram_factor
 from um2l_cvx._run import Run
 from um2l_cvx._typing import Array, IntArray
+from um2l_cvx.fast._crowded import is_crowded, solve_crowded
 from um2l_cvx.fast._dispatch import solve_fast
 from um2l_cvx.fast._interior import InteriorPoint, interior_work
-from um2l_cvx.fast._smoothing import SmoothLoss, smooth_penalty
-from um2l_cvx.fast._stage import Stage, WorkingSet
+from um2l_cvx.fast._iterate import Iterate, Progress
+from um2l_cvx.fast._smoothing import SmoothLoss
+from um2l_cvx.fast._stage import descend
+from um2l_cvx.fast._working_set import RowLoss, WorkingSet
 from um2l_cvx.problems._margins import MarginProblem
-from um2l_cvx.problems._penalties import UnitTrace
 
 _MAX_ROWS = 2**23
-_PATIENCE = 40  # stages without progress before giving up
 T = dict(
     red=0.1,
     it=100,
@@ -41,63 +41,39 @@ T = dict(
 
 @solve_fast.register
 def solve_margins(problem: MarginProblem, run: Run) -> None:
-    search = _Search(problem, run)
-    work, finishes, stalled, record = 0.0, 0, 0, np.inf
-    while not run.done and stalled < _PATIENCE:
+    if run.request.init is not None:
+        run.offer(run.request.init, run.request.multipliers)
+    if run.done:
+        return
+    if is_crowded(problem._margins):
+        solve_crowded(Iterate(problem, run))
+        return
+    search, progress = _Search(problem, run), Progress(run)
+    work, finishes = 0.0, 0
+    while progress.continues():
         work += search.stage()
-        if run.done:
-            break
-        stalled = 0 if run.gap < 0.95 * record else stalled + 1
-        record = record if stalled else run.gap
+        # Switch once the stages have cost about as much as a finish would, or have stalled.
         price = search.finish_work()
-        due = work >= T["ski"] * 8**finishes * price or (stalled == _PATIENCE and price < np.inf)
-        if due and finishes < 3:
+        if finishes < 3 and (work >= T["ski"] * 8**finishes * price or progress.nearly_stalled):
             search.finish()
             finishes += 1
 
 
-class _Search:
-    """The factors, the multipliers and the working set."""
+class _Search(Iterate):
+    """An iterate with a working set of rows, and their multipliers ``beta``."""
 
     def __init__(self, problem: MarginProblem, run: Run) -> None:
-        self.problem, self.run, self.margins = problem, run, problem._margins
-        self.frames = frames = self.margins.frames
-        self.points = [self.margins.points.centred @ frame.basis for frame in frames]
-        self.natural = [self.margins.natural_factor(k) for k in range(len(frames))]
-        self.penalties = [
-            smooth_penalty(frame.penalty, L) for frame, L in zip(frames, self.natural, strict=True)
-        ]
-        self.keys, self.beta, U = self.margins.unpack(run.request.multipliers or {})
-        for k, frame in enumerate(frames if U is not None else ()):
-            self.penalties[k].adopt(frame.basis.T @ U[k] @ frame.basis)  # type: ignore[index]
-        warm = self.keys.size > 0
-        self.widest = T["wide"] if self.margins.comparisons.listed else T["reach"]
-        self.rho, self.reach = (0.1, 0.2) if warm else (T["rho"], self.widest)
+        super().__init__(problem, run)
+        comparisons = self.margins.comparisons
+        self.keys, self.beta, _ = self.margins.unpack(self.given)
+        self.widest = T["wide"] if comparisons.n_keys < 2e5 and comparisons.listed else T["reach"]
+        self.rho, self.reach = (0.1, 0.2) if self.keys.size else (T["rho"], self.widest)
         self.caution = 1.0
-        self.limit = max(8 * len(self.margins.comparisons.near_pairs(0)), 2 * self.keys.size, 2000)
-        self.factors = self._first_factors()
+        self.limit = max(8 * len(comparisons.near_pairs(0)), 2 * self.keys.size, 2000)
         self.working: WorkingSet | None = None
         self.tenure = np.zeros(len(self.keys), dtype=np.int64)
         self.stages = 0
-        if run.request.init is not None:
-            run.offer(run.request.init, run.request.multipliers)
-        if not run.done:
-            self._admit(self._judge(self.factors))
-
-    def _first_factors(self) -> list[Array]:
-        if self.run.request.init is not None:
-            given = zip(self.frames, self.problem._stack(self.run.request.init), strict=True)
-            return [gram_factor(frame.restrict(M)) for frame, M in given]
-        lowest = [gram_factor(frame.penalty.minimiser(frame.size)) for frame in self.frames]
-        return [L if L.size else N for L, N in zip(lowest, self.natural, strict=True)]
-
-    def _lift(self, factors: list[Array]) -> Array:
-        metrics = []
-        for frame, L in zip(self.frames, factors, strict=True):
-            if isinstance(frame.penalty, UnitTrace):
-                L = L / np.linalg.norm(L) if L.any() else np.eye(len(L)) / np.sqrt(len(L))
-            metrics.append(frame.lift(L))
-        return self.margins.complete(np.stack(metrics))
+        self._admit(self._judge(self.factors))
 
     def _judge(
         self,
@@ -106,17 +82,14 @@ class _Search:
         witnesses: Sequence[Array | None] = (),
     ) -> IntArray:
         """Offer a point, with the multipliers if there are witnesses; return its close rows."""
-        M = self._lift(factors)
+        M = self.lift(factors)
         scan = self.margins.scan(M, self.reach, self.limit)
         self.loss, self.objective = scan.loss, self.margins.value(M, scan)
         if not scan.complete:
             self.limit = min(int(1.5 * self.limit), _MAX_ROWS)
         multipliers = None
         if beta is not None:
-            U = np.zeros_like(M)
-            for k, (frame, witness) in enumerate(zip(self.frames, witnesses, strict=True)):
-                U[k] = 0 if witness is None else frame.basis @ witness @ frame.basis.T
-            multipliers = self.margins.pack(self.keys, beta, U)
+            multipliers = {"alpha": beta, "index": self.keys, **self.lift_witnesses(witnesses)}
         self.run.offer(M.reshape(self.problem.shape), multipliers, objective=self.objective)
         return self.margins.costly(scan.keys)
 
@@ -141,14 +114,18 @@ class _Search:
         working, run = self.working, self.run
         assert working is not None
         before = working.distances(self.factors)
-        unit = 1 + working.magnitudes @ before / 2  # the scale on which each margin moves
+        unit = working.sizes(before)
         typical = max(float(unit.mean()) / 3, 1.0) if unit.size else 1.0
         loss = SmoothLoss(self.margins.loss, working.rows.group, self.beta, self.rho * typical)
-        for penalty, L in zip(self.penalties, self.factors, strict=True):
-            penalty.tighten(L, max(self.rho, T["prho"]), self.objective)
+        self.tighten(self.rho, self.objective)
         allowed = run.iterations_left(min(T["it0"] * (self.stages + 1), T["it"]))
-        factors, steps = Stage(working, loss, self.margins.weight, self.penalties).descend(
-            self.factors, max_iter=allowed, reduction=T["red"], stop=run.request.expired
+        factors, steps = descend(
+            RowLoss(working, loss, self.margins.weight),
+            self.penalties,
+            self.factors,
+            max_iter=allowed,
+            reduction=T["red"],
+            stop=run.request.expired,
         )
         run.n_iter += max(steps, 1)
         self.stages += 1
@@ -161,8 +138,7 @@ class _Search:
             self.caution * max(T["mv"] * spread, T["gr"] * min(run.gap, 1), 0.02), self.widest
         )
         beta, previous = loss(shortfall)[1], self.objective
-        witnesses = [penalty.witness(L) for penalty, L in zip(self.penalties, factors, strict=True)]
-        close = self._judge(factors, beta, witnesses)
+        close = self._judge(factors, beta, self.witnesses(factors))
         unseen = self.loss - working.loss(self.margins.loss, shortfall)
         blind = self.margins.weight * unseen > T["bl"] * min(run.gap, 1) * previous
         if T["log"]:
@@ -175,9 +151,8 @@ class _Search:
         if blind and self.objective > previous:
             self.objective = previous
         else:
-            self.factors, self.beta = factors, beta
-            for penalty, L in zip(self.penalties, factors, strict=True):
-                penalty.advance(L)
+            self.beta = beta
+            self.accept(factors)
             if steps < allowed:
                 self.rho = max(T["shrink"] * self.rho, T["rmin"])
         if not run.done:

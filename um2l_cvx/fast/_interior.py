@@ -21,7 +21,7 @@ from um2l_cvx.fast._cones import (
     to_vector,
     triangle,
 )
-from um2l_cvx.fast._stage import WorkingSet
+from um2l_cvx.fast._working_set import WorkingSet
 from um2l_cvx.problems._margins import Margins
 from um2l_cvx.problems._penalties import Frobenius, Penalty, RowNorms, UnitTrace
 

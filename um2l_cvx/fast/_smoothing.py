@@ -11,7 +11,6 @@ from um2l_cvx._typing import Array, IntArray
 from um2l_cvx.problems._losses import Loss
 from um2l_cvx.problems._penalties import Frobenius, Penalty, RowNorms, Trace
 
-
 Q = dict(a=0.02, b=0.01, fl=1e-2)
 
 

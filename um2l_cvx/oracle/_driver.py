@@ -95,7 +95,9 @@ def _options(job: _Job, seconds: float) -> dict[str, Any]:
         limit = {} if math.isinf(seconds) else {"time_limit_secs": seconds}
         return {"eps_abs": eps, "eps_rel": eps, "max_iters": job.max_iter, **limit}
     eps = max(job.tol * (1e-2 if job.attempt == 0 else 1e-6), 1e-14)
-    options = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), eps)
+    options: dict[str, Any] = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), eps)
+    if not job.formulation.size().cones:  # the supernodal default is slower without PSD blocks
+        options["direct_solve_method"] = "qdldl"
     if job.attempt >= 2:
         options |= {"static_regularization_constant": 1e-11, "max_step_fraction": 0.9}
     return {**options, "max_iter": job.max_iter, "time_limit": seconds, "accept_unknown": True}

@@ -34,6 +34,11 @@ class Rows:
     def split(self, values: Array) -> list[Array]:
         return [values[part] for part in self.parts]
 
+    def unsigned_sums(self, values: Array) -> Array:
+        """abs(matrix)' @ values: for each pair, the total over the rows that it enters."""
+        terms = np.abs(self.matrix.data) * np.repeat(values, np.diff(self.matrix.indptr))
+        return np.bincount(self.matrix.indices, terms, self.matrix.shape[1]).astype(float)
+
     def margins(self, points: Points, M: Array) -> Array:
         distances = [points.distances(M[k, None], pairs)[0] for k, pairs in enumerate(self.pairs)]
         return self.matrix @ np.concatenate(distances)
@@ -89,6 +94,13 @@ class Side:
         return (distances.min(axis=0) if self.extreme == "min" else distances.max(axis=0))[
             self.pair
         ]
+
+    def spread(self, values: Array, shape: tuple[int, ...]) -> Array:
+        """The adjoint of ``values``, for a side that takes no minimum or maximum."""
+        metric, weight = self.terms(np.arange(len(values)), self.pair)
+        places = (metric * shape[1] + self.pair[:, None]).ravel()
+        sums = np.bincount(places, (weight * values[:, None]).ravel(), shape[0] * shape[1])
+        return sums.astype(float, copy=False).reshape(shape)
 
     def choices(self, distances: Array, values: Array, which: IntArray) -> Array:
         """A (len(which), width) array: the side's value under each choice of metric."""

@@ -11,7 +11,7 @@ from um2l_cvx._checks import as_floats
 from um2l_cvx._errors import InputError
 from um2l_cvx._linalg import EPS
 from um2l_cvx._typing import Array, BoolArray, IntArray, Multipliers
-from um2l_cvx.problems import _frames
+from um2l_cvx.problems import _frames, _multipliers
 from um2l_cvx.problems._base import Problem
 from um2l_cvx.problems._comparisons import Comparisons, Rows, Scan
 from um2l_cvx.problems._cone import MetricCone
@@ -80,7 +80,7 @@ class Margins:
         if len(near) < frame.size:
             near = np.concatenate([self.comparisons.near_pairs(j) for j in range(len(self.frames))])
         V = self.points.differences(near[:: 1 + len(near) // 20_000]) @ frame.basis
-        C = V.T @ V * (frame.size / (2 * len(V)))
+        C = V.T @ V * (frame.size / (2 * max(len(V), 1)))
         share = self.loss_at_zero / (4 * max(frame.size, 1) * len(self.frames))
         spread = (self.points.centred @ frame.basis).var(axis=0)
         C[np.diag_indices_from(C)] += 1e-6 * np.diag(C) + 1e-3 * spread + frame.penalty.ridge(share)
@@ -123,78 +123,57 @@ class Margins:
 
     def pack(self, keys: IntArray, alpha: Array, U: Array | None) -> Multipliers:
         """Multipliers in their public form; U is kept only if a penalty needs it."""
-        packed: dict[str, Any] = {"alpha": alpha[alpha > 0], "index": keys[alpha > 0]}
-        if self.comparisons.listed and self.comparisons.width == 1:
-            packed = {"alpha": np.bincount(keys, alpha, self.comparisons.count).astype(float)}
-        if U is not None and any(isinstance(penalty, RowNorms) for penalty in self.penalties):
-            packed["U"] = U
-        return packed
+        packed = _multipliers.pack_rows(self.comparisons, keys, alpha)
+        return {**packed, **self._named_witness(U)}
 
     def unpack(self, multipliers: Multipliers) -> tuple[IntArray, Array, Array | None]:
         """The sorted keys of the rows with a positive multiplier, those multipliers, and U."""
-        source = self.comparisons
-        if unknown := set(multipliers) - {"alpha", "index", "U"}:
-            raise InputError(f"Unknown multipliers {sorted(unknown)}. Allowed: alpha, index, U.")
-        U = as_floats(multipliers["U"], "U") if "U" in multipliers else None
-        if U is not None and U.size != len(self.penalties) * self.points.d**2:
+        return *_multipliers.unpack_rows(self.comparisons, multipliers), self.witness(multipliers)
+
+    def witness(self, multipliers: Multipliers) -> Array | None:
+        if "U" not in multipliers:
+            return None
+        U, d = as_floats(multipliers["U"], "U"), self.points.d
+        if U.size != len(self.penalties) * d * d:
             raise InputError(f"U must have the shape of a candidate, but it is {U.shape}.")
-        U = None if U is None else U.reshape(-1, self.points.d, self.points.d)
-        alpha = as_floats(multipliers.get("alpha", ()), "alpha").ravel()
-        if "index" in multipliers or alpha.size == 0:
-            keys = np.asarray(multipliers.get("index", ())).astype(np.int64).ravel()
-            inside = keys.size == 0 or (keys.min() >= 0 and keys.max() < source.n_keys)
-            if keys.size != alpha.size or not inside or not source.exists(keys):
-                raise InputError("index must name one row of this problem for each entry of alpha.")
-            if (np.diff(keys) <= 0).any():
-                keys, position = np.unique(keys, return_inverse=True)
-                alpha = np.bincount(position, alpha)
-        elif source.listed and alpha.size in (source.count, source.n_keys):
-            shares = source.n_keys // alpha.size
-            keys, alpha = np.arange(source.n_keys), np.repeat(alpha / shares, shares)
-        else:
-            raise InputError(
-                f"alpha has {alpha.size} entries. It needs one for each of the {source.count} "
-                "comparisons if they are listed, and otherwise an index."
-            )
-        return keys[alpha > 0], alpha[alpha > 0], U
+        return U.reshape(-1, d, d)
+
+    def _named_witness(self, U: Array | None) -> Multipliers:
+        needed = any(isinstance(penalty, RowNorms) for penalty in self.penalties)
+        return {"U": U} if needed and U is not None else {}
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         """weight * sum (alpha - q alpha² / 2) - sum_k g_k*(S_k), after making alpha feasible."""
-        keys, alpha, given = self.unpack(multipliers)
-        if keys.size == 0:
-            return 0.0, self.pack(keys, alpha, None)  # no loss or penalty is ever negative
-        rows = self.comparisons.rows(keys)
-        if self.has_free_directions:
-            alpha = np.where(self.free_rows(rows), 0.0, alpha)
-        alpha = alpha / np.maximum(np.bincount(rows.group, alpha) / self.loss.cap, 1)[rows.group]
-        d = self.points.d
-        U = np.zeros((len(self.penalties), d, d)) if given is None else given
-        sums = self._dual_matrices(rows, alpha)
+        if "shares" in multipliers and not self.has_free_directions:
+            dual = _multipliers.by_pairs(self.comparisons, multipliers, self.loss.cap)
+        else:
+            keys, alpha = _multipliers.unpack_rows(self.comparisons, multipliers)
+            if keys.size == 0:
+                return 0.0, self.pack(keys, alpha, None)  # no loss or penalty is ever negative
+            rows = self.comparisons.rows(keys)
+            if self.has_free_directions:
+                alpha = np.where(self.free_rows(rows), 0.0, alpha)
+            dual = _multipliers.by_rows(self.comparisons, rows, alpha, self.loss.cap)
+        U = self.witness(multipliers)
+        U = np.zeros((len(self.penalties), self.points.d, self.points.d)) if U is None else U
+        sums = [self._dual_matrix(k, dual) for k in range(len(self.penalties))]
         factor = 1.0
         for k, (penalty, S) in enumerate(sums):
             needed, U[k] = penalty.admit(S, U[k])
             factor = max(factor, needed)
-        alpha = alpha / factor
-        value = self.weight * self.loss.dual(np.bincount(rows.group, alpha))
+        value = self.weight * self.loss.dual(dual.totals / factor)
         value -= sum(penalty.conjugate(S / factor) for penalty, S in sums)
-        return value, self.pack(keys, alpha, U / factor)
+        scaled = {**dual.public, "alpha": dual.public["alpha"] / factor}
+        return value, {**scaled, **self._named_witness(U / factor)}
 
-    def _dual_matrices(self, rows: Rows, alpha: Array) -> list[tuple[Penalty, Array]]:
-        """Each S_k, raised by an allowance for its rounding errors, with the penalty that judges it."""
-        terms = self.weight * rows.matrix.data * np.repeat(alpha, np.diff(rows.matrix.indptr))
-        signed, absolute = (
-            rows.split(np.bincount(rows.matrix.indices, each, rows.matrix.shape[1]))
-            for each in (terms, np.abs(terms))
-        )
-        sums = []
-        for k, penalty in enumerate(self.penalties):
-            basis = None
-            if isinstance(penalty, Scatter):
-                penalty, basis = self.frames[k].penalty, self.frames[k].basis
-            S, magnitude = self.points.scatter(rows.pairs[k], signed[k], absolute[k], basis)
-            S[np.diag_indices_from(S)] += 2 * EPS * math.sqrt(len(S)) * magnitude
-            sums.append((penalty, S))
-        return sums
+    def _dual_matrix(self, k: int, dual: _multipliers.DualPoint) -> tuple[Penalty, Array]:
+        """The penalty that judges S_k, and S_k raised by an allowance for its rounding errors."""
+        penalty, basis = self.penalties[k], None
+        if isinstance(penalty, Scatter):
+            penalty, basis = self.frames[k].penalty, self.frames[k].basis
+        S, magnitude = self.points.scatter(dual.pairs[k], dual.signed[k], dual.unsigned[k], basis)
+        S.flat[:: len(S) + 1] += 2 * EPS * math.sqrt(len(S)) * magnitude
+        return penalty, self.weight * S
 
 
 class MarginProblem(Problem):

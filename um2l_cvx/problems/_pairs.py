@@ -142,5 +142,51 @@ class PairOperator:
         return (self._columns * weights) @ self._columns.T
 
 
+class StackOperator:
+    """Every pair under every one of K metrics, each with its own points (often the same ones).
+
+    With many metrics of few columns, the products of coordinates are stored, and all the distances
+    are one matrix product.
+    """
+
+    def __init__(self, points: list[Array], pairs: IntArray) -> None:
+        shared = {id(X): X for X in points}
+        operators = {key: PairOperator(X, pairs) for key, X in shared.items()}
+        self.operators = [operators[id(X)] for X in points]
+        self._products: Array | None = None
+        self._projections: list[Array] = []
+        d = points[0].shape[1]
+        self._triangle = i, j = np.triu_indices(d)
+        if len(shared) == 1 and 4 * len(points) > d and len(i) * len(pairs) < 5e7:
+            V, self._products = self.operators[0].differences(), np.empty((len(i), len(pairs)))
+            for row, product in enumerate(self._products):
+                np.multiply(V[i[row]], V[j[row]], out=product)
+
+    def distances(self, factors: list[Array]) -> Array:
+        """A (K, P) array."""
+        if self._products is not None:
+            i, j = self._triangle
+            metrics = np.stack([L @ L.T for L in factors])
+            return (metrics[:, i, j] * np.where(i == j, 1.0, 2.0)) @ self._products
+        self._projections = [op.project(L) for op, L in zip(self.operators, factors, strict=True)]
+        return np.stack([squared_norms(E) for E in self._projections])
+
+    def scatter(self, weights: Array) -> list[Array]:
+        """sum_p weights[k, p] z z', for each k."""
+        if self._products is None:
+            return [op.scatter(w) for op, w in zip(self.operators, weights, strict=True)]
+        i, j = self._triangle
+        sums = np.zeros((len(weights), *(self.operators[0].X.shape[1],) * 2))
+        sums[:, i, j] = sums[:, j, i] = weights @ self._products.T
+        return list(sums)
+
+    def pull_back(self, factors: list[Array], weights: Array) -> list[Array]:
+        """Each scatter times its factor. The factors must be those of the last ``distances``."""
+        if self._products is not None:
+            return [S @ L for S, L in zip(self.scatter(weights), factors, strict=True)]
+        each = zip(self.operators, self._projections, weights, strict=True)
+        return [operator.pull_back(E, w) for operator, E, w in each]
+
+
 def squared_norms(E: Array) -> Array:
     return np.einsum("ij,ij->j", E, E)

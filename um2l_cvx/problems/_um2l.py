@@ -46,7 +46,8 @@ class UM2LProblem(MarginProblem):
     Multipliers: ``alpha`` has an entry for each triplet, in [0, 1] (unbounded above for the squared
     hinge). A minimum or maximum left in place splits that entry over the metrics, as a (T, K) array,
     or (T, K, K) with the near side first; with ``index``, ``alpha`` holds only the entries at those
-    flat positions. Under ``l21``, ``U`` is (K, d, d), with rows of norm at most lam.
+    flat positions. For a minimum on the far side alone, ``shares`` (K, P) may instead split it by distinct pair, in
+    sorted order. Under ``l21``, ``U`` is (K, d, d), with rows of norm at most lam.
     """
 
     def __init__(
