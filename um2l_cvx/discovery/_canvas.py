@@ -1,0 +1,56 @@
+"""What the plots share: the optional imports, a grid of panels, and names that stay plain text."""
+
+import math
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from um2l_cvx._errors import InputError
+from um2l_cvx._typing import ArrayLike
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+#: For any text that a caller wrote: "$" and "\\" mean themselves.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def optional(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This plot needs {module.partition('.')[0]}, which could not be imported. "
+            "Install it with: pip install 'um2l-cvx[plot]'"
+        ) from error
+
+
+def panels(
+    count: int, size: tuple[float, float], *, columns: int = 3
+) -> "tuple[Figure, list[Axes]]":
+    """A pyplot figure of ``count`` panels, each of ``size`` inches, in even rows."""
+    rows = math.ceil(count / columns)
+    columns = math.ceil(count / rows)
+    figure = optional("matplotlib.pyplot").figure(
+        figsize=(size[0] * columns, size[1] * rows), layout="constrained"
+    )
+    return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
+
+
+def as_names(names: ArrayLike | None, count: int, name: str = "feature_names") -> list[str]:
+    """One line of text for each feature; by default its number."""
+    if isinstance(names, str):
+        raise InputError(f"{name} must be a list with one entry for each feature, not one string.")
+    listed = [one_line(each) for each in (range(count) if names is None else names)]
+    if len(listed) != count:
+        raise InputError(f"{name} has {len(listed)} entries, but there are {count} features.")
+    return listed
+
+
+def one_line(value: object) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in str(value))
+
+
+def shortened(text: str, width: int = 28) -> str:
+    """Without its middle if it is long, since names tend to differ at their ends."""
+    return text if len(text) <= width else f"{text[: width // 2 - 1]}…{text[-(width // 2) :]}"

@@ -1,0 +1,1 @@
+"""The experiments of Ye, Zhan, Si, Jiang and Zhou (2016), run again."""
