@@ -32,7 +32,7 @@ def panels(
     rows = math.ceil(count / columns)
     columns = math.ceil(count / rows)
     figure = optional("matplotlib.pyplot").figure(
-        figsize=(size[0] * columns, size[1] * rows), layout="constrained"
+        figsize=(size[0] * columns, size[1] * rows), layout="compressed"
     )
     return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
 

@@ -49,7 +49,7 @@ def find_feature_patterns(
     links: ArrayLike,
     n_patterns: int,
     *,
-    lam: float = 1e-3,
+    lam: float = 1e-2,
     threshold: float = 0.1,
     n_triplets: int | None = None,
     **options: Any,
@@ -62,7 +62,8 @@ def find_feature_patterns(
         X: The points, (n, d).
         links: (m, 2) row numbers, or an (n, n) adjacency matrix.
         n_patterns: K, the number of kinds.
-        lam: The weight of the penalty; more of it makes more rows zero.
+        lam: The weight of the penalty. More of it makes more rows zero; with much less, a start
+            often ends in a poor local minimum in which every metric uses every feature.
         threshold: As in ``active_features``.
         n_triplets: As in ``sample_triplets``.
         options: For ``solve``, such as ``n_init`` or ``random_state``; ``tol`` defaults to 1e-3.
