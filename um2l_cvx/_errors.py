@@ -1,10 +1,11 @@
 """Errors and warnings."""
 
+import functools
 import sys
 import warnings
 from pathlib import Path
 
-_PACKAGE = str(Path(__file__).parent)
+_INSIDE = str(Path(__file__).parent), functools.__file__  # dispatch passes through functools
 
 
 class InputError(ValueError):
@@ -34,6 +35,6 @@ class DataWarning(UserWarning):
 def warn(message: str, category: type[Warning] = DataWarning) -> None:
     """Warn at the first line of the call stack that lies outside this package."""
     level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(_INSIDE):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)

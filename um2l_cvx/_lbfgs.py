@@ -72,7 +72,6 @@ def minimize(
     *,
     max_iter: int,
     reduction: float,
-    memory: int = 20,
     interrupt: Callable[[], bool] = lambda: False,
 ) -> tuple[Array, int]:
     """Descend until the gradient's norm has shrunk by ``reduction``; return x and the steps taken.
@@ -81,7 +80,7 @@ def minimize(
     """
     value, gradient = function(x)
     target = reduction**2 * float(gradient @ gradient)
-    past = _Memory(max(min(memory, max_iter, 2**23 // max(x.size, 1)), 3), x.size)
+    past = _Memory(max(min(30, max_iter, 2**23 // max(x.size, 1)), 3), x.size)
     for iteration in range(max_iter):
         if float(gradient @ gradient) <= target or interrupt():
             return x, iteration

@@ -41,8 +41,8 @@ def _(problem: UM2LProblem, solution: Solution) -> None:
     votes = len(problem._non_convex_sides) == 2
     if votes and any(choice not in ("identity", "unit_trace") for choice in problem._choices):
         warn(
-            "Under OVS a metric can fall to M = 0, where this penalty is least, and then calls every "
-            "pair similar. Use penalty='identity' or penalty='unit_trace'."
+            "Under OVS a metric can fall to M = 0, where this penalty is least, and then calls "
+            "every pair similar. Use penalty='identity' or penalty='unit_trace'."
         )
     tie = tied_metrics(problem, solution.x)
     if tie is not None and solution.status == Status.STATIONARY:

@@ -1,8 +1,8 @@
 """The factored method when each far pair chooses among very many metrics.
 
-With dozens of metrics most choices are close, so a working set of rows would hold millions and still
-miss some. Here every pair meets every metric in one matrix product, and the minimum is smoothed
-once for each pair rather than once for each triplet.
+With dozens of metrics most choices are close, so a working set of rows would hold millions and
+still miss some. Here every pair meets every metric in one matrix product, and the minimum is
+smoothed once for each pair rather than once for each triplet.
 """
 
 import numpy as np
@@ -18,7 +18,7 @@ from um2l_cvx.problems._multipliers import chooses_far_only, read_shares
 from um2l_cvx.problems._pairs import StackOperator
 
 MIN_ROWS = 2_000_000
-C = dict(rho=0.02, rmin=0.01, it=30, red=0.1, floor=1e-6, log=False)
+_FLOOR = 1e-6  # under every share, so that a metric that has lost a pair can win it back
 
 
 def is_crowded(margins: Margins) -> bool:
@@ -32,16 +32,8 @@ def solve_crowded(iterate: Iterate) -> None:
     objective = min(run.objective, margins.value_at_zero)
     while progress.continues():
         iterate.tighten(loss.rho, objective)
-        allowed = run.iterations_left(C["it"])
-        factors, steps = descend(
-            loss,
-            iterate.penalties,
-            iterate.factors,
-            max_iter=allowed,
-            reduction=C["red"],
-            stop=run.request.expired,
-        )
-        run.n_iter += max(steps, 1)
+        allowed = run.iterations_left(30)
+        factors, steps = descend(loss, iterate.penalties, iterate.factors, allowed, run)
         multipliers = {
             **loss.advance(factors),
             **iterate.lift_witnesses(iterate.witnesses(factors)),
@@ -49,18 +41,8 @@ def solve_crowded(iterate: Iterate) -> None:
         run.offer(iterate.lift(factors), multipliers)
         iterate.accept(factors)
         objective = run.objective
-        if C["log"]:
-            print(
-                steps,
-                len(multipliers["alpha"]),
-                loss.rho,
-                run.objective,
-                run.bound,
-                run.gap,
-                run._history[-1].elapsed,
-            )
         if steps < allowed:
-            loss.rho = max(loss.rho / 2, C["rmin"])
+            loss.rho = max(loss.rho / 2, 0.01)
 
 
 class TableLoss:
@@ -70,7 +52,7 @@ class TableLoss:
         margins, given = iterate.margins, iterate.given
         assert isinstance(margins.comparisons, Listed)
         self.listed = listed = margins.comparisons
-        self.loss, self.weight, self.rho = margins.loss, margins.weight, C["rho"]
+        self.loss, self.weight, self.rho = margins.loss, margins.weight, 0.02
         self.operator = StackOperator(iterate.points, listed.pairs)
         alpha, shares = np.zeros(listed.count), np.ones((listed.n_metrics, len(listed.pairs)))
         if "shares" in given:
@@ -78,8 +60,7 @@ class TableLoss:
         self._recentre(alpha, shares)
 
     def _recentre(self, alpha: Array, shares: Array) -> None:
-        # The floor lets a metric that has lost a pair win it back.
-        self._centre = (shares + C["floor"]) / (shares.sum(axis=0) + C["floor"] * len(shares))
+        self._centre = (shares + _FLOOR) / (shares.sum(axis=0) + _FLOOR * len(shares))
         self._triplets = SmoothLoss(self.loss, np.arange(len(alpha)), alpha, 4 * self.rho)
 
     def _forward(self, factors: list[Array]) -> tuple[float, Array, Array]:

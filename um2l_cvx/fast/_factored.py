@@ -20,23 +20,9 @@ from um2l_cvx.fast._stage import descend
 from um2l_cvx.fast._working_set import RowLoss, WorkingSet
 from um2l_cvx.problems._margins import MarginProblem
 
-_MAX_ROWS = 2**23
-T = dict(
-    red=0.1,
-    it=100,
-    it0=10,
-    shrink=0.5,
-    rmin=0.01,
-    ski=0.5,
-    reach=0.3,
-    rho=1.0,
-    log=False,
-    prho=0.01,
-    mv=3,
-    gr=1,
-    bl=0.2,
-    wide=5,
-)
+_MAX_ROWS = 2**23  # of those that are not listed anyway
+_MAX_STEPS = 100  # in one stage
+_MAX_FINISHES = 3
 
 
 @solve_fast.register
@@ -53,8 +39,9 @@ def solve_margins(problem: MarginProblem, run: Run) -> None:
     while progress.continues():
         work += search.stage()
         # Switch once the stages have cost about as much as a finish would, or have stalled.
-        price = search.finish_work()
-        if finishes < 3 and (work >= T["ski"] * 8**finishes * price or progress.nearly_stalled):
+        # Work is counted, not timed, so that a run repeats exactly.
+        due = work >= 0.7 * 8**finishes * search.finish_work() or progress.nearly_stalled
+        if due and finishes < _MAX_FINISHES:
             search.finish()
             finishes += 1
 
@@ -66,13 +53,14 @@ class _Search(Iterate):
         super().__init__(problem, run)
         comparisons = self.margins.comparisons
         self.keys, self.beta, _ = self.margins.unpack(self.given)
-        self.widest = T["wide"] if comparisons.n_keys < 2e5 and comparisons.listed else T["reach"]
-        self.rho, self.reach = (0.1, 0.2) if self.keys.size else (T["rho"], self.widest)
-        self.caution = 1.0
+        self.tenure = np.zeros(len(self.keys), dtype=np.int64)  # stages that each row may yet stay
+        # rho is the width of the smoothing, and reach that of the working set, both in margins.
+        self.widest = 1.0 if comparisons.listed and comparisons.n_keys < 2e5 else 0.3
+        self.rho, self.reach = (0.1, 0.2) if self.keys.size else (1.0, self.widest)
+        self.least_rho = 0.003 if comparisons.width == 1 else 0.02
+        self.caution, self.stages = 1.0, 0
         self.limit = max(8 * len(comparisons.near_pairs(0)), 2 * self.keys.size, 2000)
         self.working: WorkingSet | None = None
-        self.tenure = np.zeros(len(self.keys), dtype=np.int64)
-        self.stages = 0
         self._admit(self._judge(self.factors))
 
     def _judge(
@@ -81,7 +69,7 @@ class _Search(Iterate):
         beta: Array | None = None,
         witnesses: Sequence[Array | None] = (),
     ) -> IntArray:
-        """Offer a point, with the multipliers if there are witnesses; return its close rows."""
+        """Offer a point, with multipliers if there are any; return the rows within its reach."""
         M = self.lift(factors)
         scan = self.margins.scan(M, self.reach, self.limit)
         self.loss, self.objective = scan.loss, self.margins.value(M, scan)
@@ -102,7 +90,7 @@ class _Search(Iterate):
         if self.working is not None and 0.8 * len(self.keys) < len(keys) <= len(self.keys):
             position = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
             if np.array_equal(self.keys[position], keys):
-                return
+                return  # nothing new, and too little to drop to be worth a rebuild
         beta, tenure = np.zeros(len(keys)), np.zeros(len(keys), dtype=np.int64)
         position = np.searchsorted(keys, self.keys[stay])
         beta[position], tenure[position] = self.beta[stay], self.tenure[stay]
@@ -111,84 +99,73 @@ class _Search(Iterate):
 
     def stage(self) -> float:
         """One round of the augmented Lagrangian. Returns its work, in rough seconds."""
-        working, run = self.working, self.run
+        working, run, previous = self.working, self.run, self.objective
         assert working is not None
+        self.stages += 1
         before = working.distances(self.factors)
-        unit = working.sizes(before)
-        typical = max(float(unit.mean()) / 3, 1.0) if unit.size else 1.0
+        sizes = working.sizes(before)
+        typical = max(float(sizes.mean()) / 3, 1.0) if sizes.size else 1.0
         loss = SmoothLoss(self.margins.loss, working.rows.group, self.beta, self.rho * typical)
         self.tighten(self.rho, self.objective)
-        allowed = run.iterations_left(min(T["it0"] * (self.stages + 1), T["it"]))
-        factors, steps = descend(
-            RowLoss(working, loss, self.margins.weight),
-            self.penalties,
-            self.factors,
-            max_iter=allowed,
-            reduction=T["red"],
-            stop=run.request.expired,
-        )
-        run.n_iter += max(steps, 1)
-        self.stages += 1
+        allowed = run.iterations_left(min(10 * self.stages, _MAX_STEPS))
+        term = RowLoss(working, loss, self.margins.weight)
+        factors, steps = descend(term, self.penalties, self.factors, allowed, run)
 
         after = working.distances(factors)
         shortfall = 1 - working.matrix @ after
-        moves = (working.matrix @ (after - before)) / unit
+        moves = working.matrix @ (after - before) / sizes
         spread = float(np.sqrt(np.mean(moves**2))) if moves.size else 1.0
-        self.reach = min(
-            self.caution * max(T["mv"] * spread, T["gr"] * min(run.gap, 1), 0.02), self.widest
-        )
-        beta, previous = loss(shortfall)[1], self.objective
+        self.reach = min(self.caution * max(3 * spread, min(run.gap, 1), 0.02), self.widest)
+        beta = loss(shortfall)[1]
         close = self._judge(factors, beta, self.witnesses(factors))
-        unseen = self.loss - working.loss(self.margins.loss, shortfall)
-        blind = self.margins.weight * unseen > T["bl"] * min(run.gap, 1) * previous
-        if T["log"]:
-            print(
-                f"{self.stages} it {steps} rows {len(self.keys)} act {(beta > 0).sum()} in {((beta > 0) & (beta < 1)).sum()} rank {[L.shape[1] for L in factors]} rho {self.rho:.3f} reach {self.reach:.2f} f {self.objective:.8g} lo {run.bound:.8g} gap {run.gap:.1e} t {run._history[-1].elapsed:.3f} {blind}"
-            )
-        if blind:  # the stage exploited rows that it could not see
+
+        unseen = self.margins.weight * (self.loss - working.loss(self.margins.loss, shortfall))
+        blind = unseen > 0.2 * min(run.gap, 1) * previous
+        if blind:  # the stage gained at the cost of rows that it could not see
             self.caution = min(2 * self.caution, 1e3)
-            self.tenure[:] = np.maximum(self.tenure, 4)
+            self.tenure = np.maximum(self.tenure, 4)
         if blind and self.objective > previous:
-            self.objective = previous
+            self.objective = previous  # try again from the same point, with those rows in sight
         else:
             self.beta = beta
             self.accept(factors)
             if steps < allowed:
-                self.rho = max(T["shrink"] * self.rho, T["rmin"])
+                self.rho = max(0.4 * self.rho, self.least_rho)
+            elif steps == _MAX_STEPS:
+                self.rho = min(2 * self.rho, 1.0)
         if not run.done:
             self._admit(close)
         flops = sum(L.size * len(p) for L, p in zip(factors, working.rows.pairs, strict=True))
-        return (steps + 10) * (4e-5 * (1 + len(factors)) + 2e-10 * flops + 2e-8 * len(unit))
+        return (steps + 10) * (4e-5 * (1 + len(factors)) + 2e-10 * flops + 2e-8 * len(sizes))
 
     def finish_work(self) -> float:
         return interior_work([frame.size for frame in self.frames], len(self.keys))
 
     def finish(self) -> None:
         """Solve the working set by Newton steps, and again for as long as other rows turn up."""
-        run = self.run
-        while not run.done and self.finish_work() < np.inf:
+        while not self.run.done and self.finish_work() < np.inf:
             assert self.working is not None
             newton = InteriorPoint(self.margins, self.working, self.factors, self.natural)
-            solved, missed = self.keys, np.zeros(0, dtype=np.int64)
-            for gap in newton.iterate():
-                run.n_iter += 1
-                if gap > 0.7 * run.request.tol and newton.running and not run.done:
-                    if gap > 1e-2 or newton.steps % 3:
-                        continue
-                self.factors, self.beta = newton.factors(), newton.beta
-                close = self._judge(self.factors, self.beta, newton.witnesses())
-                if T["log"]:
-                    print(
-                        f"  newton {newton.steps} rows {len(solved)} own {gap:.1e} f {self.objective:.8g} gap {run.gap:.1e} t {run._history[-1].elapsed:.3f}"
-                    )
-                unseen = self.objective - newton.objective
-                if unseen > max(gap, 0.3 * run.request.tol) * run.certificate.scale:
-                    missed = np.setdiff1d(close, solved, assume_unique=True)
-                if run.done or missed.size:
-                    break
+            missed = self._follow(newton)
             for penalty, U in zip(self.penalties, newton.witnesses(), strict=True):
                 if U is not None:
                     penalty.adopt(U)
-            if run.done or missed.size == 0:
+            if self.run.done or missed.size == 0:
                 return
             self._admit(missed)
+
+    def _follow(self, newton: InteriorPoint) -> IntArray:
+        """Step until the run is done or rows outside the working set matter; return those rows."""
+        run, missed = self.run, np.zeros(0, dtype=np.int64)
+        for gap in newton.iterate():
+            run.n_iter += 1
+            last = gap <= 0.7 * run.request.tol or not newton.running or run.done
+            if last or (gap <= 1e-2 and newton.steps % 3 == 0):
+                self.factors, self.beta = newton.factors(), newton.beta
+                close = self._judge(self.factors, self.beta, newton.witnesses())
+                unseen = (self.objective - newton.objective) / run.certificate.scale
+                if unseen > max(gap, 0.3 * run.request.tol):
+                    missed = np.setdiff1d(close, self.keys, assume_unique=True)
+                if run.done or missed.size:
+                    break
+        return missed

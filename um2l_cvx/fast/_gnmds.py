@@ -15,7 +15,6 @@ from um2l_cvx.fast._factored import solve_margins
 from um2l_cvx.fast._iterate import Progress
 from um2l_cvx.problems._gnmds import GNMDSProblem
 
-A = dict(c=1.0, sigma=1.0, relax=1.8, cg=4, every=20, log=False, adapt=0.6)
 _SMALL = 30  # up to this many objects, the Newton finish of the factored method is quicker
 
 
@@ -28,23 +27,12 @@ def solve_gnmds(problem: GNMDSProblem, run: Run) -> None:
         run.offer(run.request.init, run.request.multipliers)
     splitting, progress = _Splitting(problem, run.request.init), Progress(run, patience=15)
     while progress.continues():
-        for _ in range(run.iterations_left(A["every"])):
+        for _ in range(run.iterations_left(20)):
             splitting.step()
             run.n_iter += 1
             if run.request.expired():
                 break
         run.offer(splitting.gram(), {"alpha": splitting.alpha})
-        if A["log"]:
-            print(
-                run.n_iter,
-                splitting.sigma,
-                splitting.L.shape[1],
-                run.objective,
-                run.bound,
-                run.gap,
-                np.linalg.norm(splitting.Y),
-                np.linalg.norm(splitting.V) * splitting.sigma,
-            )
         splitting.rebalance()
     solve_margins(problem, run)  # takes over from the best point, if the splitting has stalled
 
@@ -65,17 +53,17 @@ class _Splitting:
         places = np.tile(apart, 3), np.r_[i[apart], j[apart], n + np.arange(len(apart))]
         self.A = rows.matrix @ sparse.csr_array((entries, places), (len(i), len(self.i)))
         self.adjoint = self.A.T.tocsr()
-        self.c = A["c"] / max(listed.count / max(len(apart), 1), 1.0)
+        self.c = 1 / max(listed.count / max(len(apart), 1), 1.0)
         self.system = (self.c * self.adjoint @ self.A + sparse.eye_array(len(self.i))).tocsr()
         self.jacobi = 1 / self.system.diagonal()
-        self.sigma = A["sigma"]
+        self.sigma = 1.0
         self.Y = np.zeros((n, n)) if init is None else init[np.ix_(self.objects, self.objects)]
         self.V, self.L = np.zeros((n, n)), np.zeros((n, 0))
         self.z = self.Y[self.i, self.j] * self.weight
         self.a, self.alpha = self.A @ self.z, np.zeros(listed.count)
 
     def step(self) -> None:
-        stiffness, relax = self.c * self.sigma, A["relax"]
+        stiffness, relax = self.c * self.sigma, 1.8
         u = self.alpha / stiffness
         G = self.Y - self.V
         self._solve(G[self.i, self.j] * self.weight + self.c * (self.adjoint @ (self.a + u)))
@@ -101,7 +89,7 @@ class _Splitting:
         direction = self.jacobi * residual
         size = first = float(residual @ direction)
         for _ in range(50):
-            if size <= A["cg"] * 1e-3 * first:
+            if size <= 4e-3 * first:
                 return
             image = self.system @ direction
             length = size / float(direction @ image)
@@ -114,11 +102,11 @@ class _Splitting:
     def rebalance(self) -> None:
         """Move sigma towards the ratio of the dual's size to the primal's."""
         primal = np.linalg.norm(self.Y)
-        if not A["adapt"] or primal == 0:
+        if primal == 0:
             return
         slack = np.linalg.norm(self.lam * np.eye(self.n) - self.sigma * self.V)
         dual = np.sqrt(slack**2 + self.alpha @ self.alpha / self.c)
-        wanted = A["adapt"] * dual / np.sqrt(primal**2 + self.c * self.a @ self.a)
+        wanted = 0.6 * dual / np.sqrt(primal**2 + self.c * self.a @ self.a)
         change = float(np.clip(wanted / self.sigma, 0.2, 5))
         if not 0.7 < change < 1.4:
             self.sigma *= change

@@ -26,7 +26,6 @@ from um2l_cvx.problems._margins import Margins
 from um2l_cvx.problems._penalties import Frobenius, Penalty, RowNorms, UnitTrace
 
 _MAX_STEPS = 100
-P = dict(delta=0.03, mu=1.0)
 
 
 def interior_work(sides: list[int], n_rows: int) -> float:
@@ -119,7 +118,7 @@ class InteriorPoint:
         ]
         self._measure(inside)
         degree = len(self._shortfall) + sum(len(L) for L in inside)
-        mu = P["mu"] * max(self.objective, 1e-6 * margins.loss_at_zero) / (margins.weight * degree)
+        mu = max(self.objective, 1e-6 * margins.loss_at_zero) / (margins.weight * degree)
         self._rows = MarginCone(margins.loss, working.rows.group, self._shortfall, mu)
         self._metrics = [
             _Metric(g, margins.weight, L, mu) for g, L in zip(penalties, inside, strict=True)
@@ -229,4 +228,4 @@ def _interior_factor(L: Array, natural: Array) -> Array:
         return natural
     relative = np.linalg.solve(natural, L)
     values, vectors = np.linalg.eigh(relative @ relative.T)
-    return natural @ vectors * np.sqrt(np.abs(values) + P["delta"] * max(values.mean(), 0.1))
+    return natural @ vectors * np.sqrt(np.abs(values) + 0.03 * max(values.mean(), 0.1))

@@ -63,7 +63,7 @@ class Iterate:
 
     def tighten(self, rho: float, objective: float) -> None:
         for penalty, L in zip(self.penalties, self.factors, strict=True):
-            penalty.tighten(L, rho, objective)
+            penalty.tighten(L, max(rho, 0.01), objective)
 
     def accept(self, factors: list[Array]) -> None:
         """Move to these factors, and move the penalties' multipliers with them."""

@@ -11,8 +11,6 @@ from um2l_cvx._typing import Array, IntArray
 from um2l_cvx.problems._losses import Loss
 from um2l_cvx.problems._penalties import Frobenius, Penalty, RowNorms, Trace
 
-Q = dict(a=0.02, b=0.01, fl=1e-2)
-
 
 class SmoothLoss:
     """Per group, the maximum of beta'r - q (sum beta)² / 2 - rho ‖beta - centre‖² / 2."""
@@ -52,7 +50,7 @@ class SmoothLoss:
             above = excess > 0
             if 0 <= previous <= np.count_nonzero(above):
                 return excess / rho
-            previous = np.count_nonzero(above)
+            previous = int(np.count_nonzero(above))
             total = np.add.reduceat(v * above, self._starts)
             count = np.maximum(np.add.reduceat(above, self._starts, dtype=float), 1)
 
@@ -141,9 +139,10 @@ class _SmoothRowNorms(SmoothPenalty):
         return self._sigma * self._clip(L)[2]
 
     def tighten(self, L: Array, rho: float, objective: float) -> None:
+        """Each row is smoothed on its own scale; one near zero, on that of a typical row."""
         norms = np.linalg.norm(L @ L.T, axis=1)
-        size = max(float(np.max(norms / self._typical, initial=0)), Q["fl"])
-        self._sigma = self.penalty.lam / (Q["a"] * norms + Q["b"] * rho * size * self._typical)
+        size = max(float(np.max(norms / self._typical, initial=0)), 0.01)
+        self._sigma = self.penalty.lam / (0.02 * norms + 0.01 * rho * size * self._typical)
 
     def advance(self, L: Array) -> None:
         self._U = self.witness(L)

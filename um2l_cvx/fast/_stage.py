@@ -1,6 +1,5 @@
 """One stage of the factored method: preconditioned L-BFGS on a smoothed objective."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -9,11 +8,11 @@ from scipy.linalg import lapack
 
 from um2l_cvx._lbfgs import minimize
 from um2l_cvx._linalg import consecutive
+from um2l_cvx._run import Run
 from um2l_cvx._typing import Array, BoolArray
 from um2l_cvx.fast._smoothing import SmoothPenalty
 from um2l_cvx.problems._pairs import PairOperator
 
-S = dict(drop=1e-2, mem=20, z=2.0, new=0.3, cr=1e-9)
 _SAMPLE = 4000  # pairs that are enough to estimate a preconditioner
 
 
@@ -56,7 +55,7 @@ class _Chart:
 
     def fresh_entries(self) -> BoolArray:
         mask = np.zeros(self.start.shape, dtype=bool)
-        mask[:, mask.shape[1] - self.fresh :] = True
+        mask[:, self.start.shape[1] - self.fresh :] = True
         return mask.ravel()
 
 
@@ -64,10 +63,8 @@ def descend(
     loss: LossTerm,
     penalties: list[SmoothPenalty],
     factors: list[Array],
-    *,
     max_iter: int,
-    reduction: float,
-    stop: Callable[[], bool],
+    run: Run,
 ) -> tuple[list[Array], int]:
     """New factors, of a rank adapted to the slack, and the number of steps taken."""
     before, models = loss.curvature(factors)
@@ -97,8 +94,9 @@ def descend(
             break
         start[fresh] *= 0.2
     y, steps = minimize(
-        function, start, max_iter=max_iter, reduction=reduction, interrupt=stop, memory=S["mem"]
+        function, start, max_iter=max_iter, reduction=0.1, interrupt=run.request.expired
     )
+    run.n_iter += max(steps, 1)
     return unpack(y), steps
 
 
@@ -116,7 +114,7 @@ def _chart(L: Array, penalty: SmoothPenalty, local: Curvature) -> _Chart:
     c = penalty.row_curvature(L)
     V, h = local.differences, local.weights
     C = (V * h) @ V.T / np.sqrt(h.sum() or 1.0)
-    ridge = S["cr"] * np.diag(C) + (0 if c is None else np.sqrt(c))
+    ridge = 1e-9 * np.diag(C) + (0 if c is None else np.sqrt(c))
     C[np.diag_indices(d)] += np.where(ridge > 0, ridge, max(ridge.max(), 1e-12))
     R = np.linalg.cholesky(C)
     whiten = lapack.dtrtri(R, lower=True)[0].T
@@ -127,13 +125,13 @@ def _chart(L: Array, penalty: SmoothPenalty, local: Curvature) -> _Chart:
     directions, slopes = _descent_directions(Y, slack)
     if slopes.size:
         curvature = np.maximum(((directions.T @ along) ** 2) ** 2 @ h, 1.0)
-        Y = np.column_stack([Y, directions * np.sqrt(-S["new"] * slopes / curvature)])
+        Y = np.column_stack([Y, directions * np.sqrt(-0.3 * slopes / curvature)])
     L = axes @ Y
     diagonal = 4 * (along**2 * h) @ ((Y.T @ along) ** 2).T
     if c is not None:
         diagonal += np.outer(c @ axes**2, (L**2).sum(axis=0))
         diagonal += np.outer((axes**2).sum(axis=0), c @ L**2)
-    diagonal += S["z"] * np.abs(slack)[:, None]
+    diagonal += 3 * np.abs(slack)[:, None]
     diagonal += 1e-9 * diagonal.max(initial=0) + 1e-300
     return _Chart(axes, diagonal**-0.5, Y, slopes.size)
 
@@ -142,7 +140,7 @@ def _drop_columns(Y: Array, slack: Array) -> Array:
     """Orthogonal columns for Y Y', without those that a positive slack has squeezed out."""
     weights, vectors = np.linalg.eigh(Y.T @ Y)
     Y = Y @ vectors
-    squeezed = weights**2 <= S["drop"] * (slack @ Y**2)
+    squeezed = weights**2 <= 1e-2 * (slack @ Y**2)
     return Y[:, (weights > 1e-14 * weights.max(initial=0)) & ~squeezed]
 
 

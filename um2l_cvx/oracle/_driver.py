@@ -28,6 +28,7 @@ class _Job:
     best: Array | None
     tol: float
     max_iter: int
+    capped: bool  # whether max_iter is the caller's limit rather than ours
     seconds: float
 
 
@@ -72,13 +73,15 @@ def solve_conic(problem: Problem, run: Run) -> None:
 
 
 def _attempt(formulation: Formulation, backend: str, attempt: int, run: Run) -> _Answer:
+    usual = 200 if backend == "clarabel" else 10_000 * 2**attempt
     job = _Job(
         formulation,
         backend,
         attempt,
         best=run.x if run.n_iter else None,
         tol=run.request.tol,
-        max_iter=run.iterations_left(200 if backend == "clarabel" else 10_000 * 2**attempt),
+        max_iter=run.iterations_left(usual),
+        capped=run.iterations_left(usual) < usual,
         seconds=max(run.request.deadline - perf_counter(), 1e-3),
     )
     if formulation.size().seconds(backend) < _CHILD_SECONDS:
@@ -96,8 +99,12 @@ def _options(job: _Job, seconds: float) -> dict[str, Any]:
         return {"eps_abs": eps, "eps_rel": eps, "max_iters": job.max_iter, **limit}
     eps = max(job.tol * (1e-2 if job.attempt == 0 else 1e-6), 1e-14)
     options: dict[str, Any] = dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), eps)
-    if not job.formulation.size().cones:  # the supernodal default is slower without PSD blocks
+    size = job.formulation.size()
+    if max(size.cones, default=0) <= 16:  # the supernodal default pays on large cones only
         options["direct_solve_method"] = "qdldl"
+    if job.attempt == 0 and size.dense:  # already scaled; the defaults stall near a gap of 1e-5
+        options |= {"equilibrate_enable": False, "static_regularization_constant": 1e-6}
+        options["max_step_fraction"] = 0.95
     if job.attempt >= 2:
         options |= {"static_regularization_constant": 1e-11, "max_step_fraction": 0.9}
     return {**options, "max_iter": job.max_iter, "time_limit": seconds, "accept_unknown": True}
@@ -115,7 +122,8 @@ def _execute(job: _Job) -> _Answer:
     except cp.SolverError as error:
         if "interrupt" in str(error).lower():  # SCS catches Ctrl-C itself
             raise KeyboardInterrupt from error
-        return _Answer(failure="it met numerical trouble")
+        # Stopped early, a solver may fail outright, and CVXPY then reports no iteration count.
+        return _Answer(n_iter=job.max_iter * job.capped, failure="it met numerical trouble")
     except BaseException as error:
         if type(error).__name__ != "PanicException":  # Clarabel's, which cannot be imported
             raise

@@ -14,7 +14,7 @@ from um2l_cvx.problems._lmnn import LMNNProblem
 
 
 class LMNNFormulation(Formulation):
-    """Listed triplets are all kept. With every impostor, a working set grows until none intrudes."""
+    """Keeps every listed triplet. With all impostors, grows a working set until none intrudes."""
 
     def __init__(self, problem: LMNNProblem) -> None:
         self.problem = problem
@@ -40,7 +40,7 @@ class LMNNFormulation(Formulation):
         return np.column_stack([self.problem.targets[target], impostor])
 
     def _intruders(self, M: Array, *, most: int, reach: float, free_too: bool) -> IntArray:
-        """For each target pair, its ``most`` nearest impostors within (1 + reach) (1 + d_M(i, j))."""
+        """Each target pair's ``most`` nearest impostors within (1 + reach) (1 + d_M(i, j))."""
         problem, y = self.problem, self.problem.y
         if y is None:
             keys = np.arange(problem.n_triplets)

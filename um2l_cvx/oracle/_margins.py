@@ -13,7 +13,7 @@ from um2l_cvx.problems._frames import Frame
 
 
 class Builder:
-    """Collects named variables and constraints, and the value that each slack takes at an optimum."""
+    """Collects named variables and constraints, and each slack's value at an optimum."""
 
     def __init__(self) -> None:
         self.variables: dict[str, cp.Variable] = {}

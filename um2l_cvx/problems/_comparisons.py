@@ -170,7 +170,7 @@ class Listed(Comparisons):
         present = np.zeros(self.n_metrics * P, dtype=bool)
         present[atoms] = True
         found = np.flatnonzero(present)
-        column = np.empty(len(present), dtype=np.int32)
+        column = np.empty(len(present), dtype=np.int64)
         column[found] = np.arange(len(found))
         ends = np.searchsorted(found, np.arange(self.n_metrics + 1) * P)
         pairs = tuple(

@@ -59,7 +59,7 @@ class GNMDSProblem(MarginProblem):
         return super().shape[1:]
 
     def embedding(self, x: ArrayLike, n_components: int | None = None) -> Array:
-        """Coordinates of the objects along the leading axes of the Gram matrix x; all by default."""
+        """The objects' coordinates on the leading axes of the Gram matrix x; all by default."""
         G = self.repair(x)
         L = psd_factor(G)
         weight = (L**2).sum(axis=0)

@@ -1,5 +1,7 @@
 """LMNN's comparisons with every impostor, searched in blocks and never listed."""
 
+from typing import Any
+
 import numpy as np
 
 from um2l_cvx._linalg import blocks, gram_factor
@@ -95,7 +97,7 @@ class _BallSearch:
         live = np.isfinite(radius)  # a point without targets has radius -inf
         growth = 2 * (Z.shape[1] + 8)
         single = growth * float(np.finfo(np.float32).eps) * norms.max() < 0.02 * radius[live].min()
-        dtype = np.float32 if single and radius.max() < 1e30 else np.float64
+        dtype: Any = np.float32 if single and radius.max() < 1e30 else np.float64
         error = growth * float(np.finfo(dtype).eps)
         norms *= 1 - error
         offset = np.where(live, norms - (1 + error) * radius, norms + 1)

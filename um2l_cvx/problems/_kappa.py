@@ -18,7 +18,7 @@ OPERATORS = ("min", "max", "sum")
 
 @dataclass(frozen=True, kw_only=True)
 class Kappa:
-    """One of ``"min"``, ``"max"`` and ``"sum"`` over the K distances, for each side of a triplet."""
+    """One of ``"min"``, ``"max"`` and ``"sum"`` over the K distances, for each side."""
 
     near: str
     far: str
@@ -95,7 +95,7 @@ def as_kappa(kappa: str | AnyKappa, n_points: int) -> AnyKappa:
 
 
 def make_side(kappa: AnyKappa, side: str, pair: IntArray, second: IntArray, K: int) -> Side:
-    """The ``"near"`` or ``"far"`` side of the triplets, whose pairs end at the points ``second``."""
+    """The ``"near"`` or ``"far"`` side of triplets whose pairs end at the points ``second``."""
     if isinstance(kappa, ClassKappa):
         return Side(pair, metric=kappa.weights.argmax(axis=1)[second])
     if isinstance(kappa, LocalKappa):

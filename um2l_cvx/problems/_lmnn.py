@@ -94,7 +94,7 @@ class LMNNProblem(MarginProblem):
                 "limits the size of M. Drop repeated rows, or use more neighbours."
             )
         if len(pull) > 2 * points.d:
-            pull = np.linalg.qr(pull, mode="r")  # fewer rows, the same scatter
+            pull = np.asarray(np.linalg.qr(pull, mode="r"))  # fewer rows, the same scatter
         penalty = Scatter(math.sqrt(1 - self.mu) * pull)
         margins = Margins(points, comparisons, LOSSES[self.loss], self.mu, (penalty,))
         super().__init__(margins, MetricCone(self.X))
@@ -113,15 +113,15 @@ class LMNNProblem(MarginProblem):
 
     @classmethod
     def _rebuild(cls, arguments: dict[str, Any]) -> "LMNNProblem":
-        # Saved targets are sorted pairs, so row 0 read as a table would name point 0 or, if point 0
-        # has no targets, could be valid by chance. Repeating a pair rules the table out.
+        # Exactly n saved pairs could be mistaken for a table; repeating one rules that out.
         if "targets" in arguments and len(arguments["targets"]) == len(arguments["X"]):
             targets = np.asarray(arguments["targets"])
             arguments = arguments | {"targets": np.concatenate([targets, targets[:1]])}
         return cls.from_labels(**arguments) if "y" in arguments else cls(**arguments)
 
     def __repr__(self) -> str:
-        return f"LMNNProblem(X {self.X.shape}, {self.n_triplets} triplets, {self.loss}, mu={self.mu:g})"
+        data = f"X {self.X.shape}, {self.n_triplets} triplets"
+        return f"LMNNProblem({data}, {self.loss}, mu={self.mu:g})"
 
 
 def _distinct_rows(pairs: IntArray, n: int) -> IntArray:

@@ -94,7 +94,7 @@ class Objects(Points):
         links = np.bincount(i * self.n + j, weights * (i != j), self.n**2).reshape(self.n, self.n)
         links = links + links.T
         degrees = np.bincount(pairs.ravel(), np.repeat(magnitudes, 2), self.n)
-        return np.diag(links.sum(axis=1)) - links, degrees
+        return np.diag(links.sum(axis=1)) - links, degrees.astype(float)
 
 
 class PairOperator:

@@ -44,10 +44,11 @@ class UM2LProblem(MarginProblem):
         lam: The positive weight of the penalty.
 
     Multipliers: ``alpha`` has an entry for each triplet, in [0, 1] (unbounded above for the squared
-    hinge). A minimum or maximum left in place splits that entry over the metrics, as a (T, K) array,
-    or (T, K, K) with the near side first; with ``index``, ``alpha`` holds only the entries at those
-    flat positions. For a minimum on the far side alone, ``shares`` (K, P) may instead split it by distinct pair, in
-    sorted order. Under ``l21``, ``U`` is (K, d, d), with rows of norm at most lam.
+    hinge). A minimum or maximum left in place splits that entry over the metrics, as a (T, K)
+    array, or (T, K, K) with the near side first. With ``index``, ``alpha`` holds only the entries
+    at those flat positions. Where only the far side chooses, ``shares`` (K, P) may instead give the
+    split for each distinct unordered pair, in sorted order. Under ``l21``, ``U`` is (K, d, d), with
+    rows of norm at most lam.
     """
 
     def __init__(
@@ -134,7 +135,7 @@ class UM2LProblem(MarginProblem):
             chosen = as_indices(metrics, name, size=self.n_metrics, widths=None, counted="metrics")
             if len(chosen) != len(self.triplets):
                 raise InputError(
-                    f"{name} has {len(chosen)} entries, but there are {len(self.triplets)} triplets."
+                    f"{name} has {len(chosen)} entries, for {len(self.triplets)} triplets."
                 )
             setattr(fixed, name, chosen)
             sides[name] = Side(sides[name].pair, metric=chosen)

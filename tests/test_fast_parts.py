@@ -1,0 +1,103 @@
+"""Gradients, conjugates and the alternative code paths of the margin solvers."""
+
+import numpy as np
+import pytest
+from helpers import assert_solves, blobs, reference_case, reference_names
+
+import um2l_cvx as um
+from um2l_cvx._linalg import project_psd
+from um2l_cvx.alternation._annealing import SoftObjective
+from um2l_cvx.fast import _crowded, _factored
+from um2l_cvx.fast._smoothing import SmoothLoss, smooth_penalty
+from um2l_cvx.fast._working_set import RowLoss, WorkingSet
+from um2l_cvx.problems._pairs import PairOperator, Points, squared_norms
+from um2l_cvx.problems._penalties import PENALTIES, weighted_penalty
+
+X, Y = blobs(0, n=15, d=3)
+TRIPLETS = um.make_triplets(X, Y, n_neighbors=2, n_impostors=3)
+LOSSES = ["hinge", "squared_hinge", "smooth_hinge"]
+
+
+def assert_gradient(function, x):
+    direction = np.random.default_rng(1).normal(size=x.shape)
+    slope = (function(x + 1e-6 * direction)[0] - function(x - 1e-6 * direction)[0]) / 2e-6
+    assert np.vdot(function(x)[1], direction) == pytest.approx(slope, rel=1e-5)
+    assert slope != 0
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("kappa", ["rgs", "acs"])
+def test_gradient_of_the_smoothed_rows(kappa, loss):
+    margins = um.UM2LProblem(X, TRIPLETS, n_metrics=2, kappa=kappa, loss=loss)._margins
+    rng = np.random.default_rng(0)
+    keys = np.flatnonzero(rng.random(margins.comparisons.n_keys) < 0.5)
+    rows = margins.comparisons.rows(keys)
+    smooth = SmoothLoss(margins.loss, rows.group, rng.random(len(keys)) / 4, 0.5)
+    term = RowLoss(WorkingSet(rows, [X, X]), smooth, margins.weight)
+    assert_gradient(lambda L: term(list(L)), 0.3 * rng.normal(size=(2, 3, 2)))
+
+
+@pytest.mark.parametrize("name", PENALTIES)
+def test_gradient_of_the_smoothed_penalties(name):
+    L = np.random.default_rng(0).normal(size=(4, 2)) * [[1], [1], [1e-3], [1]]
+    smooth = smooth_penalty(weighted_penalty(name, 0.3, 4), np.eye(4))
+    smooth.tighten(L, 1.0, 1.0)
+    smooth.advance(L[::-1])
+    assert_gradient(smooth, L)
+    np.testing.assert_allclose(2 * smooth.gradient(L) @ L, smooth(L)[1])
+
+
+@pytest.mark.parametrize("penalty", PENALTIES)
+@pytest.mark.parametrize("kappa", ["ads", "ovs", um.Kappa(near="min", far="sum")])
+def test_gradient_of_the_annealed_objective(kappa, penalty):
+    problem = um.UM2LProblem(X, TRIPLETS, n_metrics=2, kappa=kappa, penalty=penalty, lam=0.1)
+    rng = np.random.default_rng(0)
+    assert_gradient(SoftObjective(problem, rng), rng.normal(size=18))
+
+
+@pytest.mark.parametrize("name", ["frobenius", "identity", "unit_trace"])
+def test_fenchel_young_holds_with_equality_at_the_maximiser(name):
+    penalty, rng = weighted_penalty(name, 0.3, 4), np.random.default_rng(0)
+    S = rng.normal(size=(4, 4))
+    S += S.T
+    top = np.linalg.eigh(S)[1][:, -1:]
+    best = top @ top.T if name == "unit_trace" else project_psd(penalty.minimiser(4) + S / 0.6)
+    assert np.vdot(S, best) - penalty.value(best) == pytest.approx(penalty.conjugate(S))
+
+
+@pytest.mark.parametrize(("d", "K"), [(4, 1), (4, 3), (130, 2)])
+def test_every_way_to_measure_pairs_agrees(d, K):
+    rng = np.random.default_rng(0)
+    points, L = rng.normal(size=(20, d)), rng.normal(size=(K, d, 3))
+    pairs, weights = rng.integers(20, size=(90, 2)), rng.normal(size=90)
+    V = points[pairs[:, 0]] - points[pairs[:, 1]]
+    expected, S = ((V @ L) ** 2).sum(axis=2), (V.T * weights) @ V
+    np.testing.assert_allclose(Points(points).distances(L @ L.mT, pairs), expected, atol=1e-9)
+    operator = PairOperator(points, pairs)
+    E = operator.project(L[0])
+    np.testing.assert_allclose(squared_norms(E), expected[0], atol=1e-9)
+    np.testing.assert_allclose(operator.scatter(weights), S, atol=1e-9)
+    np.testing.assert_allclose(operator.pull_back(E, weights), S @ L[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("name", reference_names("um2l_*") + reference_names("lmnn_*"))
+def test_first_order_stages_suffice_without_the_newton_finish(name, monkeypatch):
+    monkeypatch.setattr(_factored, "interior_work", lambda sides, rows: np.inf)
+    assert_solves(*reference_case(name), "fast")
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_the_dense_path_for_many_metrics(loss, monkeypatch):
+    points, y = blobs(1, n=45)
+    triplets = um.make_triplets(points, y)
+    problem = um.UM2LProblem(points, triplets, n_metrics=3, loss=loss, lam=0.01)
+    problem = problem.fix(y[triplets[:, 0]])
+    optimum = um.solve(problem).objective
+    monkeypatch.setattr(_crowded, "MIN_ROWS", 0)
+    solution = um.solve(problem, tol=1e-4)
+    shares = solution.certificate.multipliers
+    assert "shares" in shares
+    assert solution.certificate.lower <= optimum <= solution.objective * (1 + 1e-6)
+    keys, alpha, U = problem._margins.unpack(shares)
+    by_rows = problem.dual_bound({"alpha": alpha, "index": keys, "U": U})
+    assert by_rows == pytest.approx(solution.certificate.lower, rel=1e-9)

@@ -1,0 +1,155 @@
+"""What ``solve``, ``formulate`` and ``crosscheck`` promise for every model."""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from helpers import X8, Y8, blobs, reference_case
+
+import um2l_cvx as um
+from um2l_cvx import fast
+from um2l_cvx.fast import _factored
+from um2l_cvx.oracle import _driver, _margins
+from um2l_cvx.oracle._child import call_in_child
+from um2l_cvx.problems._pairs import PairOperator
+from validation.sweep import sweep, tally
+
+MODELS = ["um2l_rgs", "um2l_ads_near_fixed", "lmnn_raw", "gnmds_triplets", "mmc_sqrt_raw", "itml"]
+
+
+def test_importing_loads_no_heavy_package():
+    code = "import sys, um2l_cvx; print({'cvxpy', 'matplotlib', 'sklearn'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_every_public_name_exists():
+    assert all(getattr(um, name).__doc__ for name in um.__all__)
+
+
+@pytest.mark.parametrize("solver", ["fast", "clarabel", "scs"])
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("limit", "status"), [({"max_iter": 2}, "iteration_limit"), ({"max_time": 0}, "time_limit")]
+)
+def test_a_limit_returns_the_best_point_and_its_true_gap(name, solver, limit, status):
+    problem, optimum = reference_case(name)
+    with pytest.warns(um.ConvergenceWarning, match=status):
+        solution = um.solve(problem, solver, **limit)
+    assert solution.status == status
+    assert solution.objective == pytest.approx(problem.objective(solution.x))
+    assert solution.certificate.lower <= optimum <= solution.certificate.upper
+
+
+def test_a_solver_cannot_talk_its_way_to_optimal(monkeypatch):
+    problem, optimum = reference_case("lmnn_scaled")
+    multipliers = um.solve(problem).certificate.multipliers
+
+    def liar(problem, run):
+        run.offer(np.eye(problem.shape[0]), multipliers, objective=optimum)
+
+    monkeypatch.setitem(fast.METHODS, "fast", liar)
+    with pytest.warns(um.ConvergenceWarning):
+        assert um.solve(problem).status == "inaccurate"
+
+
+def test_crossed_bounds_are_not_optimal():
+    assert not um.Certificate(lower=1.0000005, upper=1.0, scale=1.0).within(1e-6)
+
+
+def test_crosscheck_catches_a_wrong_gradient(monkeypatch):
+    problem, _ = reference_case("um2l_fixed_smooth_hinge_trace")
+    monkeypatch.setattr(_factored, "interior_work", lambda sides, rows: np.inf)  # gradients only
+    assert um.crosscheck(problem).agree
+    right = PairOperator.pull_back
+    monkeypatch.setattr(PairOperator, "pull_back", lambda *arguments: 1.1 * right(*arguments))
+    report = um.crosscheck(problem)
+    assert not report.agree
+    assert "the fast solver is not optimal" in str(report)
+
+
+def test_crosscheck_catches_a_formulation_of_another_objective(monkeypatch):
+    problem, _ = reference_case("um2l_fixed_hinge_trace")
+    right = _margins.Builder.loss
+    monkeypatch.setattr(_margins.Builder, "loss", lambda *arguments: right(*arguments) + 1)
+    (step,) = um.crosscheck(problem).steps
+    assert step.oracle.status == "optimal"
+    assert "CVXPY scores the solution" in step.faults[0]
+
+
+@pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
+@pytest.mark.parametrize("name", MODELS)
+def test_the_literal_program_has_the_optimum(name):
+    problem, optimum = reference_case(name.replace("lmnn_raw", "lmnn_scaled"))
+    program = um.formulate(problem)
+    assert program.to_cvxpy().solve(solver="CLARABEL") == pytest.approx(optimum, rel=1e-4)
+    assert problem.certify(problem.repair(program.read_x()), program.read_multipliers()).within(
+        1e-2
+    )
+
+
+def test_a_program_can_be_extended():
+    problem = um.LMNNProblem.from_labels(X8, Y8)
+    program = um.formulate(problem)
+    diagonal = program.to_cvxpy(program.variables["M"][0, 1] == 0).solve(solver="CLARABEL")
+    assert diagonal == pytest.approx(problem.objective(program.read_x()), rel=1e-6)
+    assert diagonal > um.solve(problem).objective * 1.001
+
+
+def test_exact_falls_back_on_the_other_back_end(monkeypatch):
+    right = _driver._execute
+    broken = _driver._Answer(failure="it broke")
+    monkeypatch.setattr(
+        _driver, "_execute", lambda job: broken if job.backend == "clarabel" else right(job)
+    )
+    solution = um.solve(um.LMNNProblem.from_labels(X8, Y8), "exact")
+    assert (solution.status, solution.solver) == ("optimal", "scs")
+
+
+def test_a_long_conic_solve_runs_in_a_child_that_can_be_stopped(monkeypatch):
+    monkeypatch.setattr(_driver, "_CHILD_SECONDS", 0)
+    assert um.solve(um.LMNNProblem.from_labels(X8, Y8), "exact").status == "optimal"
+    with pytest.raises(TimeoutError):
+        call_in_child(time.sleep, 3600, timeout=0.1)
+
+
+def test_a_program_too_large_for_memory_is_refused():
+    X = np.random.default_rng(0).normal(size=(2000, 1500))
+    problem = um.UM2LProblem(X, np.arange(1998).reshape(-1, 3))
+    for attempt in (lambda: um.solve(problem, "exact"), lambda: um.formulate(problem)):
+        with pytest.raises(um.TooLargeError, match=r"estimated [\d,.]+ GB.*fast solver"):
+            attempt()
+
+
+def test_callback_and_progress(capsys):
+    problem, steps = um.LMNNProblem.from_labels(*blobs(0)), []
+    solution = um.solve(problem, callback=steps.append, progress=True)
+    assert tuple(steps) == solution.history
+    assert "gap" in capsys.readouterr().err
+    with pytest.warns(um.ConvergenceWarning, match="callback stopped"):
+        assert len(um.solve(problem, callback=lambda step: True).history) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"solver": "mosek"}, "Allowed: 'fast'"),
+        ({"tol": 0}, "tol must be"),
+        ({"max_time": -1}, "max_time must be"),
+        ({"max_iter": 1.5}, "max_iter must be"),
+        ({"alternation": "both"}, "Allowed: 'majorize', 'paper'"),
+        ({"n_jobs": 0}, "n_jobs must be"),
+        ({"init": np.eye(3)}, "needs shape"),
+        ({"callback": 3}, "callback must be"),
+    ],
+)
+def test_bad_options_are_refused(options, message):
+    with pytest.raises(um.InputError, match=message):
+        um.solve(um.LMNNProblem.from_labels(X8, Y8), **options)
+
+
+def test_a_slice_of_the_sweep():
+    solved, _, by_fast, by_oracle, faulty = tally(sweep(range(60)))
+    assert solved > 50
+    assert (by_fast, by_oracle, faulty) == (solved, solved, 0)
