@@ -179,7 +179,7 @@ class _Loop:
         values = [step.objective for step in self.history]
         if rises := int((np.diff(values) > self.request.tol * np.abs(values[:-1])).sum()):
             notes.append(
-                f"The objective rose in {rises} rounds; alternation='majorize' never does."
+                f"The objective rose in {rises} of {len(values)} rounds; majorisation never does."
             )
         solution = self._solution(best, status, *notes)
         if not self.problem.is_convex:

@@ -42,7 +42,7 @@ def solve_margins(problem: MarginProblem, run: Run) -> None:
         # Work is counted, not timed, so that a run repeats exactly.
         due = work >= 0.7 * 8**finishes * search.finish_work() or progress.nearly_stalled
         if due and finishes < _MAX_FINISHES:
-            search.finish()
+            search.finish(caution=30.0**finishes)
             finishes += 1
 
 
@@ -58,6 +58,7 @@ class _Search(Iterate):
         self.widest = 1.0 if comparisons.listed and comparisons.n_keys < 2e5 else 0.3
         self.rho, self.reach = (0.1, 0.2) if self.keys.size else (1.0, self.widest)
         self.least_rho = 0.003 if comparisons.width == 1 else 0.02
+        self.exhaustive = comparisons.listed and comparisons.n_keys <= 1000  # too few to screen
         self.caution, self.stages = 1.0, 0
         self.limit = max(8 * len(comparisons.near_pairs(0)), 2 * self.keys.size, 2000)
         self.working: WorkingSet | None = None
@@ -79,7 +80,8 @@ class _Search(Iterate):
         if beta is not None:
             multipliers = {"alpha": beta, "index": self.keys, **self.lift_witnesses(witnesses)}
         self.run.offer(M.reshape(self.problem.shape), multipliers, objective=self.objective)
-        return self.margins.costly(scan.keys)
+        every = self.margins.comparisons.n_keys
+        return self.margins.costly(np.arange(every) if self.exhaustive else scan.keys)
 
     def _admit(self, close: IntArray) -> None:
         """The next working set: the close rows, and those that had a multiplier not long ago."""
@@ -141,11 +143,13 @@ class _Search(Iterate):
     def finish_work(self) -> float:
         return interior_work([frame.size for frame in self.frames], len(self.keys))
 
-    def finish(self) -> None:
+    def finish(self, caution: float) -> None:
         """Solve the working set by Newton steps, and again for as long as other rows turn up."""
         while not self.run.done and self.finish_work() < np.inf:
             assert self.working is not None
-            newton = InteriorPoint(self.margins, self.working, self.factors, self.natural)
+            newton = InteriorPoint(
+                self.margins, self.working, self.best_factors(), self.natural, caution
+            )
             missed = self._follow(newton)
             for penalty, U in zip(self.penalties, newton.witnesses(), strict=True):
                 if U is not None:

@@ -104,8 +104,14 @@ class InteriorPoint:
     """Mehrotra's predictor-corrector method, from the factors that the first-order stages found."""
 
     def __init__(
-        self, margins: Margins, working: WorkingSet, factors: list[Array], natural: list[Array]
+        self,
+        margins: Margins,
+        working: WorkingSet,
+        factors: list[Array],
+        natural: list[Array],
+        caution: float,
     ) -> None:
+        """``caution`` is 1, or more to start further inside the cones."""
         self.margins, self.working = margins, working
         self.steps, self.running = 0, True
         self._differences = [operator.differences() for operator in working.operators]
@@ -118,7 +124,9 @@ class InteriorPoint:
         ]
         self._measure(inside)
         degree = len(self._shortfall) + sum(len(L) for L in inside)
-        mu = max(self.objective, 1e-6 * margins.loss_at_zero) / (margins.weight * degree)
+        # Rows near the margin start with large multipliers; too small a gap could not absorb them.
+        gap = caution * max(self.objective, 0.03 * margins.loss_at_zero)
+        mu = gap / (margins.weight * degree)
         self._rows = MarginCone(margins.loss, working.rows.group, self._shortfall, mu)
         self._metrics = [
             _Metric(g, margins.weight, L, mu) for g, L in zip(penalties, inside, strict=True)

@@ -31,9 +31,10 @@ class Iterate:
             frames, self.penalties, () if U is None else U, strict=False
         ):
             penalty.adopt(frame.basis.T @ witness @ frame.basis)
-        self.factors = self._first_factors()
+        self.factors = self.best_factors()
 
-    def _first_factors(self) -> list[Array]:
+    def best_factors(self) -> list[Array]:
+        """Those of the best point so far; before there is one, a start."""
         if math.isfinite(self.run.objective):
             given = zip(self.frames, self.problem._stack(self.run.x), strict=True)
             return [gram_factor(frame.restrict(M)) for frame, M in given]

@@ -110,20 +110,30 @@ class UM2LFormulation(Formulation):
         if best is not None and attempt:
             factor = (10.0 if attempt % 2 else factor) / problem._gap_scale(problem._value(best))
             unit = max(1.0, *(float((chart.rows(V) ** 2).mean()) for chart in charts))
-        return self._build(Builder(), charts, factor, unit)
+        # When lam is tiny for the data, the dual constraint S <= lam I needs more digits than a solver
+        # has. A slight reward for the trace makes the multipliers satisfy it with room to spare.
+        reward = 0.0
+        if best is not None and attempt == 2:
+            reward = 1e-7 * problem._value(best) / sum(chart.size for chart in charts)
+        return self._build(Builder(), charts, factor, unit, reward)
 
     def _differences(self) -> Array:
         return self.problem.X[self.pairs[:, 0]] - self.problem.X[self.pairs[:, 1]]
 
     def _build(
-        self, build: Builder, charts: list[Coordinates], factor: float = 1.0, unit: float = 1.0
+        self,
+        build: Builder,
+        charts: list[Coordinates],
+        factor: float = 1.0,
+        unit: float = 1.0,
+        reward: float = 0.0,
     ) -> Program:
         """The objective times ``factor``, with distances in multiples of ``unit``."""
         problem, V, T = self.problem, self._differences(), len(self.problem.triplets)
         metrics, distances, penalty = [], [], 0
         for k, (chart, needed) in enumerate(zip(charts, self.needed, strict=True)):
             metrics.append(M := build.psd("M", chart.size, suffix=f"_{k}"))
-            penalty += _penalty(build, chart, M, k)
+            penalty += _penalty(build, chart, M, k) - (reward * cp.trace(M) if reward else 0)
             distances.append(self._distances(build, chart, M, V / np.sqrt(unit), needed, k))
         margin = self.far.expression(build, distances) - self.near.expression(build, distances)
         cost = factor * (build.loss(problem.loss, margin, unit) / T + penalty)
