@@ -186,7 +186,7 @@ def _thread_pools() -> ThreadpoolController:
 
 def blas_threads(problem: Problem) -> AbstractContextManager[Any]:
     """One BLAS thread for small matrices, on which waking a second costs more than it saves."""
-    if problem.shape[-1] >= 256:
+    if problem._is_large:
         return nullcontext()
     return _thread_pools().limit(limits=1, user_api="blas")
 
