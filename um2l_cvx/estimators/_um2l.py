@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
@@ -66,13 +67,22 @@ class MultiMetricLearner(MetricLearner):
     def _fit(self, X: ArrayLike, y: ArrayLike, **constraints: ArrayLike) -> Self:
         previous_scale = getattr(self, "scale_", 1.0)
         previous = self._begin()
-        problem = self._pose(X, y, **constraints)
-        init = None
+        started = perf_counter()
+        problem, init = self._prepare(X, y, **constraints)
         if previous is not None and previous.x.shape == problem.shape:
             ratio = self.scale_ / previous_scale
             init = previous.x * np.outer(ratio, ratio)
-        self._adopt(problem, self._solve(problem, init))
+        self._adopt(problem, self._finish(problem, init, started))
         return self
+
+    def _prepare(
+        self, X: ArrayLike, y: ArrayLike, **constraints: ArrayLike
+    ) -> tuple[UM2LProblem, Array | None]:
+        """The problem, and a start if posing it has found one."""
+        return self._pose(X, y, **constraints), None
+
+    def _finish(self, problem: UM2LProblem, init: Array | None, started: float) -> Solution:
+        return self._solve(problem, init)
 
     def _adopt(self, problem: UM2LProblem, solution: Solution) -> None:
         self.problem_ = problem
@@ -93,14 +103,17 @@ class MultiMetricLearner(MetricLearner):
         triplets = triplets if formed is None else formed
         if y is not None or (triplets is None and links is None):
             labels = self._keep_labels(X, y, "triplets= or links=")
-        counts = {"n_neighbors": self.n_neighbors, "n_impostors": self.n_impostors}
         if links is not None:
+            counts = {"n_neighbors": self.n_neighbors, "n_impostors": self.n_impostors}
             triplets = triplets_from_links(Z, links, **counts)
         elif triplets is None:
-            triplets = make_triplets(Z, labels, **counts)
-        return self._problem(Z, triplets, labels)
+            triplets = self._mine(Z, labels, self.n_neighbors)
+        return self._problem(Z, triplets, labels, self.lam)
 
-    def _problem(self, Z: Array, triplets: ArrayLike, labels: ArrayLike) -> UM2LProblem:
+    def _mine(self, Z: Array, labels: ArrayLike, n_neighbors: Any) -> IntArray:
+        return make_triplets(Z, labels, n_neighbors=n_neighbors, n_impostors=self.n_impostors)
+
+    def _problem(self, Z: Array, triplets: ArrayLike, labels: ArrayLike, lam: Any) -> UM2LProblem:
         kappa, K = self.kappa, self.n_metrics
         if isinstance(kappa, str):
             also = "Kappa(near=..., far=...), LocalKappa(weights)"
@@ -114,7 +127,7 @@ class MultiMetricLearner(MetricLearner):
         elif K is None and not implied:
             K = _UNLABELLED_METRICS if labels is None else len(self.classes_)
         self._require_room(K if isinstance(K, int) else 1)
-        options = {"loss": self.loss, "penalty": self.penalty, "lam": self.lam}
+        options = {"loss": self.loss, "penalty": self.penalty, "lam": lam}
         return UM2LProblem(Z, triplets, n_metrics=K, kappa=kappa, **options)
 
 

@@ -1,16 +1,23 @@
 """Classification under the metrics of UM²L, as in section 4.2 of the paper."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
+from time import perf_counter
 from typing import Any, Self
 
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from um2l_cvx._checks import as_count
+from um2l_cvx._checks import as_choice, as_count, as_number
+from um2l_cvx._solution import Solution
+from um2l_cvx._solve import make_request
 from um2l_cvx._typing import Array, ArrayLike, IntArray, Seed
+from um2l_cvx.alternation._assignments import tied_metrics
+from um2l_cvx.estimators import _training
 from um2l_cvx.estimators._um2l import MultiMetricLearner
 from um2l_cvx.problems._kappa import AnyKappa
-from um2l_cvx.problems._um2l import PenaltyChoice
+from um2l_cvx.problems._um2l import PenaltyChoice, UM2LProblem
 
 
 class UM2LClassifier(ClassifierMixin, MultiMetricLearner):
@@ -19,7 +26,15 @@ class UM2LClassifier(ClassifierMixin, MultiMetricLearner):
     A tied vote goes to the class of the nearest voter. Units are as in ``UM2L``.
 
     Args:
+        lam: ``"auto"`` scales the penalty's weight to K and to the distances in the triplets.
+            ``problem_.lam`` is the result.
+        n_neighbors: Targets of each row. ``"auto"`` takes 10 for up to 500 rows, falling to 3
+            beyond 1,250, and as many as there are in a small class.
+        remine: Choose the triplets again under the metrics of a rough first fit, and solve the
+            problem that those pose. Triplets given to ``fit`` are always kept.
         n_votes: The number of rows that vote.
+        init: ``"auto"`` starts ADS from one metric for each class if K is the number of classes.
+            Otherwise, and with ``"anneal"``, a non-convex problem starts as in ``solve``.
 
     The other arguments are those of ``UM2L``.
     """
@@ -30,17 +45,19 @@ class UM2LClassifier(ClassifierMixin, MultiMetricLearner):
         n_metrics: int | None = None,
         kappa: str | AnyKappa = "ads",
         loss: str = "smooth_hinge",
-        penalty: PenaltyChoice | Sequence[PenaltyChoice] = "trace",
-        lam: float = 1e-3,
-        n_neighbors: int = 3,
+        penalty: PenaltyChoice | Sequence[PenaltyChoice] = "frobenius",
+        lam: float | str = "auto",
+        n_neighbors: int | str = "auto",
         n_impostors: int | None = 10,
+        remine: bool = True,
         n_votes: int = 3,
         standardize: bool = True,
         n_components: int | None = None,
         solver: str = "fast",
-        tol: float = 1e-4,
+        tol: float = 1e-3,
         max_iter: int | None = None,
         max_time: float | None = None,
+        init: str = "auto",
         n_init: int = 1,
         n_jobs: int | None = None,
         warm_start: bool = False,
@@ -54,6 +71,7 @@ class UM2LClassifier(ClassifierMixin, MultiMetricLearner):
         self.lam = lam
         self.n_neighbors = n_neighbors
         self.n_impostors = n_impostors
+        self.remine = remine
         self.n_votes = n_votes
         self.standardize = standardize
         self.n_components = n_components
@@ -61,6 +79,7 @@ class UM2LClassifier(ClassifierMixin, MultiMetricLearner):
         self.tol = tol
         self.max_iter = max_iter
         self.max_time = max_time
+        self.init = init
         self.n_init = n_init
         self.n_jobs = n_jobs
         self.warm_start = warm_start
@@ -83,3 +102,53 @@ class UM2LClassifier(ClassifierMixin, MultiMetricLearner):
         """The distances and row numbers of the voters, or of another number of nearest rows."""
         count = self.n_votes if n_neighbors is None else n_neighbors
         return self._neighbors(X, as_count(count, "n_neighbors"))
+
+    def _pose(self, X: ArrayLike, y: ArrayLike, **constraints: ArrayLike) -> UM2LProblem:
+        return self._prepare(X, y, **constraints)[0]
+
+    def _prepare(
+        self, X: ArrayLike, y: ArrayLike, **constraints: ArrayLike
+    ) -> tuple[UM2LProblem, Array | None]:
+        """The problem depends on no option of the final solve, unless ``max_time`` runs short."""
+        by_class = as_choice(self.init, "init", ("auto", "anneal")) == "auto"
+        limit = self.max_time
+        half = None if limit is None else as_number(limit, "max_time", closed=True) / 2
+        problem, classes = super()._pose(X, y, **constraints), self.train_classes_
+        request = make_request(
+            problem, tol=_training.PILOT_TOL, max_time=half, random_state=self.random_state
+        )
+        x = _training.class_start(problem, classes, request) if by_class else None
+        if not self.remine or any(given is not None for given in constraints.values()):
+            return problem, x
+        x = _training.pilot(problem, x, request)
+        triplets = _training.mine_again(problem, x, classes, self._targets(), self.n_impostors)
+        return self._problem(problem.X, triplets, self.classes_[classes], problem.lam), x
+
+    def _targets(self) -> int:
+        if _is_auto(self.n_neighbors, "n_neighbors"):
+            return _training.target_count(len(self.train_classes_))
+        return as_count(self.n_neighbors, "n_neighbors")
+
+    def _mine(self, Z: Array, labels: ArrayLike, n_neighbors: Any) -> IntArray:
+        with _training.ignoring("Too few rows for", when=_is_auto(n_neighbors, "n_neighbors")):
+            return super()._mine(Z, labels, self._targets())
+
+    def _problem(self, Z: Array, triplets: ArrayLike, labels: ArrayLike, lam: Any) -> UM2LProblem:
+        if _is_auto(lam, "lam"):
+            lam = _training.natural_lam(super()._problem(Z, triplets, labels, 1.0))
+        return super()._problem(Z, triplets, labels, lam)
+
+    def _finish(self, problem: UM2LProblem, init: Array | None, started: float) -> Solution:
+        rest = copy.copy(self)
+        if self.max_time is not None:
+            rest.max_time = max(self.max_time - (perf_counter() - started), 0.0)
+        with _training.ignoring("Metrics .* are tied", when=self.n_metrics is None):
+            solution = rest._solve(problem, init)
+        notes = solution.notes
+        if not problem.is_convex and (tie := tied_metrics(problem, solution.x)):
+            notes += (f"Metrics {tie[0]} and {tie[1]} are tied, so fewer would vote alike.",)
+        return replace(solution, notes=notes, elapsed=perf_counter() - started)
+
+
+def _is_auto(value: object, name: str) -> bool:
+    return isinstance(value, str) and as_choice(value, name, ["auto"], also="a number") == "auto"

@@ -1,0 +1,96 @@
+"""The classifier's automatic choices: which triplets, which lam, and where ADS starts."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from um2l_cvx._linalg import blocks, gram_factor
+from um2l_cvx._run import Request
+from um2l_cvx._solve import solve_quietly
+from um2l_cvx._typing import Array, IntArray
+from um2l_cvx.estimators._votes import nearest
+from um2l_cvx.problems._kappa import NAMED_KAPPAS, ClassKappa
+from um2l_cvx.problems._um2l import UM2LProblem
+
+#: The weight of the mean penalty of the K metrics, in units in which the mean squared distance of
+#: the far pairs is twice the margin.
+_WEIGHT = 1e-3
+_START_TOL = 3e-2
+PILOT_TOL, _PILOT_ROUNDS = 1e-2, 2
+
+
+def target_count(n_rows: int) -> int:
+    """Ten targets steady the metrics of a small set; a large one has enough triplets with three."""
+    return min(max(5000 // n_rows, 3), 10)
+
+
+def natural_lam(problem: UM2LProblem) -> float:
+    """A lam that penalises equally whatever K, the number of columns and their common unit."""
+    X, far = problem.X, problem.triplets[:, [0, 2]]
+    parts = (far[part] for part in blocks(len(far), X.shape[1]))
+    unit = sum(float(np.sum((X[p[:, 0]] - X[p[:, 1]]) ** 2)) for p in parts) / (2 * len(far)) or 1.0
+    quadratic = all(choice in ("frobenius", "identity") for choice in problem._choices)
+    return _WEIGHT * unit * (unit if quadratic else 1.0) / problem.n_metrics
+
+
+def class_start(problem: UM2LProblem, classes: IntArray, request: Request) -> Array | None:
+    """A loose solution in which metric k measures the near pairs of class k's anchors.
+
+    That subproblem lies above the ADS objective, so no metric can shrink to nothing unpunished.
+    There is none unless the problem is ADS with a metric for each class.
+    """
+    if problem._kappa != NAMED_KAPPAS["ads"] or problem.n_metrics != classes.max() + 1:
+        return None
+    subproblem = problem.fix(near=classes[problem.triplets[:, 0]])
+    return solve_quietly(subproblem, "fast", replace(request, tol=_START_TOL)).x
+
+
+def pilot(problem: UM2LProblem, start: Array | None, request: Request) -> Array:
+    """Metrics that are good enough to choose neighbours with."""
+    rounds = None if problem.is_convex else _PILOT_ROUNDS
+    with ignoring("Metrics .* are tied|Under OVS", when=True):  # the final solve speaks for itself
+        return solve_quietly(problem, "fast", replace(request, init=start, max_iter=rounds)).x
+
+
+def mine_again(
+    problem: UM2LProblem, x: Array, classes: IntArray, n_targets: int, n_impostors: int | None
+) -> IntArray:
+    """``make_triplets`` under the distance that the classifier would vote with, given metrics x."""
+    X = problem.X - problem.X.mean(axis=0)
+    tie_break = 1e-6 / (X.var(axis=0).sum() or 1.0) * np.eye(X.shape[1])  # if a metric is zero
+    images = [X @ gram_factor(M + tie_break) for M in x]
+    kappa = problem._kappa
+    measures = kappa.weights.T > 0 if isinstance(kappa, ClassKappa) else [True] * len(x)
+    found = []
+    for code in np.unique(classes):
+        own, others = np.flatnonzero(classes == code), np.flatnonzero(classes != code)
+        for part in blocks(len(own), len(X), entries=2**21):
+            anchors = own[part]
+            squared = np.full((len(anchors), len(X)), np.inf)
+            for image, rows in zip(images, measures, strict=True):
+                under = cdist(image[anchors], image, "sqeuclidean")
+                np.minimum(squared, under, out=squared, where=rows)
+            squared[np.arange(len(anchors)), anchors] = np.inf
+            near = own[nearest(squared[:, own], min(n_targets, len(own) - 1))[1]]
+            far = others[None]
+            if n_impostors is not None:
+                far = others[nearest(squared[:, others], n_impostors)[1]]
+            columns = np.broadcast_arrays(anchors[:, None, None], near[..., None], far[:, None])
+            found.append(np.stack(columns, axis=-1).reshape(-1, 3))
+    triplets = np.concatenate(found)
+    return triplets[np.argsort(triplets[:, 0], kind="stable")]
+
+
+@contextmanager
+def ignoring(message: str, when: bool) -> Iterator[None]:
+    """Drop a warning about a choice that was ours and not the caller's."""
+    if not when:
+        yield
+        return
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=message)
+        yield
