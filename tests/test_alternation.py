@@ -49,11 +49,12 @@ def test_the_default_loop_never_rises_and_ends_at_a_certified_point(kappa, penal
 
 @pytest.mark.parametrize("kappa", ["ads", "rgs"])
 def test_fixing_both_sides_does_not_descend(kappa):
-    X, y = (each[::2][15:] for each in load_iris(return_X_y=True))
-    problem = um.UM2LProblem(X, um.make_triplets(X, y), n_metrics=3, kappa=kappa, lam=0.01)
+    X, y = (each[np.r_[0:20, 50:70, 100:120]] for each in load_iris(return_X_y=True))
+    triplets = um.make_triplets(X, y)
+    problem = um.UM2LProblem(X, triplets, n_metrics=3, kappa=kappa, penalty="frobenius", lam=0.01)
     with pytest.warns(um.ConvergenceWarning, match="objective rose"):
         paper = um.solve(problem, init=random_start(problem), alternation="paper", max_iter=8)
-    assert np.diff(objectives(paper)).max() > 1e-3
+    assert np.diff(objectives(paper)).max() > 0.1
     assert paper.objective <= objectives(paper).min()
     assert paper.objective == pytest.approx(problem.objective(paper.x))
 

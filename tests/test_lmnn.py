@@ -92,6 +92,27 @@ def test_a_column_that_targets_share_separates_some_impostors_for_free(solver):
 
 
 @both_solvers
+def test_a_huge_value_does_not_hide_that_a_column_separates_classes(solver):
+    X, y = blobs(2, d=2)
+    flagged = np.column_stack([X, np.array([0, 1, 1e14])[y]])
+    problem = um.LMNNProblem.from_labels(flagged, y)
+    assert problem.objective(np.diag([0, 0, 2.0])) == 0
+    assert um.solve(problem, solver).objective == 0
+
+
+@pytest.mark.filterwarnings("ignore::um2l_cvx.ConvergenceWarning")
+@pytest.mark.parametrize("seed", range(12))
+def test_rounding_noise_on_nearly_dependent_columns_never_closes_the_gap(seed):
+    X, y = blobs(seed, d=3)
+    triplets = um.make_triplets(X, y, n_neighbors=2, n_impostors=4)
+    optimum = um.solve(um.LMNNProblem(X, triplets), tol=1e-8).objective
+    left, right = np.linalg.qr(np.random.default_rng(seed).normal(size=(2, 3, 3)))[0]
+    mixed = um.LMNNProblem(X @ left * [1, 1e-3, 1e-6] @ right, triplets)  # the same optimum
+    bounds = um.solve(mixed, max_iter=200).certificate
+    assert bounds.lower <= optimum * (1 + 2e-8) <= bounds.upper * (1 + 4e-8)
+
+
+@both_solvers
 def test_an_empty_pull_term_is_reported_and_solved(solver):
     with pytest.warns(um.DataWarning, match="pull term is empty"):
         problem = um.LMNNProblem.from_labels(np.vstack([X8, X8]), np.r_[Y8, Y8], n_neighbors=1)

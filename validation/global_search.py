@@ -92,14 +92,17 @@ def hit_rates(sizes: dict[str, int], seeds: int, seconds: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a short run, to try the script")
-    quick = parser.parse_args().quick
-    seconds = 5 if quick else 60
-    sizes = {"ads": (8,), "ovs": (4,)} if quick else {"ads": (12, 16, 20), "ovs": (8, 12)}
+    parser.add_argument("--only", choices=("reach", "hits"), help="make one of the two tables")
+    args = parser.parse_args()
+    seconds = 5 if args.quick else 60
     warnings.simplefilter("ignore", um.ConvergenceWarning)  # the tables count the shortfalls
-    print(f"## Branch and bound with K = 2, for at most {seconds} s\n")
-    print(reach(sizes, 1 if quick else 5, seconds), flush=True)
-    print(f"\n## The alternating loop against the global optimum, to within {SAME:g}\n")
-    print(hit_rates({"ads": 8, "ovs": 5}, 2 if quick else 25, seconds))
+    if args.only != "hits":
+        sizes = {"ads": (8,), "ovs": (4,)} if args.quick else {"ads": (16, 20), "ovs": (8,)}
+        print(f"## Branch and bound with K = 2, for at most {seconds} s\n")
+        print(reach(sizes, 1 if args.quick else 3, seconds), flush=True)
+    if args.only != "reach":
+        print(f"\n## The alternating loop against the global optimum, to within {SAME:g}\n")
+        print(hit_rates({"ads": 8, "ovs": 5}, 2 if args.quick else 25, seconds))
 
 
 if __name__ == "__main__":

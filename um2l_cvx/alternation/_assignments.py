@@ -36,7 +36,7 @@ def assign(
     margins, listed = problem._margins, problem._listed
     distances = problem._distances(x)
     shortfall = 1 + listed.near.values(distances) - listed.far.values(distances)
-    objective = margins.weight * margins.loss.total(shortfall) + margins.penalty(x)
+    objective = margins.value(x, margins.loss.total(shortfall))
     choice, tied = {}, False
     for name in sides:
         side = problem._sides[name]

@@ -73,7 +73,7 @@ class _Search(Iterate):
         """Offer a point, with multipliers if there are any; return the rows within its reach."""
         M = self.lift(factors)
         scan = self.margins.scan(M, self.reach, self.limit)
-        self.loss, self.objective = scan.loss, self.margins.value(M, scan)
+        self.loss, self.objective = scan.loss, self.margins.value(M, scan.loss)
         if not scan.complete:
             self.limit = min(int(1.5 * self.limit), _MAX_ROWS)
         multipliers = None

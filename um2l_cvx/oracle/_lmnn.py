@@ -20,18 +20,19 @@ class LMNNFormulation(Formulation):
         self.problem = problem
         self._working: IntArray | None = None
 
-    def _size(self, n_triplets: int) -> Size:
-        n, d = self.problem.X.shape
+    def _size(self, n_triplets: int, d: int) -> Size:
+        n = len(self.problem.X)
         entries = d * (d + 1) // 2
         return Size((d,), entries * min(2 * n_triplets, n * n // 2) + 8 * n_triplets, dense=entries)
 
     def literal_size(self) -> Size:
-        return self._size(self.problem.n_triplets)
+        return self._size(self.problem.n_triplets, self.problem.X.shape[1])
 
     def size(self) -> Size:
-        if self.problem.triplets is not None:
-            return self.literal_size()
-        return self._size(len(self.problem.targets if self._working is None else self._working))
+        problem = self.problem
+        first = problem.targets if problem.triplets is None else problem.triplets
+        count = len(first if self._working is None else self._working)
+        return self._size(count, min(*problem.X.shape, len(problem.targets)))
 
     def _triplets(self, keys: IntArray) -> IntArray:
         if self.problem.triplets is not None:

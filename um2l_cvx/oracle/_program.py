@@ -76,5 +76,7 @@ def formulation_of(problem: Problem) -> Formulation:
 
 def squared_distances(V: Array, M: cp.Expression) -> cp.Expression:
     """v' M v for each row v of V, as one dense product with the upper triangle of a symmetric M."""
+    if V.shape[1] > 100:  # the product below would be built even just to evaluate it
+        return cp.sum(cp.multiply(V @ M, V), axis=1)
     i, j = np.triu_indices(V.shape[1])
     return (V[:, i] * V[:, j] * np.where(i == j, 1.0, 2.0)) @ M[i, j]

@@ -96,8 +96,11 @@ def scatter_frame(penalty: Scatter, points: Points, near: IntArray) -> Frame:
     basis, cobasis, costs = span.whiten, span.colour, np.ones(span.rank)
     if span.rank == points.d:
         return Frame(basis, cobasis, Trace(costs))
-    spread = np.where(np.ptp(points.X, axis=0) > 0, np.ptp(points.X, axis=0), np.inf)
-    noise = 1e-10 + min(100 * EPS * float((size / spread).max()), 1e-7)
+    # A column that neither B nor any near pair touches is free exactly, with no tolerance.
+    spread = np.ptp(points.X, axis=0)
+    untouched = (spread > 0) & ~penalty.rows.any(axis=0) & ~V.any(axis=0)
+    spread[untouched | (spread == 0)] = np.inf
+    noise = 1e-12 + min(100 * EPS * float((size / spread).max()), 1e-7)
     unpaid = _directions_outside(span, V, spread, noise)  # seen by near pairs, but not by B
     if unpaid.shape[1]:
         extra = row_span(V @ unpaid)
@@ -105,11 +108,13 @@ def scatter_frame(penalty: Scatter, points: Points, near: IntArray) -> Frame:
         cobasis = np.column_stack([cobasis, span.outside(V).T @ (V @ unpaid @ extra.whiten)])
         costs = np.r_[costs, np.zeros(extra.rank)]
     free = _directions_outside(Span(basis, cobasis), points.centred, spread, noise)
+    cells = _cells(points.centred @ free, noise, np.zeros(points.n, dtype=np.int64))
+    cells = _cells(points.X[:, untouched], 0.0, cells)
+    free = np.column_stack([free, np.eye(points.d)[:, untouched]])
     if free.shape[1] == 0:
         return Frame(basis, cobasis, Trace(costs))
-    position = points.centred @ free
-    cells = _cells(position, noise)
-    return Frame(basis, cobasis, Trace(costs), free=free / position.std(axis=0), cells=cells)
+    free /= (points.centred @ free).std(axis=0)
+    return Frame(basis, cobasis, Trace(costs), free=free, cells=cells)
 
 
 def _directions_outside(span: Span, V: Array, spread: Array, noise: float) -> Array:
@@ -119,9 +124,8 @@ def _directions_outside(span: Span, V: Array, spread: Array, noise: float) -> Ar
     return directions - span.whiten @ (span.colour.T @ directions)
 
 
-def _cells(position: Array, noise: float) -> IntArray:
-    """Equal labels for rows that coincide up to ``noise``."""
-    cells = np.zeros(len(position), dtype=np.int64)
+def _cells(position: Array, noise: float, cells: IntArray) -> IntArray:
+    """Split the cells until the rows of each coincide up to ``noise``."""
     for coordinate in position.T:
         order = np.lexsort((coordinate, cells))
         apart = (np.diff(cells[order]) != 0) | (np.diff(coordinate[order]) > noise)

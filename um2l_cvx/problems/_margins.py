@@ -37,8 +37,24 @@ class Margins:
     def penalty(self, M: Array) -> float:
         return sum(g.value(metric) for g, metric in zip(self.penalties, M, strict=True))
 
-    def value(self, M: Array, scan: Scan | None = None) -> float:
-        return self.weight * (scan or self.scan(M)).loss + self.penalty(M)
+    def value(self, M: Array, loss: float | None = None) -> float:
+        """The objective, given the summed loss if that is known.
+
+        On nearly dependent columns a distance is a small difference of huge terms. An allowance for
+        that rounding keeps the value on the high side, or lucky noise could close the gap.
+        """
+        value = self.weight * (self.scan(M).loss if loss is None else loss)
+        value += self.penalty(M)
+        terms = float((np.einsum("kii->ki", M) @ self._near_squares).max())
+        return value * (1 + 2 * EPS * terms)
+
+    @cached_property
+    def _near_squares(self) -> Array:
+        """The mean square of each column's difference, over the near pairs."""
+        near = np.concatenate([self.comparisons.near_pairs(k) for k in range(len(self.penalties))])
+        near = near[:: 1 + len(near) // 500]
+        share = np.full(len(near), 1 / max(len(near), 1))
+        return self.points.scatter(near, share, share)[1]
 
     @property
     def loss_at_zero(self) -> float:
@@ -69,6 +85,7 @@ class Margins:
     def with_comparisons(self, comparisons: Comparisons) -> "Margins":
         """The same pairs under other assignments. Frames that do not depend on those are shared."""
         other = replace(self, comparisons=comparisons)
+        vars(other)["_near_squares"] = self._near_squares
         if not any(isinstance(penalty, Scatter) for penalty in self.penalties):
             vars(other)["frames"] = self.frames
         return other

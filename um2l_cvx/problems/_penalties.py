@@ -98,7 +98,8 @@ class Scatter(Penalty):
     rows: Array
 
     def value(self, M: Array) -> float:
-        return max(float(quadratic_forms(self.rows, M).sum()), 0.0)
+        rounding = 2 * EPS * float((self.rows**2).sum(axis=0) @ np.diag(M))
+        return max(float(quadratic_forms(self.rows, M).sum()), 0.0) + rounding
 
     def gradient(self, M: Array) -> Array:
         return self.rows.T @ self.rows
