@@ -6,8 +6,10 @@ from helpers import assert_solves, blobs, reference_case, reference_names
 
 import um2l_cvx as um
 from um2l_cvx._linalg import project_psd
+from um2l_cvx._run import Request, Run
 from um2l_cvx.alternation._annealing import SoftObjective
-from um2l_cvx.fast import _crowded, _factored
+from um2l_cvx.fast import _crowded, _finish
+from um2l_cvx.fast._search import Search
 from um2l_cvx.fast._smoothing import SmoothLoss, smooth_penalty
 from um2l_cvx.fast._working_set import RowLoss, WorkingSet
 from um2l_cvx.problems._pairs import PairOperator, Points, squared_norms
@@ -82,7 +84,7 @@ def test_every_way_to_measure_pairs_agrees(d, K):
 
 @pytest.mark.parametrize("name", reference_names("um2l_*") + reference_names("lmnn_*"))
 def test_first_order_stages_suffice_without_the_newton_finish(name, monkeypatch):
-    monkeypatch.setattr(_factored, "interior_work", lambda sides, rows: np.inf)
+    monkeypatch.setattr(_finish, "interior_work", lambda sides, rows: np.inf)
     assert_solves(*reference_case(name), "fast")
 
 
@@ -101,3 +103,18 @@ def test_the_dense_path_for_many_metrics(loss, monkeypatch):
     keys, alpha, U = problem._margins.unpack(shares)
     by_rows = problem.dual_bound({"alpha": alpha, "index": keys, "U": U})
     assert by_rows == pytest.approx(solution.certificate.lower, rel=1e-9)
+
+
+@pytest.mark.parametrize("band", [30, 300])
+@pytest.mark.parametrize("loss", ["hinge", "smooth_hinge"])
+def test_a_finish_that_settles_most_rows_still_reaches_the_optimum(loss, band):
+    problem = um.LMNNProblem.from_labels(*blobs(0, n=90, spread=0.3), loss=loss)
+    run = Run(problem, Request(tol=1e-9), "fast")
+    search = Search(problem, run)
+    while run.gap > 3e-2:
+        search.stage()
+    finish = _finish.Finish(search)
+    finish.band = band
+    assert finish._count() < len(search.keys)
+    finish.run(caution=1.0)
+    assert run.solution().status == "optimal"

@@ -10,7 +10,7 @@ from helpers import X8, Y8, blobs, reference_case
 
 import um2l_cvx as um
 from um2l_cvx import fast
-from um2l_cvx.fast import _factored
+from um2l_cvx.fast import _finish
 from um2l_cvx.oracle import _driver, _margins
 from um2l_cvx.oracle._child import call_in_child
 from um2l_cvx.problems._pairs import PairOperator
@@ -60,7 +60,7 @@ def test_crossed_bounds_are_not_optimal():
 
 def test_crosscheck_catches_a_wrong_gradient(monkeypatch):
     problem, _ = reference_case("um2l_fixed_smooth_hinge_trace")
-    monkeypatch.setattr(_factored, "interior_work", lambda sides, rows: np.inf)  # gradients only
+    monkeypatch.setattr(_finish, "interior_work", lambda sides, rows: np.inf)  # gradients only
     assert um.crosscheck(problem).agree
     right = PairOperator.pull_back
     monkeypatch.setattr(PairOperator, "pull_back", lambda *arguments: 1.1 * right(*arguments))

@@ -54,7 +54,7 @@ def zscore(X: NDArray[np.float64], like: NDArray[np.float64] | None = None) -> N
 
 
 def cached(key: str, compute: Callable[[], Any]) -> Any:
-    """``compute()``, kept as JSON so that an interrupted run resumes. Delete .cache to start over."""
+    """``compute()``, kept as JSON so that a stopped run resumes. Delete .cache to start over."""
     path = CACHE / f"{key}.json"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,23 +5,14 @@ judges the result on every row. When the last digits come slowly and the matrice
 steps finish the job.
 """
 
-from collections.abc import Sequence
-
-import numpy as np
-
 from um2l_cvx._run import Run
-from um2l_cvx._typing import Array, IntArray
 from um2l_cvx.fast._crowded import is_crowded, solve_crowded
 from um2l_cvx.fast._dispatch import solve_fast
-from um2l_cvx.fast._interior import InteriorPoint, interior_work
+from um2l_cvx.fast._finish import Finish
 from um2l_cvx.fast._iterate import Iterate, Progress
-from um2l_cvx.fast._smoothing import SmoothLoss
-from um2l_cvx.fast._stage import descend
-from um2l_cvx.fast._working_set import RowLoss, WorkingSet
+from um2l_cvx.fast._search import Search
 from um2l_cvx.problems._margins import MarginProblem
 
-_MAX_ROWS = 2**23  # of those that are not listed anyway
-_MAX_STEPS = 100  # in one stage
 _MAX_FINISHES = 3
 
 
@@ -34,142 +25,14 @@ def solve_margins(problem: MarginProblem, run: Run) -> None:
     if is_crowded(problem._margins):
         solve_crowded(Iterate(problem, run))
         return
-    search, progress = _Search(problem, run), Progress(run)
-    work, finishes = 0.0, 0
+    search, progress = Search(problem, run), Progress(run)
+    finish, work, finishes = Finish(search), 0.0, 0
     while progress.continues():
         work += search.stage()
         # Switch once the stages have cost about as much as a finish would, or have stalled.
         # Work is counted, not timed, so that a run repeats exactly.
-        due = work >= 0.7 * 8**finishes * search.finish_work() or progress.nearly_stalled
+        patience = (0.7 if run.gap > 30 * run.request.tol else 3.0) * 8**finishes
+        due = work >= patience * finish.work() or progress.nearly_stalled
         if due and finishes < _MAX_FINISHES:
-            search.finish(caution=30.0**finishes)
+            finish.run(caution=30.0**finishes)
             finishes += 1
-
-
-class _Search(Iterate):
-    """An iterate with a working set of rows, and their multipliers ``beta``."""
-
-    def __init__(self, problem: MarginProblem, run: Run) -> None:
-        super().__init__(problem, run)
-        comparisons = self.margins.comparisons
-        self.keys, self.beta, _ = self.margins.unpack(self.given)
-        self.tenure = np.zeros(len(self.keys), dtype=np.int64)  # stages that each row may yet stay
-        # rho is the width of the smoothing, and reach that of the working set, both in margins.
-        self.widest = 1.0 if comparisons.listed and comparisons.n_keys < 2e5 else 0.3
-        self.rho, self.reach = (0.1, 0.2) if self.keys.size else (1.0, self.widest)
-        self.least_rho = 0.003 if comparisons.width == 1 else 0.02
-        self.exhaustive = comparisons.listed and comparisons.n_keys <= 1000  # too few to screen
-        self.caution, self.stages = 1.0, 0
-        self.limit = max(8 * len(comparisons.near_pairs(0)), 2 * self.keys.size, 2000)
-        self.working: WorkingSet | None = None
-        self._admit(self._judge(self.factors))
-
-    def _judge(
-        self,
-        factors: list[Array],
-        beta: Array | None = None,
-        witnesses: Sequence[Array | None] = (),
-    ) -> IntArray:
-        """Offer a point, with multipliers if there are any; return the rows within its reach."""
-        M = self.lift(factors)
-        scan = self.margins.scan(M, self.reach, self.limit)
-        self.loss, self.objective = scan.loss, self.margins.value(M, scan.loss)
-        if not scan.complete:
-            self.limit = min(int(1.5 * self.limit), _MAX_ROWS)
-        multipliers = None
-        if beta is not None:
-            multipliers = {"alpha": beta, "index": self.keys, **self.lift_witnesses(witnesses)}
-        self.run.offer(M.reshape(self.problem.shape), multipliers, objective=self.objective)
-        every = self.margins.comparisons.n_keys
-        return self.margins.costly(np.arange(every) if self.exhaustive else scan.keys)
-
-    def _admit(self, close: IntArray) -> None:
-        """The next working set: the close rows, and those that had a multiplier not long ago."""
-        self.tenure = np.where(self.beta > 0, 3 + self.stages // 4, self.tenure - 1)
-        stay = self.tenure > 0
-        keys = np.sort(np.concatenate([close, self.keys[stay]]), kind="stable")
-        keys = keys[np.diff(keys, prepend=-1) != 0]
-        if self.working is not None and 0.8 * len(self.keys) < len(keys) <= len(self.keys):
-            position = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-            if np.array_equal(self.keys[position], keys):
-                return  # nothing new, and too little to drop to be worth a rebuild
-        beta, tenure = np.zeros(len(keys)), np.zeros(len(keys), dtype=np.int64)
-        position = np.searchsorted(keys, self.keys[stay])
-        beta[position], tenure[position] = self.beta[stay], self.tenure[stay]
-        self.keys, self.beta, self.tenure = keys, beta, tenure
-        self.working = WorkingSet(self.margins.comparisons.rows(keys), self.points)
-
-    def stage(self) -> float:
-        """One round of the augmented Lagrangian. Returns its work, in rough seconds."""
-        working, run, previous = self.working, self.run, self.objective
-        assert working is not None
-        self.stages += 1
-        before = working.distances(self.factors)
-        sizes = working.sizes(before)
-        typical = max(float(sizes.mean()) / 3, 1.0) if sizes.size else 1.0
-        loss = SmoothLoss(self.margins.loss, working.rows.group, self.beta, self.rho * typical)
-        self.tighten(self.rho, self.objective)
-        allowed = run.iterations_left(min(10 * self.stages, _MAX_STEPS))
-        term = RowLoss(working, loss, self.margins.weight)
-        factors, steps = descend(term, self.penalties, self.factors, allowed, run)
-
-        after = working.distances(factors)
-        shortfall = 1 - working.matrix @ after
-        moves = working.matrix @ (after - before) / sizes
-        spread = float(np.sqrt(np.mean(moves**2))) if moves.size else 1.0
-        self.reach = min(self.caution * max(3 * spread, min(run.gap, 1), 0.02), self.widest)
-        beta = loss(shortfall)[1]
-        close = self._judge(factors, beta, self.witnesses(factors))
-
-        unseen = self.margins.weight * (self.loss - working.loss(self.margins.loss, shortfall))
-        blind = unseen > 0.2 * min(run.gap, 1) * previous
-        if blind:  # the stage gained at the cost of rows that it could not see
-            self.caution = min(2 * self.caution, 1e3)
-            self.tenure = np.maximum(self.tenure, 4)
-        if blind and self.objective > previous:
-            self.objective = previous  # try again from the same point, with those rows in sight
-        else:
-            self.beta = beta
-            self.accept(factors)
-            if steps < allowed:
-                self.rho = max(0.4 * self.rho, self.least_rho)
-            elif steps == _MAX_STEPS:
-                self.rho = min(2 * self.rho, 1.0)
-        if not run.done:
-            self._admit(close)
-        flops = sum(L.size * len(p) for L, p in zip(factors, working.rows.pairs, strict=True))
-        return (steps + 10) * (4e-5 * (1 + len(factors)) + 2e-10 * flops + 2e-8 * len(sizes))
-
-    def finish_work(self) -> float:
-        return interior_work([frame.size for frame in self.frames], len(self.keys))
-
-    def finish(self, caution: float) -> None:
-        """Solve the working set by Newton steps, and again for as long as other rows turn up."""
-        while not self.run.done and self.finish_work() < np.inf:
-            assert self.working is not None
-            newton = InteriorPoint(
-                self.margins, self.working, self.best_factors(), self.natural, caution
-            )
-            missed = self._follow(newton)
-            for penalty, U in zip(self.penalties, newton.witnesses(), strict=True):
-                if U is not None:
-                    penalty.adopt(U)
-            if self.run.done or missed.size == 0:
-                return
-            self._admit(missed)
-
-    def _follow(self, newton: InteriorPoint) -> IntArray:
-        """Step until the run is done or rows outside the working set matter; return those rows."""
-        run, missed = self.run, np.zeros(0, dtype=np.int64)
-        for gap in newton.iterate():
-            run.n_iter += 1
-            last = gap <= 0.7 * run.request.tol or not newton.running or run.done
-            if last or (gap <= 1e-2 and newton.steps % 3 == 0):
-                self.factors, self.beta = newton.factors(), newton.beta
-                close = self._judge(self.factors, self.beta, newton.witnesses())
-                unseen = (self.objective - newton.objective) / run.certificate.scale
-                if unseen > max(gap, 0.3 * run.request.tol):
-                    missed = np.setdiff1d(close, self.keys, assume_unique=True)
-                if run.done or missed.size:
-                    break
-        return missed

@@ -21,7 +21,7 @@ from um2l_cvx.fast._cones import (
     to_vector,
     triangle,
 )
-from um2l_cvx.fast._working_set import WorkingSet
+from um2l_cvx.fast._working_set import Settled, WorkingSet
 from um2l_cvx.problems._margins import Margins
 from um2l_cvx.problems._penalties import Frobenius, Penalty, RowNorms, UnitTrace
 
@@ -107,12 +107,13 @@ class InteriorPoint:
         self,
         margins: Margins,
         working: WorkingSet,
+        settled: Settled,
         factors: list[Array],
         natural: list[Array],
         caution: float,
     ) -> None:
         """``caution`` is 1, or more to start further inside the cones."""
-        self.margins, self.working = margins, working
+        self.margins, self.working, self.settled = margins, working, settled
         self.steps, self.running = 0, True
         self._differences = [operator.differences() for operator in working.operators]
         self._blocks = [working.matrix[:, part] for part in working.rows.parts]
@@ -126,7 +127,7 @@ class InteriorPoint:
         degree = len(self._shortfall) + sum(len(L) for L in inside)
         # Rows near the margin start with large multipliers; too small a gap could not absorb them.
         gap = caution * max(self.objective, 0.03 * margins.loss_at_zero)
-        mu = gap / (margins.weight * degree)
+        mu = gap / (margins.weight * (degree + settled.count))
         self._rows = MarginCone(margins.loss, working.rows.group, self._shortfall, mu)
         self._metrics = [
             _Metric(g, margins.weight, L, mu) for g, L in zip(penalties, inside, strict=True)
@@ -147,7 +148,7 @@ class InteriorPoint:
     def _measure(self, factors: list[Array]) -> None:
         """The shortfalls, and the objective on the working set."""
         self._shortfall = 1 - self.working.matrix @ self.working.distances(factors)
-        loss = self.working.loss(self.margins.loss, self._shortfall)
+        loss = self.working.loss(self.margins.loss, self._shortfall) + self.settled.loss(factors)
         both = zip(self.margins.frames, factors, strict=True)
         penalty = sum(frame.penalty.value(L @ L.T) for frame, L in both)
         self.objective = self.margins.weight * loss + penalty
@@ -184,8 +185,8 @@ class InteriorPoint:
         F = self._rows.linearise(self._shortfall, A)
         H = blas.dsyrk(1.0, F.T) if len(F) else np.zeros((A.shape[1],) * 2, order="F")
         pull = self.beta @ A
-        for metric, part in zip(self._metrics, self._parts, strict=True):
-            term = metric.linearise(to_matrix(pull[part], metric.size))
+        for metric, part, S in zip(self._metrics, self._parts, self.settled.sums, strict=True):
+            term = metric.linearise(to_matrix(pull[part], metric.size) + metric.R.T @ S @ metric.R)
             if term is not None:
                 H[part, part] += term
         diagonal = H.diagonal() + 1

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from um2l_cvx._typing import Array
+from um2l_cvx._typing import Array, BoolArray
 from um2l_cvx.fast._smoothing import SmoothLoss
 from um2l_cvx.fast._stage import Curvature
 from um2l_cvx.problems._comparisons import Rows
@@ -31,6 +31,26 @@ class WorkingSet:
         """For each row, 1 + the mean of its two sides: the scale on which its margin moves."""
         terms = np.abs(self.matrix.data) * distances[self.matrix.indices]
         return 1 + np.add.reduceat(terms, self.matrix.indptr[:-1]) / 2 if terms.size else terms
+
+
+@dataclass(frozen=True, eq=False)
+class Settled:
+    """Rows so far inside the margin that their loss is linear: constant - sum_k <sums_k, N_k>."""
+
+    count: int
+    constant: float
+    sums: list[Array]
+
+    @classmethod
+    def of(cls, working: WorkingSet, loss: Loss, which: BoolArray) -> "Settled":
+        beta = np.where(which, loss.cap, 0.0)
+        pulls = working.rows.split(working.adjoint @ beta)
+        sums = [op.scatter(pull) for op, pull in zip(working.operators, pulls, strict=True)]
+        return cls(int(which.sum()), loss.dual(beta), sums)
+
+    def loss(self, factors: list[Array]) -> float:
+        both = zip(self.sums, factors, strict=True)
+        return self.constant - sum(float(np.vdot(S @ L, L)) for S, L in both)
 
 
 @dataclass(frozen=True, eq=False)

@@ -110,8 +110,8 @@ class UM2LFormulation(Formulation):
         if best is not None and attempt:
             factor = (10.0 if attempt % 2 else factor) / problem._gap_scale(problem._value(best))
             unit = max(1.0, *(float((chart.rows(V) ** 2).mean()) for chart in charts))
-        # When lam is tiny for the data, the dual constraint S <= lam I needs more digits than a solver
-        # has. A slight reward for the trace makes the multipliers satisfy it with room to spare.
+        # When lam is tiny for the data, the dual constraint S <= lam I needs more digits than a
+        # solver has. A slight reward for the trace makes the multipliers meet it with some room.
         reward = 0.0
         if best is not None and attempt == 2:
             reward = 1e-7 * problem._value(best) / sum(chart.size for chart in charts)
