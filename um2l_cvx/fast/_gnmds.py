@@ -16,11 +16,14 @@ from um2l_cvx.fast._iterate import Progress
 from um2l_cvx.problems._gnmds import GNMDSProblem
 
 _SMALL = 30  # up to this many objects, the Newton finish of the factored method is quicker
+_DENSE = 20  # and with more comparisons than this for each pair, its working set is
 
 
 @solve_fast.register
 def solve_gnmds(problem: GNMDSProblem, run: Run) -> None:
-    if problem.n_objects <= _SMALL:
+    if problem.n_objects <= _SMALL or len(problem.comparisons) > _DENSE * len(
+        problem._listed.pairs
+    ):
         solve_margins(problem, run)
         return
     if run.request.init is not None:
