@@ -113,8 +113,13 @@ class UM2LFormulation(Formulation):
         # When lam is tiny for the data, the dual constraint S <= lam I needs more digits than a
         # solver has. A slight reward for the trace makes the multipliers meet it with some room.
         reward = 0.0
-        if best is not None and attempt == 2:
-            reward = 1e-7 * problem._value(best) / sum(chart.size for chart in charts)
+        if best is not None and attempt >= 2:
+            reward = (
+                1e-7
+                * 5 ** (attempt - 2)
+                * problem._value(best)
+                / sum(chart.size for chart in charts)
+            )
         return self._build(Builder(), charts, factor, unit, reward)
 
     def _differences(self) -> Array:
