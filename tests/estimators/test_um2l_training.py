@@ -111,7 +111,9 @@ def test_only_numbers_that_the_caller_chose_are_warned_about():
 
 def test_equal_rows_and_a_class_of_one_are_fitted():
     assert UM2LClassifier().fit(np.ones((8, 2)), [0, 1] * 4).problem_.lam > 0
-    assert UM2LClassifier().fit(np.r_[X, X[:1] + 50], np.r_[y, 3]).score(X, y) > 0.8
+    with pytest.warns(um.DataWarning, match="class 3"):
+        model = UM2LClassifier().fit(np.r_[X, X[:1] + 50], np.r_[y, 3])
+    assert model.score(X, y) > 0.8
 
 
 def test_a_limit_still_warns():

@@ -6,6 +6,7 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
@@ -130,7 +131,9 @@ class UM2LClassifier(ClassifierMixin, MultiMetricLearner):
         return as_count(self.n_neighbors, "n_neighbors")
 
     def _mine(self, Z: Array, labels: ArrayLike, n_neighbors: Any) -> IntArray:
-        with _training.ignoring("Too few rows for", when=_is_auto(n_neighbors, "n_neighbors")):
+        ample = np.bincount(self.train_classes_).min() > 3  # a tinier class may be a misspelt label
+        quiet = _is_auto(n_neighbors, "n_neighbors") and ample
+        with _training.ignoring("Too few rows for", when=bool(quiet)):
             return super()._mine(Z, labels, self._targets())
 
     def _problem(self, Z: Array, triplets: ArrayLike, labels: ArrayLike, lam: Any) -> UM2LProblem:
