@@ -7,14 +7,15 @@ from time import process_time
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.stats import ttest_rel
 from sklearn.model_selection import GridSearchCV, ShuffleSplit
 
 import um2l_cvx as um
 from um2l_cvx._typing import Array, IntArray
+from um2l_cvx.estimators._votes import nearest, vote
 from validation._common import experiment_parser, load_table, markdown_table, zscore
 from validation.paper._shared import run_jobs
-from validation.paper.table3_selection import error
 
 METHODS = ("ADS", "RGS", "mmLMNN", "LMNN", "ITML", "Euclidean")
 #: The paper's mean errors, in the order of METHODS.
@@ -60,7 +61,9 @@ def trial(args: argparse.Namespace, seed: int, name: str, method: str) -> dict[s
     train, test = split(len(X), seed)
     Z, started = zscore(X, X[train]), process_time()
     if method == "Euclidean":
-        return {"error": error(Z, y, train, test, np.eye(X.shape[1])[None])}
+        apart = cdist(Z[test], Z[train]).round(9)  # so that rounding does not break exact ties
+        shares = vote(y[train][nearest(apart, 3)[1]], y.max() + 1)
+        return {"error": np.mean(shares.argmax(axis=1) != y[test])}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Too few rows")  # glass has a class of nine
         model = fit(method, Z[train], y[train])
