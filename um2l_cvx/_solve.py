@@ -128,7 +128,7 @@ def solve_quietly(
 ) -> Solution:
     """``solve`` for checked options, without the warning about a shortfall."""
     search = search or Search()
-    with blas_threads(problem):
+    with one_blas_thread():
         # The oracle solves the problem as stated, so that a cross-check also tests the reduction.
         reduction = None if solver in ORACLES or search.scheme == "paper" else problem._reduction()
         if reduction is not None:
@@ -184,10 +184,11 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def blas_threads(problem: Problem) -> AbstractContextManager[Any]:
-    """One BLAS thread for small matrices, on which waking a second costs more than it saves."""
-    if problem._is_large:
-        return nullcontext()
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """NumPy and SciPy each bring a pool of spinning threads, and together they run slower than one.
+
+    One thread also makes the rounding, and so the result, the same in every worker.
+    """
     return _thread_pools().limit(limits=1, user_api="blas")
 
 

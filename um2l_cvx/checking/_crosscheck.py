@@ -6,7 +6,7 @@ from time import perf_counter
 from um2l_cvx._checks import as_choice
 from um2l_cvx._run import Request
 from um2l_cvx._solution import Solution, Status
-from um2l_cvx._solve import ORACLES, SOLVERS, blas_threads, make_request, solve_quietly
+from um2l_cvx._solve import ORACLES, SOLVERS, make_request, one_blas_thread, solve_quietly
 from um2l_cvx._typing import ArrayLike, Seed
 from um2l_cvx.alternation import Search, alternate
 from um2l_cvx.problems._base import Problem, require_problem
@@ -92,7 +92,7 @@ def crosscheck(
         steps.append(_compare(convex, fast, solve_quietly(convex, oracle, afresh), request.tol))
         return fast
 
-    with blas_threads(problem):
+    with one_blas_thread():
         if problem.is_convex:
             solution = both(problem, request)
         else:

@@ -3,7 +3,7 @@
 from um2l_cvx._errors import ConvergenceWarning, InputError, warn
 from um2l_cvx._run import Callback
 from um2l_cvx._solution import Solution, Status
-from um2l_cvx._solve import blas_threads, inner_solver, make_request, solve_quietly
+from um2l_cvx._solve import inner_solver, make_request, one_blas_thread, solve_quietly
 from um2l_cvx._typing import ArrayLike, Seed
 from um2l_cvx.alternation._global import branch_and_bound
 from um2l_cvx.problems import UM2LProblem
@@ -50,7 +50,7 @@ def solve_global(
         callback=callback,
     )
     if isinstance(problem, UM2LProblem) and not problem.is_convex:
-        with blas_threads(problem):
+        with one_blas_thread():
             solution = branch_and_bound(problem, inner_solver("fast"), request)
     else:
         solution = solve_quietly(problem, "fast", request)

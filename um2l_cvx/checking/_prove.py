@@ -8,7 +8,7 @@ from typing import Any
 from um2l_cvx._checks import frozen
 from um2l_cvx._errors import InputError, warn
 from um2l_cvx._run import Request
-from um2l_cvx._solve import blas_threads, solve_quietly
+from um2l_cvx._solve import one_blas_thread, solve_quietly
 from um2l_cvx._typing import Array, Multipliers
 from um2l_cvx.checking._candidates import read_candidate
 from um2l_cvx.problems import GNMDSProblem, LMNNProblem, MMCProblem, Problem, UM2LProblem
@@ -54,7 +54,7 @@ class Proof:
         numbers = isinstance(self.lower, float) and isinstance(self.upper, float)
         if not numbers or not isinstance(self.multipliers, Mapping):
             raise InputError("The proof does not hold: it needs two floats and named multipliers.")
-        with blas_threads(self.problem):
+        with one_blas_thread():
             lower, upper = exact_bounds(self.problem, self.factor, self.multipliers)
         if not (self.lower <= lower and upper <= self.upper):
             raise InputError(
@@ -83,7 +83,7 @@ def prove(problem: Problem, solution: Any) -> Proof:
         certificate = solve_quietly(problem, "fast", Request(tol=1e-7)).certificate
         assert certificate is not None
         given = certificate.multipliers
-    with blas_threads(problem):
+    with one_blas_thread():
         x = problem._repair(candidate.x)
         factor = frozen(find_factor(problem, x))
         multipliers = {name: frozen(a) for name, a in find_multipliers(problem, given).items()}

@@ -13,9 +13,9 @@ from um2l_cvx._solution import Certificate, Status
 from um2l_cvx._solve import (
     ORACLES,
     SOLVERS,
-    blas_threads,
     inner_solver,
     make_request,
+    one_blas_thread,
     solve_quietly,
 )
 from um2l_cvx._typing import Array, ArrayLike, Multipliers, Seed
@@ -67,7 +67,7 @@ def verify(
     if rescale not in (True, False):
         raise InputError(f"rescale must be True or False, but it is {rescale!r}.")
     candidate = read_candidate(problem, x, components)
-    with blas_threads(problem):
+    with one_blas_thread():
         candidate = on_budget(problem, candidate) if rescale else candidate
         verdict = _judge(problem, candidate, solver, request)
         advice = () if verdict else _advice(problem, candidate, verdict, request)

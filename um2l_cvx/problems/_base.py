@@ -90,11 +90,6 @@ class Problem(ABC):
         use the multipliers that came with x as a head start."""
         return self._value(x)
 
-    @property
-    def _is_large(self) -> bool:
-        """Whether its matrix products are big enough to gain from more than one thread."""
-        return self.shape[-1] >= 256
-
     def _reduction(self) -> "Reduction | None":
         """A smaller problem with the same optimum, if there is one."""
         return None

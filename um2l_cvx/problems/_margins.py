@@ -204,10 +204,6 @@ class MarginProblem(Problem):
         d = self._margins.points.d
         return len(self._margins.penalties), d, d
 
-    @property
-    def _is_large(self) -> bool:
-        return super()._is_large or self._margins.comparisons.n_keys >= 1.2e7
-
     def _stack(self, x: Array) -> Array:
         return x.reshape(-1, *x.shape[-2:])
 
