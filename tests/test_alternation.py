@@ -7,6 +7,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.datasets import load_iris
 
 import um2l_cvx as um
+from um2l_cvx.alternation import _annealing
 
 
 def small(seed=0, **options):
@@ -93,6 +94,15 @@ def test_a_start_with_tied_metrics_is_escaped(scale):
     problem = small()
     single = um.solve(small(n_metrics=1, lam=2e-3))
     solution = um.solve(problem, init=scale * np.repeat(single.x, 2, axis=0))
+    assert solution.objective < 0.99 * single.objective
+
+
+def test_a_start_annealed_on_a_sample_is_polished_on_every_triplet(monkeypatch):
+    problem = small()
+    single = um.solve(small(n_metrics=1, lam=2e-3))
+    monkeypatch.setattr(_annealing, "_MAX_DISTANCES", 100)
+    solution = um.solve(problem)
+    assert solution.history[0].objective == pytest.approx(solution.objective, rel=1e-2)
     assert solution.objective < 0.99 * single.objective
 
 

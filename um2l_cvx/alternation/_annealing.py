@@ -7,7 +7,7 @@ metrics share each pair at first, and hardens as they specialise.
 import numpy as np
 
 from um2l_cvx._lbfgs import minimize
-from um2l_cvx._linalg import consecutive, gram_factor
+from um2l_cvx._linalg import blocks, consecutive, gram_factor
 from um2l_cvx._run import Request
 from um2l_cvx._typing import Array, IntArray
 from um2l_cvx.problems._comparisons import Side
@@ -17,7 +17,8 @@ from um2l_cvx.problems._penalties import UnitTrace
 from um2l_cvx.problems._um2l import UM2LProblem
 
 TEMPERATURES = (1.0, 0.3, 0.05)
-_MAX_DISTANCES = 2_000_000  # pairs times metrics; a larger problem is annealed on a sample
+_POLISH = (0.01, 0.003)
+_MAX_DISTANCES = 1_000_000  # pairs times metrics; a larger problem is annealed on a sample
 
 
 def anneal(
@@ -36,8 +37,11 @@ def anneal(
             noise = given + 0.3 * noise * np.sqrt(max((given**2).sum() / frame.size, 0.1))
         variables.append(noise.ravel())
     y = np.concatenate(variables)
-    steps = 100 if soft.work < 5e7 else 60 if soft.work < 1e9 else 20
-    for temperature in TEMPERATURES if y.size else ():
+    steps = 100 if soft.work < 5e7 else 50 if soft.work < 1e9 else 20
+    # Where a round of the outer loop is dear, assignments are first settled softly, on all data.
+    for temperature in (TEMPERATURES + _POLISH * soft.sampled) if y.size else ():
+        if temperature in _POLISH and soft.sampled and not request.expired():
+            soft = SoftObjective(problem, None)
         soft.temperature = temperature
         y += 0.02 * np.sqrt(np.mean(y**2)) * rng.normal(size=y.size)  # parts metrics that merged
         y, _ = minimize(soft, y, max_iter=steps, reduction=1e-3, interrupt=request.expired)
@@ -48,14 +52,17 @@ def anneal(
 class SoftObjective:
     """The objective with soft selections and a smooth loss, in whitened factors."""
 
-    def __init__(self, problem: UM2LProblem, rng: np.random.Generator) -> None:
+    def __init__(self, problem: UM2LProblem, rng: np.random.Generator | None) -> None:
+        """With ``rng``, a large problem is cut down to the triplets of a sample of anchors."""
         margins, listed = problem._margins, problem._listed
         self.frames, self.temperature = margins.frames, 1.0
         self.natural = [margins.natural_factor(k) for k in range(problem.n_metrics)]
         self.loss = margins.loss if margins.loss.q else LOSSES["smooth_hinge"]
         share = _MAX_DISTANCES / (len(listed.pairs) * problem.n_metrics)
-        chosen = (rng.random(len(problem.X)) < share)[problem.triplets[:, 0]]
+        draws = np.zeros(len(problem.X)) if rng is None else rng.random(len(problem.X))
+        chosen = (draws < share)[problem.triplets[:, 0]]
         which = np.flatnonzero(chosen) if chosen.any() else np.arange(listed.count)
+        self.sampled = len(which) < listed.count
         which = which[np.lexsort(problem.triplets[which].T)]  # the same sums in any given order
         used, position = np.unique(
             np.r_[listed.near.pair[which], listed.far.pair[which]], return_inverse=True
@@ -117,8 +124,13 @@ def _subset(side: Side, which: IntArray, pair: IntArray) -> Side:
 
 def _soft_extreme(distances: Array, temperature: float) -> tuple[Array, Array]:
     """temperature * log mean exp(d / temperature) over the metrics, and its gradient."""
-    scaled = distances / temperature
-    peak = scaled.max(axis=0)
-    shares = np.exp(np.maximum(scaled - peak, -50))
-    total = shares.sum(axis=0)
-    return temperature * (peak + np.log(total / len(shares))), shares / total
+    values, shares = np.empty(distances.shape[1]), np.empty_like(distances)
+    for block in blocks(len(values), len(distances), entries=2**16):
+        scaled = distances[:, block] / temperature
+        peak = scaled.max(axis=0)
+        scaled -= peak
+        np.exp(np.maximum(scaled, -50, out=scaled), out=scaled)
+        total = scaled.sum(axis=0)
+        np.divide(scaled, total, out=shares[:, block])
+        values[block] = temperature * (peak + np.log(total / len(distances)))
+    return values, shares

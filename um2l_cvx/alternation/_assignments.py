@@ -18,7 +18,7 @@ class Assignment:
     x: Array
     objective: float
     choice: dict[str, IntArray]
-    tied: bool  # whether another tie-break would choose differently
+    tied: float  # the share of triplets with a loss for which another tie-break would differ
 
     def subproblem(self, problem: UM2LProblem) -> UM2LProblem:
         return problem.fix(**self.choice)
@@ -37,13 +37,14 @@ def assign(
     distances = problem._distances(x)
     shortfall = 1 + listed.near.values(distances) - listed.far.values(distances)
     objective = margins.value(x, margins.loss.total(shortfall))
-    choice, tied = {}, False
+    choice, tied = {}, 0.0
     for name in sides:
         side = problem._sides[name]
-        own = distances[:, np.unique(side.pair[shortfall > -_TIE])]
+        pairs, counts = np.unique(side.pair[shortfall > -_TIE], return_counts=True)
+        own = distances[:, pairs]
         best = own.min(axis=0) if side.extreme == "min" else own.max(axis=0)
         rivals = (np.abs(own - best) <= _TIE * (1 + best)).sum(axis=0)
-        tied |= bool(((rivals > 1) & (own.any(axis=0) | ~distances.any())).any())
+        tied += counts[(rivals > 1) & (own.any(axis=0) | ~distances.any())].sum() / len(shortfall)
         noise = 0.0 if rng is None else _TIE * (1 + distances) * rng.random(distances.shape)
         chosen = select(side, distances if rng is None else distances + noise)
         assert chosen is not None

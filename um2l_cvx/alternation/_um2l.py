@@ -141,7 +141,8 @@ class _Loop:
         problem, tol = self.problem, self.request.tol
         whole = tied_metrics(problem, at.x) is not None
         worth = at.objective - tol * problem._gap_scale(at.objective)
-        for perturb in ([False] * (at.tied or whole) + [True] * whole) * _ESCAPES:
+        matters = whole or at.tied > tol * at.objective  # among many pairs, a few tie by chance
+        for perturb in ([False] * bool(matters) + [True] * whole) * _ESCAPES:
             if worth <= 0 or self.request.expired():
                 break
             x = anneal(problem, self.rng, self.request, around=at.x) if perturb else at.x

@@ -70,6 +70,10 @@ class ModelOptions:
     lam: Annotated[float | None, Option(help="um2l, gnmds, gmkl: the penalty's weight.")] = None
     n_neighbors: Annotated[int | None, Option(help="um2l, lmnn: targets of each row.")] = None
     n_impostors: Annotated[int | None, Option(help="um2l: impostors of each row.")] = None
+    remine: Annotated[
+        bool | None,
+        Option("--remine/--no-remine", help="um2l with --label: choose triplets again (default)."),
+    ] = None
     mu: Annotated[float | None, Option(help="lmnn: the weight of the push, in (0, 1).")] = None
     form: Annotated[str | None, Option(help="mmc: sqrt or squared.")] = None
     diagonal: Annotated[bool | None, Option("--diagonal", help="mmc: weights only.")] = None

@@ -16,7 +16,7 @@ import um2l_cvx as um
 from validation._common import load_table, markdown_table, read_rows, zscore
 from validation.speed._timing import timed
 
-CASES = ("letter, LMNN", "letter, ADS", "abstracts, OVS", "abstracts, ADS")
+CASES = ("letter, LMNN", "letter, ADS", "letter, ADS, lam / K", "abstracts, OVS", "abstracts, ADS")
 
 
 def _build(case: str, folder: Path | None, quick: bool) -> tuple[um.Problem, float]:
@@ -26,7 +26,8 @@ def _build(case: str, folder: Path | None, quick: bool) -> tuple[um.Problem, flo
         X, start = zscore(X), perf_counter()
         if case.endswith("LMNN"):
             return um.LMNNProblem.from_labels(X, y), start
-        return um.UM2LProblem(X, um.make_triplets(X, y), n_metrics=26), start
+        lam = 1e-3 / 26 if case.endswith("lam / K") else 1e-3
+        return um.UM2LProblem(X, um.make_triplets(X, y), n_metrics=26, lam=lam), start
     header, cells = read_rows(folder, "aaai14_abstracts")
     title, abstract, groups = (
         cells[: 80 if quick else None, header.index(name)]
@@ -44,7 +45,7 @@ def _build(case: str, folder: Path | None, quick: bool) -> tuple[um.Problem, flo
 def _solve(case: str, folder: Path | None, quick: bool) -> list[object]:
     warnings.simplefilter("ignore")
     problem, start = _build(case, folder, quick)
-    solution = um.solve(problem, tol=1e-3, max_time=240)
+    solution = um.solve(problem, tol=1e-3, max_time=180)
     seconds = perf_counter() - start
     unit = 1 if sys.platform == "darwin" else 1024
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
