@@ -198,6 +198,16 @@ def as_generator(random_state: Seed) -> np.random.Generator:
     return np.random.default_rng(as_count(random_state, "random_state", low=0))
 
 
+def require_symmetric(matrix: Array, name: str, *, rtol: float) -> None:
+    skew = np.abs(matrix - matrix.T)
+    if skew.max() > rtol * np.abs(matrix).max():
+        i, j = np.unravel_index(skew.argmax(), skew.shape)
+        raise InputError(
+            f"{name} is not symmetric: entry ({i}, {j}) is {matrix[i, j]:.6g} but entry "
+            f"({j}, {i}) is {matrix[j, i]:.6g}."
+        )
+
+
 def as_psd(values: ArrayLike, name: str, *, size: int | None = None, rtol: float = 1e-9) -> Array:
     """A symmetric matrix whose negative eigenvalues, if any, are the size of rounding errors."""
     matrix = as_floats(values, name, ndim=2)
@@ -206,13 +216,7 @@ def as_psd(values: ArrayLike, name: str, *, size: int | None = None, rtol: float
         raise InputError(f"{name} must be {n} x {n}, but its shape is {matrix.shape}.")
     if getattr(values, "dtype", None) == np.float32:
         rtol = max(rtol, 1e-6)
-    skew = np.abs(matrix - matrix.T)
-    if skew.max() > rtol * np.abs(matrix).max():
-        i, j = np.unravel_index(skew.argmax(), skew.shape)
-        raise InputError(
-            f"{name} is not symmetric: entry ({i}, {j}) is {matrix[i, j]:.6g} but entry "
-            f"({j}, {i}) is {matrix[j, i]:.6g}."
-        )
+    require_symmetric(matrix, name, rtol=rtol)
     matrix = (matrix + matrix.T) / 2
     spectrum = np.linalg.eigvalsh(matrix)
     if spectrum[0] < -rtol * np.abs(spectrum).max():

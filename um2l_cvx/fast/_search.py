@@ -96,10 +96,12 @@ class Search(Iterate):
         if blind:  # the stage gained at the cost of rows that it could not see
             self.caution = min(2 * self.caution, 1e3)
             self.tenure = np.maximum(self.tenure, 4)
+        else:
+            self.caution = max(0.8 * self.caution, 1.0)
         if blind and self.objective > previous:
             self.objective = previous  # try again from the same point, with those rows in sight
         else:
-            self.beta, self.caution = beta, self.caution if blind else max(0.8 * self.caution, 1.0)
+            self.beta = beta
             self.accept(factors)
             if steps < allowed:
                 self.rho = max(0.4 * self.rho, self.least_rho)

@@ -12,7 +12,8 @@ from um2l_cvx._typing import Array, ArrayLike, Multipliers
 from um2l_cvx.problems._base import Problem
 from um2l_cvx.problems._cone import MetricCone
 from um2l_cvx.problems._dual_input import named_multiplier
-from um2l_cvx.problems._links import as_pairs, pair_differences
+from um2l_cvx.problems._links import as_pairs
+from um2l_cvx.problems._pairs import pair_differences
 
 
 def _divergence(ratios: Array) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 
 from um2l_cvx._checks import as_floats, as_indices, frozen
 from um2l_cvx._errors import warn
-from um2l_cvx._typing import Array, ArrayLike, IntArray
+from um2l_cvx._typing import ArrayLike, IntArray
 
 
 def as_pairs(values: ArrayLike, name: str, *, size: int) -> IntArray:
@@ -19,9 +19,3 @@ def as_pairs(values: ArrayLike, name: str, *, size: int) -> IntArray:
             f"{name}[{repeats[0]}] = {pairs[repeats[0]].tolist()}. They are scored as written."
         )
     return pairs
-
-
-def pair_differences(X: Array, pairs: IntArray) -> Array:
-    differences = X.take(pairs[:, 0], axis=0)
-    differences -= X.take(pairs[:, 1], axis=0)
-    return differences

@@ -17,6 +17,12 @@ def distinct_pairs(first: IntArray, second: IntArray) -> tuple[IntArray, IntArra
     return np.column_stack(np.divmod(distinct, base)), position
 
 
+def pair_differences(X: Array, pairs: IntArray) -> Array:
+    differences = X.take(pairs[:, 0], axis=0)
+    differences -= X.take(pairs[:, 1], axis=0)
+    return differences
+
+
 class Points:
     """The rows of X, measured from their differences, which is as accurate as the data allow."""
 
@@ -34,7 +40,7 @@ class Points:
         return shifted - shifted.mean(axis=0)
 
     def differences(self, pairs: IntArray) -> Array:
-        return self.X.take(pairs[:, 0], axis=0) - self.X.take(pairs[:, 1], axis=0)
+        return pair_differences(self.X, pairs)
 
     def distances(self, M: Array, pairs: IntArray) -> Array:
         """A (K, P) array: each pair under each of the K metrics."""
@@ -113,7 +119,7 @@ class PairOperator:
             self._adjoint = self._incidence.T.copy()
             self._signs = signs
         else:
-            self._columns = np.ascontiguousarray(Points(X).differences(pairs).T)
+            self._columns = np.ascontiguousarray(pair_differences(X, pairs).T)
 
     def project(self, L: Array) -> Array:
         """An (r, P) array E with columns L'z, whose squared norms are the distances."""
@@ -131,7 +137,7 @@ class PairOperator:
     def differences(self, which: IntArray | slice = slice(None)) -> Array:
         """A (d, P) array of the differences z, or of some of them."""
         if self._by_points:
-            return Points(self.X).differences(self.pairs[which]).T
+            return pair_differences(self.X, self.pairs[which]).T
         return self._columns[:, which]
 
     def scatter(self, weights: Array) -> Array:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from um2l_cvx._checks import require_symmetric
 from um2l_cvx._errors import InputError
 from um2l_cvx._linalg import is_psd, symmetrize
 from um2l_cvx._typing import Array, ArrayLike, Multipliers
@@ -17,13 +18,7 @@ _LARGEST_EXPONENT = 100.0
 
 def _as_distances(matrix: Array, name: str) -> Array:
     D = symmetrize(matrix)
-    skew = np.abs(D - matrix)
-    if skew.max() > _ROUNDING * np.abs(D).max():
-        i, j = np.unravel_index(skew.argmax(), skew.shape)
-        raise InputError(
-            f"{name} is not symmetric: entry ({i}, {j}) is {matrix[i, j]:.6g} but entry "
-            f"({j}, {i}) is {matrix[j, i]:.6g}."
-        )
+    require_symmetric(matrix, name, rtol=2 * _ROUNDING)
     means = D.mean(axis=0)
     gram = means[:, None] + means - means.mean() - D
     if D.any() and not is_psd(gram + _ROUNDING * np.linalg.norm(D) * np.eye(len(D))):
