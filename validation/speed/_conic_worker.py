@@ -1,4 +1,4 @@
-"""Times solves for conic.py, in whichever checkout is on the path.
+"""Times solves for conic.py.
 
 Requests and replies are pickled on standard input and output. The clock runs from the data to the
 answer, and no import is on it.
@@ -60,12 +60,11 @@ def tiny_solves(_: None) -> None:
         um.solve(um.GNMDSProblem([[0, 1, 2]]), solver)
 
 
-def warm_up(child_too: bool) -> str:
-    """Finish every import, and say where the package came from."""
+def warm_up(child_too: bool) -> None:
+    """Finish every import."""
     tiny_solves(None)
     if child_too:
         call_in_child(tiny_solves, None, timeout=600)
-    return um.__file__
 
 
 def main() -> None:

@@ -1,7 +1,7 @@
 """What a case of the ``large`` section is. Each module ``large_*.py`` lists its own in ``CASES``.
 
 Every measurement runs in a fresh process, so a ``Prepare`` must pickle: a function of a module, or
-a ``partial`` of one. One that is also timed on an earlier release may use only what that has.
+a ``partial`` of one.
 """
 
 from collections.abc import Callable
@@ -28,12 +28,8 @@ class Yardstick:
     """Something to divide a case's time by."""
 
     title: str
-    prepare: Prepare | None = None  # by default, the case's own
-    released: bool = False  # it runs on the checkout given by --baseline, if there is one
+    prepare: Prepare
     cap: float = 180.0  # seconds after which its process is stopped
-
-
-RELEASE = Yardstick("the baseline", released=True)
 
 
 @dataclass(frozen=True)

@@ -1,21 +1,16 @@
-"""Times one pickled task with one checkout's package: python _large_worker.py CHECKOUT."""
+"""Times one pickled task, which it reads from standard input."""
 
 import json
 import pickle
 import resource
 import sys
 import warnings
-from pathlib import Path
 from time import perf_counter
 
+import um2l_cvx as um
 
-def main(checkout: Path) -> None:
-    sys.path[0] = str(checkout)
-    import um2l_cvx as um
 
-    if not Path(um.__file__).is_relative_to(checkout):
-        raise SystemExit(f"{checkout} holds no um2l_cvx: {um.__file__} was imported instead.")
-    sys.path[0] = str(Path(__file__).resolve().parents[2])  # the cases are always this checkout's
+def main() -> None:
     warnings.simplefilter("ignore")
     prepare, setting = pickle.load(sys.stdin.buffer)
     task = prepare(setting)
@@ -41,4 +36,4 @@ def main(checkout: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main()

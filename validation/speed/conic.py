@@ -12,14 +12,14 @@ from sklearn.cluster import KMeans
 
 import um2l_cvx as um
 from validation._common import load_table, markdown_table, zscore
-from validation.speed._checkout import Checkout, Time
+from validation.speed._process import Time, Worker
 from validation.speed._timing import CAP
 
 TOL = 1e-6
 SETS = ("wine", "heart_statlog", "ionosphere", "breast_cancer", "sonar")
 SINGLE_METRIC_SETS = ("wine", "ionosphere")
 MANY_TRIPLETS = 10_000
-COLUMNS = ("fast", "first_order", "exact", "literal", "baseline_fast", "baseline_exact")
+COLUMNS = ("fast", "first_order", "exact", "literal")
 RATIOS = (
     ("exact", "fast"),
     ("literal", "fast"),
@@ -27,8 +27,6 @@ RATIOS = (
     ("literal", "first_order"),
     ("first_order", "fast"),
     ("literal", "exact"),
-    ("baseline_fast", "fast"),
-    ("baseline_exact", "exact"),
 )
 
 Case = tuple[str, dict[str, Any], tuple[Any, ...]]  # as the worker takes it
@@ -37,7 +35,6 @@ Row = dict[str, Time]
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the conic section").add_argument
-    add("--baseline", type=Path, metavar="DIR", help="another checkout, to time in the same run")
     add("--columns", nargs="+", choices=COLUMNS, default=COLUMNS, help="what to time")
     add("--sets", nargs="+", choices=(*SETS, "kernels"), help="which data to use")
     add("--cap", type=float, default=CAP, help="the most seconds for one solve")
@@ -74,10 +71,10 @@ def kernel_cases(n: int, m: int) -> Iterator[tuple[str, Case]]:
     yield f"GMKL, n={n}, m={m}", ("GMKLProblem", {"kernels": kernels, "y": y}, ())
 
 
-def literal_time(checkout: Checkout, case: Case, cap: float) -> Time:
+def literal_time(worker: Worker, case: Case, cap: float) -> Time:
     """The quicker back end's. The second need only run for as long as the first took."""
-    first = checkout.time("literal", case, "CLARABEL", TOL, cap)
-    second = checkout.time("literal", case, "SCS", TOL, first.seconds if first.reached else cap)
+    first = worker.time("literal", case, "CLARABEL", TOL, cap)
+    second = worker.time("literal", case, "SCS", TOL, first.seconds if first.reached else cap)
     return min(first, second, key=lambda time: (not time.reached, time.seconds))
 
 
@@ -91,22 +88,18 @@ def ratio(rows: list[Row], slower: str, quicker: str) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
-    columns = [name for name in args.columns if args.baseline or not name.startswith("baseline")]
+    columns = args.columns
     ratios = [pair for pair in RATIOS if set(pair) <= set(columns)]
     titles = [" / ".join(pair) for pair in ratios]
     print("\n## Against the conic solvers\n")
     print(markdown_table(["Data", "Problem", *(f"{name} s" for name in columns), *titles], []))
     groups: dict[str, list[Row]] = {}
-    here = Path(__file__).parents[2]
-    with closing(Checkout(here)) as ours, closing(Checkout(args.baseline or here)) as baseline:
+    with closing(Worker()) as worker:
 
         def time(column: str, case: Case) -> Time:
             if column == "literal":
-                return literal_time(ours, case, args.literal_cap or args.cap)
-            solver = column.removeprefix("baseline_")
-            return (ours if solver == column else baseline).time(
-                "tuned", case, solver, TOL, args.cap
-            )
+                return literal_time(worker, case, args.literal_cap or args.cap)
+            return worker.time("tuned", case, column, TOL, args.cap)
 
         for name in args.sets or (*(SETS[:1] if args.quick else SETS), "kernels"):
             size = (60, 10) if args.quick else (300, 50)

@@ -58,9 +58,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 @cache
-def measure(prepare: Prepare, setting: Setting, checkout: Path, cap: float) -> Measured:
+def measure(prepare: Prepare, setting: Setting, cap: float) -> Measured:
     """In a fresh process, so that the peak memory is its own and an overrun can be stopped."""
-    command = [sys.executable, str(HERE / "_large_worker.py"), str(checkout)]
+    command = [sys.executable, "-m", "validation.speed._large_worker"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=os.environ | ONE_THREAD, bufsize=0, **pipes) as worker:
         try:
@@ -72,7 +72,7 @@ def measure(prepare: Prepare, setting: Setting, checkout: Path, cap: float) -> M
         finally:
             worker.kill()
     if worker.returncode:
-        raise SystemExit(f"{prepare} failed under {checkout}.")
+        raise SystemExit(f"{prepare} failed.")
     return Measured(**json.loads(output.splitlines()[-1]))
 
 
@@ -90,12 +90,11 @@ def run(args: argparse.Namespace) -> None:
     print("\n## Large problems\n")
     print(markdown_table(["Case", "Status", "Objective", "Gap", "s", "Peak GB", "Beside"], []))
     for case in map(CASES.__getitem__, args.cases):
-        ours, beside = measure(case.prepare, setting, HERE.parents[1], case.cap), []
+        ours, beside = measure(case.prepare, setting, case.cap), []
         for other in case.against:
-            if checkout := args.baseline if other.released else HERE.parents[1]:
-                theirs = measure(other.prepare or case.prepare, setting, checkout, other.cap)
-                ended = "" if theirs.reached else f", {theirs.status}"
-                beside.append(f"{other.title} ({theirs.time} s{ended}): {_ratio(ours, theirs)}")
+            theirs = measure(other.prepare, setting, other.cap)
+            ended = "" if theirs.reached else f", {theirs.status}"
+            beside.append(f"{other.title} ({theirs.time} s{ended}): {_ratio(ours, theirs)}")
         figures = f"{ours.objective:.6g}", f"{ours.gap:.0e}", ours.time, f"{ours.peak:.2f}"
         cells = [case.name, ours.status, *figures, "; ".join(beside)]
         print("| " + " | ".join(cells) + " |", flush=True)
@@ -108,9 +107,6 @@ def _run_peers(args: argparse.Namespace, setting: Setting) -> None:
     print("\n" + markdown_table(header, []))
     folder = args.peers or CACHE / "peers"
     for case in (CASES[name] for name in args.cases if CASES[name].labelled):
-        ours, (X, y) = (
-            measure(case.prepare, setting, HERE.parents[1], case.cap),
-            case.labelled(setting),
-        )
+        ours, (X, y) = measure(case.prepare, setting, case.cap), case.labelled(setting)
         for cells in peer_rows(folder, X, y, args.large_peers, ours.seconds, ours.objective):
             print("| " + " | ".join([case.name, *cells]) + " |", flush=True)

@@ -9,7 +9,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 import um2l_cvx as um
 from validation._common import load_table, read_rows, zscore
-from validation.speed._large_case import RELEASE, TOL, Case, Setting, Yardstick
+from validation.speed._large_case import TOL, Case, Setting
 from validation.speed.large_rows import mfeat
 
 Table = Callable[[Setting], tuple[Any, Any]]
@@ -54,12 +54,11 @@ def zappos(setting: Setting) -> Callable[[], um.Solution]:
     return lambda: model.fit(X, triplets=triplets[:: 100 if setting.quick else 1]).solution_
 
 
-_BRIEFLY = (Yardstick("the baseline", released=True, cap=30),)
 CASES = (
-    Case("um2l-mfeat", partial(um2l, mfeat, penalty="frobenius", lam=100), (RELEASE,)),
-    Case("ads-letter", partial(um2l, letter, n_metrics=26), (RELEASE,)),
+    Case("um2l-mfeat", partial(um2l, mfeat, penalty="frobenius", lam=100)),
+    Case("ads-letter", partial(um2l, letter, n_metrics=26)),
     Case("ads-abstracts", partial(um2l, abstracts, n_metrics=6, penalty="trace")),
-    Case("lmnn-genes", partial(fit, "LMNN"), _BRIEFLY),
-    Case("classifier-genes", partial(fit, "UM2LClassifier"), _BRIEFLY),
-    Case("um2l-zappos", zappos, _BRIEFLY),
+    Case("lmnn-genes", partial(fit, "LMNN")),
+    Case("classifier-genes", partial(fit, "UM2LClassifier")),
+    Case("um2l-zappos", zappos),
 )

@@ -9,7 +9,7 @@ from joblib import parallel_config
 
 import um2l_cvx as um
 from validation._common import load_table, read_rows, zscore
-from validation.speed._large_case import RELEASE, TOL, Case, Setting, Yardstick
+from validation.speed._large_case import TOL, Case, Setting, Yardstick
 
 Table = Callable[[Setting], tuple[Any, Any]]
 
@@ -84,10 +84,10 @@ _PRODUCT = Yardstick("one all-pairs product", partial(all_pairs, embeddings))
 
 CASES = (
     Case("lmnn-embeddings", _EMBEDDINGS, (_PRODUCT,), labelled=embeddings),
-    Case("lmnn-many-rows", _MANY_ROWS, (RELEASE,), labelled=many_rows),
+    Case("lmnn-many-rows", _MANY_ROWS, labelled=many_rows),
     Case("lmnn-blobs", partial(lmnn, blobs), (Yardstick("letter", _LETTER),), labelled=blobs),
-    Case("lmnn-mfeat", partial(lmnn, mfeat), (RELEASE,), labelled=mfeat),
-    Case("lmnn-scene", partial(lmnn, scene), (RELEASE,), labelled=scene),
+    Case("lmnn-mfeat", partial(lmnn, mfeat), labelled=mfeat),
+    Case("lmnn-scene", partial(lmnn, scene), labelled=scene),
     Case(
         "lmnn-embeddings-2",
         partial(on_two_workers, embeddings),

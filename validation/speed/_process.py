@@ -1,4 +1,4 @@
-"""A worker process that times one checkout's solvers, and is stopped if it overruns."""
+"""A worker process that times solvers, and is stopped if it overruns."""
 
 import os
 import pickle
@@ -27,16 +27,13 @@ class Time:
         return f"{'' if self.reached else '> '}{self.seconds:.3g}"
 
 
-class Checkout:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve()
+class Worker:
+    def __init__(self) -> None:
         self.process: subprocess.Popen[bytes] | None = None
 
     def time(self, task: str, case: Any, solver: str, tol: float, cap: float) -> Time:
         """A solve of under a second is repeated, and the median counts."""
-        package = Path(self._ask("warm_up", solver == "exact")).resolve()
-        if not package.is_relative_to(self.folder):
-            raise SystemExit(f"{self.folder} holds no um2l_cvx: {package} was imported instead.")
+        self._ask("warm_up", solver == "exact")
         times: list[Time] = []
         while not times or (times[0].reached and times[0].seconds < 1 and len(times) < REPEATS):
             try:
@@ -47,7 +44,7 @@ class Checkout:
 
     def _ask(self, *request: Any, timeout: float | None = None) -> Any:
         if self.process is None:
-            environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(self.folder)}
+            environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(WORKER.parents[2])}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
             self.process = subprocess.Popen([sys.executable, WORKER], env=environment, **pipes)
         pickle.dump(request, self.process.stdin)
