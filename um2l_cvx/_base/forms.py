@@ -1,4 +1,4 @@
-"""A room's own forms of the losses and penalties: an expression, a smoothing, a prox, and so on."""
+"""The registry by which a package keeps its own form of a loss, a penalty or a problem."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -10,14 +10,17 @@ Form = TypeVar("Form", bound=Callable[..., Any])
 
 
 class Forms(Generic[R]):
-    """Functions of a term, by its class. A term that has none is refused: there is no default."""
+    """Functions of a term, by its class, or by itself if it is a name.
+
+    A term that has none is refused: there is no default.
+    """
 
     def __init__(self, what: str) -> None:
         self.what = what
-        self._forms: dict[type, tuple[Callable[..., R], Callable[[Any], bool]]] = {}
+        self._forms: dict[type | str, tuple[Callable[..., R], Callable[[Any], bool]]] = {}
 
     def register(
-        self, kind: type, *, when: Callable[[Any], bool] = lambda term: True
+        self, kind: type | str, *, when: Callable[[Any], bool] = lambda term: True
     ) -> Callable[[Form], Form]:
         """A decorator. ``when`` says whether a given term of that class has all that it needs."""
 
@@ -28,7 +31,8 @@ class Forms(Generic[R]):
         return keep
 
     def _find(self, term: object) -> Callable[..., R] | None:
-        found = (self._forms[kind] for kind in type(term).__mro__ if kind in self._forms)
+        kinds = (term,) if isinstance(term, str) else type(term).__mro__
+        found = (self._forms[kind] for kind in kinds if kind in self._forms)
         return next((form for form, when in found if when(term)), None)
 
     def supports(self, term: object) -> bool:
