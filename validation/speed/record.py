@@ -75,7 +75,8 @@ def medium_cases(name: str, rows: int) -> Cases:
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     rng = np.random.default_rng(0)
     chosen = rng.permutation(len(X))[:rows]
-    X, y = scale(X[chosen]), y[chosen]
+    used = np.mean(X != 0, axis=0) > 0.1  # a pixel that is seldom set leaves MMC unbounded
+    X, y = scale(X[chosen][:, used]), y[chosen]
     (n, d), signs, triplets = X.shape, np.where(y % 2, 1, -1), um.make_triplets(X, y)
     pairs = rng.permutation(np.column_stack(np.triu_indices(n, 1)))[: 3 * n]
     same = y[pairs[:, 0]] == y[pairs[:, 1]]
