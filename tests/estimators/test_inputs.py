@@ -37,7 +37,7 @@ def rows_of(array):
 @pytest.mark.parametrize("model", [*LEARNERS, *CLASSIFIERS, UM2L(kappa="class")])
 def test_unlabeled_rows_give_no_constraints(model, tmp_path):
     model = clone(model).set_params(**{"standardize": False} if isinstance(model, UM2L) else {})
-    with pytest.warns(um.DataWarning, match="6 rows have the label -1.*unlabeled=-1"):
+    with pytest.raises(um.InputError, match=r"unlabeled=-1 .* unlabeled=None"):
         model.pose(X, PARTIAL)
     expected = clone(model).fit(X[KNOWN], y[KNOWN])
     model.set_params(unlabeled=-1).fit(X, PARTIAL)

@@ -69,5 +69,7 @@ class LFDA(_ClosedForm):
         self.preprocessor = preprocessor
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        model = estimators.LFDA(embedding=self.embedding_type, variant="metric-learn")
+        model = estimators.LFDA(
+            embedding=self.embedding_type, variant="metric-learn", unlabeled=None
+        )
         return self._fit(model if self.k is None else model.set_params(n_neighbors=self.k), X, y)

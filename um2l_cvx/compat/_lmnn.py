@@ -48,6 +48,7 @@ class LMNN(LabelAdapter):
             n_neighbors=self._renamed("n_neighbors", "k"),
             mu=1 - as_number(self.regularization, "regularization", high=1.0),
             n_components=self.n_components,
+            unlabeled=None,
             rank=self.n_components,
             verbose=self.verbose,
         )

@@ -1,7 +1,7 @@
 """What every estimator does: check its input, solve its problem, and keep the evidence."""
 
 from inspect import signature
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,6 +41,9 @@ class Estimator(BaseEstimator):
         "solution_",
     )
 
+    #: The options under which nothing is added to the paper's objective.
+    _textbook: ClassVar[dict[str, Any]] = {}
+
     problem_: Problem
     solution_: Solution
     # For the estimators that have no such options:
@@ -52,6 +55,11 @@ class Estimator(BaseEstimator):
         if "fit" in vars(cls):
             cls.fit = within_limits(cls.fit)
         super().__init_subclass__(**options)
+
+    @classmethod
+    def textbook(cls, **options: Any) -> Self:
+        """The estimator with its paper's objective, which the defaults may regularise."""
+        return cls(**cls._textbook | options)
 
     @property
     def certificate_(self) -> Certificate | None:
@@ -72,10 +80,10 @@ class Estimator(BaseEstimator):
         return self._pose(X, y, **constraints)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """An option that is newer than the pickle takes its default."""
+        """An option that is newer than the pickle takes its textbook value, or its default."""
         options = signature(type(self)).parameters.values()
         defaults = {each.name: each.default for each in options if each.default is not each.empty}
-        super().__setstate__(defaults | state)
+        super().__setstate__(defaults | self._textbook | state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "solution_")
@@ -136,7 +144,12 @@ class Estimator(BaseEstimator):
         return column_or_1d(y, warn=True)
 
     def _labels(
-        self, y: ArrayLike, n_rows: int, alternative: str = "", weights: Array | None = None
+        self,
+        y: ArrayLike,
+        n_rows: int,
+        alternative: str = "",
+        weights: Array | None = None,
+        X: Array | None = None,
     ) -> Labels:
         """Labels to learn from, of at least two classes. A classifier takes at most one a row."""
         self._require_target(y, alternative)
@@ -148,7 +161,7 @@ class Estimator(BaseEstimator):
                 f"{type(self).__name__} predicts one class, but y has several labels a row. "
                 "LMNN, MMC, ITML and UM2L learn from those."
             )
-        require_classes(labels, self.unlabeled)
+        require_classes(labels, self.unlabeled, X)
         return labels
 
 

@@ -49,7 +49,7 @@ class Bilinear(Classifier, Estimator):
         normalize: bool = True,
         n_neighbors: int = 3,
         n_impostors: int = 10,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         solver: str = "fast",
         tol: float = 1e-6,
         max_iter: int | None = None,

@@ -106,7 +106,7 @@ class RCA(_ClosedForm):
         n_components: int | None = None,
         shrinkage: float | None = None,
         kernel: KernelChoice = None,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
     ) -> None:
         self.n_components = n_components
         self.shrinkage = shrinkage
@@ -151,7 +151,7 @@ class LFDA(_ClosedForm):
         variant: str = "paper",
         shrinkage: float | None = None,
         kernel: KernelChoice = None,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
     ) -> None:
         self.n_components = n_components
         self.n_neighbors = n_neighbors

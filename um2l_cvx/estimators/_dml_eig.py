@@ -39,7 +39,7 @@ class DMLEig(PairLearner):
         n_neighbors: int = 3,
         standardize: bool = True,
         kernel: KernelChoice = None,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         solver: str = "fast",
         tol: float = 1e-6,

@@ -248,7 +248,7 @@ class GMKLClassifier(Classifier, _KernelMachine):
         penalty: str = "l1",
         lam: float = 1.0,
         standardize: bool = True,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         probability: bool = False,
         solver: str = "fast",
         tol: float = 1e-6,

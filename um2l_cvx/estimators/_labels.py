@@ -1,20 +1,23 @@
 """What y says about each row: one class, several labels, or nothing."""
 
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import sparse, stats
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from um2l_cvx._base.checks import as_floats, as_labels
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx._base.types import ArrayLike, BoolArray, IntArray
+from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
 
 _COLLECTIONS = list, tuple, set, frozenset, np.ndarray
+_MANY_CLASSES = 20
+_CHANCE = 1e-4  # that identifiers would follow some column so closely
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +70,7 @@ def read_labels(y: ArrayLike, n_rows: int, unlabeled: Any = None) -> Labels:
     if length != n_rows:
         raise InputError(f"y has {length} labels, but the data have {n_rows} rows.")
     known = np.ones(len(values), dtype=bool)
-    if unlabeled is not None:
+    if unlabeled is not None and not is_auto(unlabeled):
         known[:] = [not _is_marker(value, unlabeled) for value in values.tolist()]
     if not known.any():
         raise InputError("y gives no row a label.")
@@ -77,23 +80,58 @@ def read_labels(y: ArrayLike, n_rows: int, unlabeled: Any = None) -> Labels:
     if values.dtype.kind == "O" and not isinstance(classes[0], str):
         values = np.array(values.tolist())  # such as a data frame's nullable integers
         classes = np.unique(values)
-    if values.dtype.kind == "f":
+    if values.dtype.kind == "f" and (values % 1).any():
         check_classification_targets(values)
     rows, codes = np.divmod(_distinct((rows * len(classes) + codes)[known]), len(classes))
     return Labels(classes, rows, codes)
 
 
-def require_classes(labels: Labels, unlabeled: object) -> None:
-    """Refuse to learn from one class, and point out a -1 that probably means "no label"."""
+def require_classes(labels: Labels, unlabeled: object, X: Array | None = None) -> None:
+    """Refuse to learn from one class, from a -1 that may mean "no label", or from measurements."""
     names = labels.classes.tolist()
     if len(names) < 2:
         raise InputError(f"y has only one class ({names[0]!r}), but at least two are needed.")
-    marks = [code for code, name in enumerate(names) if _is_marker(name, -1)]
-    if unlabeled is None and marks and len(names) > 2:
-        warn(
-            f"{np.sum(labels.codes == marks[0])} rows have the label -1, which is read as a class "
-            "like the others. If it means that the label is not known, pass unlabeled=-1."
+    if is_auto(unlabeled) and may_mean_unlabeled(labels):
+        raise InputError(
+            f"y holds -1 beside {len(names) - 1} other labels, none of them negative. Pass "
+            "unlabeled=-1 if it means that the label is not known, or unlabeled=None if it is a "
+            "class."
         )
+    if look_measured(labels, X):
+        alone = np.sum(np.bincount(labels.codes) == 1)
+        raise InputError(
+            f"y looks like measurements, and not classes: it has {len(names):,} different numbers "
+            f"in {len(labels.rows):,} rows, and {alone:,} of them occur once. Bin them, or use "
+            "GMKLRegressor. If they are classes, pass them as text: y.astype(str)."
+        )
+
+
+def may_mean_unlabeled(labels: Labels) -> bool:
+    """Whether -1 stands beside two or more other labels, none of which is negative."""
+    negative = [name for name in labels.classes.tolist() if re.match(r"-\d", str(name))]
+    return len(labels.classes) > 2 and len(negative) == 1 and _is_marker(negative[0], -1)
+
+
+def look_measured(labels: Labels, X: Array | None = None) -> bool:
+    """Whether the labels are many numbers, and either most rows have one to themselves, or many do
+    and a column of X rises or falls with them. The order of identifiers means nothing."""
+    sizes = np.bincount(labels.codes)
+    count, alone = len(sizes), np.sum(sizes == 1)
+    if labels.classes.dtype.kind not in "iuf" or labels.several or count <= _MANY_CLASSES:
+        return False
+    if 2 * alone > len(labels.rows):
+        return True
+    if X is None or 5 * alone < count:
+        return False
+    means = labels.membership(len(X)).T @ X / sizes[:, None]
+    ranks = stats.rankdata(means[:, np.ptp(X, axis=0) > 0], axis=0) - (count + 1) / 2
+    order = np.arange(count) - (count - 1) / 2
+    z = np.abs(order @ ranks).max(initial=0) / (order @ order) * np.sqrt(count - 1)  # Spearman's
+    return bool(2 * stats.norm.sf(z) * X.shape[1] < _CHANCE)
+
+
+def is_auto(value: object) -> bool:
+    return isinstance(value, str) and value == "auto"
 
 
 def share_a_label(membership: sparse.csr_array, pairs: IntArray) -> NDArray[np.bool_]:

@@ -70,7 +70,7 @@ class LMNN(MetricLearner):
         rank: int | None = None,
         standardize: bool = False,
         kernel: KernelChoice = None,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         solver: str = "fast",
         tol: float = 1e-6,

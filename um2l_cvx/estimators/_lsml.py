@@ -49,7 +49,7 @@ class LSML(MetricLearner):
         prior: str | ArrayLike = "variance",
         n_constraints: int = 2000,
         kernel: KernelChoice = None,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         solver: str = "fast",
         tol: float = 1e-6,

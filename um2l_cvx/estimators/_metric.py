@@ -300,7 +300,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator
         self, X: Array, y: ArrayLike, alternative: str, weights: Array | None = None
     ) -> Labels:
         """Keep the labelled rows for votes, but for those of weight 0, and return the labels."""
-        labels = self._labels(y, len(X), alternative, weights)
+        labels = self._labels(y, len(X), alternative, weights, X)
         self.classes_, self.train_rows_ = labels.classes, labels.known
         self.train_points_ = X if len(self.train_rows_) == len(X) else X[self.train_rows_]
         for name in "train_classes_", "train_labels_":  # of a stream's last batch

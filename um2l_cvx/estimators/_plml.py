@@ -77,7 +77,7 @@ class PLML(Classifier, Estimator):
         n_impostors: int | None = 3,
         n_votes: int = 3,
         standardize: bool = True,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         solver: str = "fast",
         tol: float = 1e-3,
         max_iter: int | None = None,

@@ -48,7 +48,7 @@ class SCML(MetricLearner):
         n_impostors: int = 10,
         standardize: bool = True,
         kernel: KernelChoice = None,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         solver: str = "fast",
         tol: float = 1e-6,

@@ -41,7 +41,7 @@ class SDML(PairLearner):
         standardize: bool = True,
         n_constraints: int = 5000,
         kernel: KernelChoice = None,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         solver: str = "fast",
         tol: float = 1e-6,

@@ -278,7 +278,7 @@ class UM2L(MultiMetricLearner):
         n_impostors: int | None = 10,
         standardize: bool = True,
         kernel: KernelChoice = None,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         solver: str = "fast",
         tol: float = 1e-4,

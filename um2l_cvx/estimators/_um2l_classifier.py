@@ -68,7 +68,7 @@ class UM2LClassifier(Classifier, MultiMetricLearner):  # type: ignore[misc]  # s
         n_votes: int = 3,
         standardize: bool = True,
         kernel: KernelChoice = None,
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         solver: str = "fast",
         tol: float = 1e-3,

@@ -61,7 +61,7 @@ class UM2LClassifierCV(Classifier, TunedUM2L):  # type: ignore[misc]  # score ne
         n_members: int = 4,
         n_votes: int | Sequence[int] | None = None,
         standardize: bool | str = "auto",
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         cv: Any = None,
         solver: str = "fast",

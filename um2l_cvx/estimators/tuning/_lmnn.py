@@ -116,7 +116,7 @@ class LMNNCV(TunedMetric):
         targets: str | Sequence[str] | None = None,
         mu: float = 0.5,
         standardize: bool | str = "auto",
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         cv: Any = None,
         solver: str = "fast",

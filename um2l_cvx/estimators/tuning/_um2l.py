@@ -209,7 +209,7 @@ class UM2LCV(TunedUM2L):
         targets: str | Sequence[str] | None = None,
         n_impostors: int = 10,
         standardize: bool | str = "auto",
-        unlabeled: object = None,
+        unlabeled: object = "auto",
         n_components: int | None = None,
         cv: Any = None,
         solver: str = "fast",
