@@ -6,7 +6,7 @@ import pytest
 import um2l_cvx as um
 from um2l_cvx import _run
 from um2l_cvx._numerics import pairs
-from um2l_cvx.fast.factored import stages
+from um2l_cvx.solvers.first_order import stages
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(70, 50)) * np.geomspace(1e-2, 1e2, 50)

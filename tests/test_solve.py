@@ -8,7 +8,7 @@ import pytest
 from helpers import X8, Y8, blobs, reference_case
 
 import um2l_cvx as um
-from um2l_cvx import fast
+from um2l_cvx import solvers as fast
 from validation.sweep import sweep, tally
 
 

@@ -17,11 +17,11 @@ from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
 from um2l_cvx._base.workers import working
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Callback, InnerSolver, Request, Run, annotated
-from um2l_cvx.alternation import SCHEMES, Starts, alternate, local_certificate
-from um2l_cvx.fast import METHODS, lacks
 from um2l_cvx.presolve.reductions import Reduction, reduction_of
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.problem import Problem, require_problem
+from um2l_cvx.solvers import METHODS, lacks
+from um2l_cvx.solvers.outer import SCHEMES, Starts, alternate, local_certificate
 
 if TYPE_CHECKING:
     from um2l_cvx.oracle import Program

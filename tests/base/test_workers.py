@@ -11,8 +11,9 @@ import um2l_cvx as um
 from um2l_cvx._base import workers
 from um2l_cvx._base.workers import spread, working
 from um2l_cvx._numerics import many_pairs, neighbours
-from um2l_cvx.fast.factored import roaming, stages, working_set
 from um2l_cvx.problems.margins import shortlist
+from um2l_cvx.solvers.first_order import all_pairs_descent as roaming
+from um2l_cvx.solvers.first_order import stages, working_set
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 from helpers import blobs, reference_case
 
 import um2l_cvx as um
-from um2l_cvx.alternation import _global
-from um2l_cvx.alternation._relaxations import OPEN, Relaxations
+from um2l_cvx.solvers.outer import branch_and_bound as _global
+from um2l_cvx.solvers.outer.branch_and_bound import OPEN, Relaxations
 
 
 def tiny(seed, kappa, **options):

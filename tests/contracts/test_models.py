@@ -6,7 +6,7 @@ from contracts.promises import COSTLY, PROMISES, SOLVERS
 from helpers import assert_reaches
 
 from um2l_cvx._catalogue import models
-from um2l_cvx.fast.newton import finish
+from um2l_cvx.solvers.interior import finish
 
 CASES = {row.saved_name: cases_of(row) for row in models()}
 

@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris
 import um2l_cvx as um
 from um2l_cvx._base import workers
 from um2l_cvx.estimators import _base, _limits, _metric, _training, _um2l
-from um2l_cvx.fast.models import transductive_mkl
+from um2l_cvx.solvers.special import transductive_mkl
 
 X, y = load_iris(return_X_y=True)
 

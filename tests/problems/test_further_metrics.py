@@ -7,7 +7,7 @@ import pytest
 from helpers import X8, assert_solves, blobs, reference_case
 
 import um2l_cvx as um
-from um2l_cvx.fast.models import scml
+from um2l_cvx.solvers.special import scml
 from um2l_cvx.testing import check_solver
 
 pytestmark = pytest.mark.filterwarnings("ignore::um2l_cvx.DataWarning")

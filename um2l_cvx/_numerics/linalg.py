@@ -118,3 +118,13 @@ def row_span(V: Array, *, size: Array | None = None) -> Span:
     whiten[live] = rows[keep].T / singular[keep] / norms[live, None]
     colour[live] = rows[keep].T * singular[keep] * norms[live, None]
     return Span(whiten, colour)
+
+
+def principal_factor(G: Array) -> Array:
+    """L with orthogonal columns, the longest first, such that L L' is G up to rounding."""
+    if not (largest := G.diagonal().max()) > 0:
+        return np.zeros((len(G), 0))
+    factor, order, rank, _ = lapack.dpstrf(G, lower=True, tol=len(G) * EPS * largest)
+    L = np.empty((len(G), rank))
+    L[order - 1] = np.tril(factor[:, :rank])
+    return L @ np.linalg.eigh(L.T @ L)[1][:, ::-1]

@@ -1,12 +1,16 @@
-"""One BLAS thread for as long as any solve is running."""
+"""The BLAS: one thread for as long as any solve is running, and how quick that thread is."""
 
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from time import perf_counter
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
+
+_SIDE = 256
 
 _pools = cache(ThreadpoolController)
 
@@ -40,3 +44,18 @@ def one_blas_thread() -> Iterator[None]:
             _limit.users -= 1
             if not _limit.users:
                 _limit.restore.close()
+
+
+def product_seconds(n: int) -> float:
+    """For one product of two n x n matrices."""
+    return _sample_seconds() * (n / _SIDE) ** 3
+
+
+@cache
+def _sample_seconds() -> float:
+    (A, B), times = np.ones((2, _SIDE, _SIDE)), []
+    for _ in range(3):
+        started = perf_counter()
+        np.matmul(A, B)
+        times.append(perf_counter() - started)
+    return min(times)

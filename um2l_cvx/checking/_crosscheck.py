@@ -13,9 +13,9 @@ from um2l_cvx._solve import (
     require_solver,
     solve_quietly,
 )
-from um2l_cvx.alternation import Starts, alternate
 from um2l_cvx.problems import UM2LProblem
 from um2l_cvx.problems.problem import Problem, require_problem
+from um2l_cvx.solvers.outer import Starts, alternate
 
 _OUTSIDE = 1e-2  # no conic solver that has converged misses a constraint by this share
 

@@ -5,10 +5,10 @@ from um2l_cvx._base.solution import Solution, Status
 from um2l_cvx._base.types import ArrayLike, Seed
 from um2l_cvx._run import Callback
 from um2l_cvx._solve import inner_solver, make_request, one_blas_thread, solve_quietly
-from um2l_cvx.alternation._global import branch_and_bound
 from um2l_cvx.problems import UM2LProblem
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.problem import Problem, require_problem
+from um2l_cvx.solvers.outer.branch_and_bound import branch_and_bound
 
 
 def solve_global(

@@ -19,9 +19,6 @@ from um2l_cvx._solve import (
     solve_quietly,
     why_not,
 )
-from um2l_cvx.alternation._assignments import assign, tied_metrics
-from um2l_cvx.alternation._rank import descend_once
-from um2l_cvx.alternation._starts import descend
 from um2l_cvx.checking._candidates import Candidate, budget_spent, on_budget, read_candidate
 from um2l_cvx.checking._hints import find_hints
 from um2l_cvx.checking._repairs import repair_shift
@@ -30,6 +27,9 @@ from um2l_cvx.problems import UM2LProblem
 from um2l_cvx.problems.budget import BudgetProblem
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, require_problem
+from um2l_cvx.solvers.outer.assignments import assign, tied_metrics
+from um2l_cvx.solvers.outer.rank import descend_once
+from um2l_cvx.solvers.outer.starts import descend
 
 _SECOND_OPINION = 20.0  # the least seconds allowed to the oracle when the first solver falls short
 _TIE_ROUNDS = 30

@@ -11,8 +11,7 @@ from scipy.special import log_softmax, softmax
 
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._base.workers import announce
-from um2l_cvx._numerics.svm.candidates import is_late, submatrix
-from um2l_cvx._numerics.svm.smo import libsvm
+from um2l_cvx._numerics.svm.candidates import is_late, libsvm, submatrix
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
 
 _FOLDS, _TOL = 5, 1e-3

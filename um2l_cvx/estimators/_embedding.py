@@ -13,7 +13,7 @@ from um2l_cvx._base.checks import as_choice, as_count, as_indices, as_labels
 from um2l_cvx._base.comparison_tables import read_frame
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
-from um2l_cvx._numerics.low_rank import principal_factor
+from um2l_cvx._numerics.linalg import principal_factor
 from um2l_cvx._numerics.stress import as_quadruplets
 from um2l_cvx.estimators._base import Estimator, mean_score
 from um2l_cvx.estimators._constraints import Weighted

@@ -8,8 +8,8 @@ import numpy as np
 from um2l_cvx._base.checks import as_generator
 from um2l_cvx._base.solution import Solution, Status
 from um2l_cvx._base.types import Array, Seed
-from um2l_cvx.fast.paper.stochastic import MetricStream
 from um2l_cvx.problems.models.um2l import UM2LProblem
+from um2l_cvx.solvers.first_order.stochastic import MetricStream
 
 StreamState: TypeAlias = dict[str, Any]
 

@@ -21,7 +21,7 @@ from um2l_cvx._base.triplets import (
 )
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray, Seed
 from um2l_cvx._numerics.pairs import distinct_rows
-from um2l_cvx._numerics.timing import product_seconds
+from um2l_cvx._numerics.threads import product_seconds
 from um2l_cvx.estimators import _stream
 from um2l_cvx.estimators._advice import advise
 from um2l_cvx.estimators._base import only_one

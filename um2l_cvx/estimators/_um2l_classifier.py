@@ -15,7 +15,6 @@ from um2l_cvx._base.factors import Factors, point_of
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx._solve import make_request
-from um2l_cvx.alternation._assignments import tied_metrics
 from um2l_cvx.estimators import _training
 from um2l_cvx.estimators._base import Classifier
 from um2l_cvx.estimators._constraints import Constraints, Weighted
@@ -26,6 +25,7 @@ from um2l_cvx.estimators._um2l import MultiMetricLearner, Posed
 from um2l_cvx.problems.losses import Loss
 from um2l_cvx.problems.margins.kappa import AnyKappa
 from um2l_cvx.problems.models.um2l import PenaltyChoice, UM2LProblem
+from um2l_cvx.solvers.outer.assignments import tied_metrics
 
 
 class UM2LClassifier(Classifier, MultiMetricLearner):  # type: ignore[misc]  # score needs y

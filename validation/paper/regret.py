@@ -8,7 +8,7 @@ import numpy as np
 
 import um2l_cvx as um
 from um2l_cvx import discovery
-from um2l_cvx.fast.paper.stochastic import MetricStream
+from um2l_cvx.solvers.first_order.stochastic import MetricStream
 from validation._common import load_table, markdown_table, zscore
 from validation.paper._shared import parse, run_jobs, save
 

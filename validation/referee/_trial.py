@@ -30,11 +30,11 @@ EXCESS = {"inside": 0.9, "outside": 1.1}  # a candidate's distance from the opti
 JITTERS = (1e-15, 1e-12, 1e-9, 1e-6, 1e-3, 0.3)  # relative noise on the multipliers
 #: Thresholds at which a small problem takes the code that is meant for a large one.
 AS_IF_LARGE = {
-    "um2l_cvx.fast.models.gnmds._MANY": 0,
+    "um2l_cvx.solvers.special.gnmds._MANY": 0,
     "um2l_cvx.problems.models.gnmds._MANY": 0,
-    "um2l_cvx.fast.models.gmkl._MANY_ROWS": 0,
+    "um2l_cvx.solvers.special.gmkl._MANY_ROWS": 0,
     "um2l_cvx.problems.models.gmkl._MANY_ROWS": 0,
-    "um2l_cvx._numerics.svm.weights._FIRST_ROWS": 6,
+    "um2l_cvx.solvers.special.kernel_weights._FIRST_ROWS": 6,
     "um2l_cvx.problems.points._MANY_COLUMNS": 1,
     "um2l_cvx.problems.points._MANY_DISTANCES": 0,
     "um2l_cvx.problems.points._BLOCK": 8,
@@ -46,10 +46,10 @@ AS_IF_LARGE = {
     "um2l_cvx.problems.margins.shortlist._BATCH": 100,
     "um2l_cvx.problems.margins.impostors._CROWDED": 12,
     "um2l_cvx.problems.margins.impostors._CROWDED_SHARE": 0,
-    "um2l_cvx.fast.factored.crowded.MIN_ROWS": 0,
+    "um2l_cvx.solvers.first_order.soft_minimum.MIN_ROWS": 0,
     "um2l_cvx.presolve.reductions.WIDE": 0,
-    "um2l_cvx.fast.factored.stages._WIDE": 4,
-    "um2l_cvx.fast.factored.working_set._MANY": 0,
+    "um2l_cvx.solvers.first_order.stages._WIDE": 4,
+    "um2l_cvx.solvers.first_order.working_set._MANY": 0,
 }
 _LEEWAY = 0.05  # the share of that distance by which the search may miss
 _SEARCH_STEPS = 12

@@ -6,16 +6,17 @@ and an interior-point method steps in when that fails.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._base.workers import Alarm
-from um2l_cvx._numerics.barrier import definite_solver
+from um2l_cvx._numerics.interior import definite_solver
 from um2l_cvx._numerics.linalg import EPS, blocks
 from um2l_cvx._numerics.svm.path import central_path
-from um2l_cvx._numerics.svm.smo import libsvm
 from um2l_cvx._numerics.svm.terms import Hinges, UnitWeights
 
 #: Active-set steps from a warm start, from libsvm's answer and from a point of the central path.
@@ -30,6 +31,9 @@ _HAIRS = 2, 16, 256
 _SHRUNK = 1e-11
 #: About the time of a factorisation on one core, over the cube of its side.
 _SECONDS = 1e-11
+_STEPS_PER_ROW = 100
+_RANGE = 1e30  # of C
+_AS_IS = 1e-3  # a kernel further than this factor from 1 is scaled, to suit single precision
 
 
 def svm_candidates(K: Array, loss: Hinges, start: Array | None = None) -> Iterator[Array]:
@@ -121,3 +125,38 @@ def polished(K: Array, loss: Hinges, beta: Array, *, rounds: int) -> Iterator[Ar
                 beyond[free] += hair * EPS * (terms.max() + abs(intercept)) * outward
                 yield loss.feasible(loss.beta(beyond))
             return
+
+
+@cache
+def _machines() -> tuple[Any, Any]:
+    """SVC and SVR without the warning about their iteration limit, since the gap will tell.
+
+    A warning filter would do that too, but the filters are shared by all threads.
+    """
+    from sklearn.svm import SVC, SVR  # slow to import
+
+    quiet = {"_warn_from_fit_status": lambda self: None}
+    return type("QuietSVC", (SVC,), quiet), type("QuietSVR", (SVR,), quiet)
+
+
+def libsvm(K: Array, loss: Hinges, tol: float = 1e-5) -> Array:
+    """A feasible beta, by default optimal to about single precision, in which libsvm keeps K."""
+    from sklearn import config_context
+
+    n, size = len(K), float(np.diag(K).max())
+    size = 1.0 if size == 0 or _AS_IS < size < 1 / _AS_IS else size
+    C = min(max(loss.C * size / loss.unit, 1 / _RANGE), _RANGE)
+    options = {"kernel": "precomputed", "C": C, "tol": tol, "max_iter": _STEPS_PER_ROW * n}
+    classifier, regressor = _machines()
+    if len(loss.signs) == n:
+        machine, y = classifier(**options), loss.signs
+    else:
+        below, above = loss.margins.reshape(2, n) / loss.unit
+        machine = regressor(epsilon=max(-float(np.mean(below + above)) / 2, 0.0), **options)
+        y = (below - above) / 2
+    machine.random_state = 0  # or it draws a seed, which it does not use, from NumPy's own state
+    with config_context(assume_finite=True):
+        machine.fit(K if size == 1 else K / size, y)
+    beta = np.zeros(n)
+    beta[machine.support_] = machine.dual_coef_[0] * loss.unit / size
+    return loss.feasible(beta)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.barrier import definite_solver, longest_step
+from um2l_cvx._numerics.interior import definite_solver, longest_step
 from um2l_cvx._numerics.svm.terms import DualForm, Hinges, inner_point, kernel_products
 
 _STEPS = 300

@@ -12,13 +12,13 @@ from um2l_cvx._base.errors import ConvergenceWarning, InputError, warn
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._solve import SOLVERS
-from um2l_cvx.alternation import Starts
 from um2l_cvx.estimators._base import Estimator
 from um2l_cvx.estimators.tuning._exams import Exam, RankExam, TripletExam, VoteExam
 from um2l_cvx.estimators.tuning._folds import part_of, split_comparisons, split_rows
 from um2l_cvx.estimators.tuning._search import Deadline, Fold, Marks, Search, Setting, Trial
 from um2l_cvx.estimators.tuning._task import Ruler, Task
 from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, Kappa
+from um2l_cvx.solvers.outer import Starts
 
 SEARCH_ATTRIBUTES = "cv_results_", "best_index_", "best_params_", "best_score_"
 _SEARCH_SHARE = 0.6  # of max_time; the rest is for the refit

@@ -11,8 +11,8 @@ import numpy as np
 from um2l_cvx._base.checks import as_choice, as_floats, frozen
 from um2l_cvx._base.errors import InfeasibleError, InputError, TooLargeError
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.analytic_centre import analytic_centre
 from um2l_cvx._numerics.linalg import symmetrize
+from um2l_cvx._numerics.logdet import analytic_centre
 from um2l_cvx.problems.margins.faces import find_face, on_support, psd_rows
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.linear import Linear

@@ -8,8 +8,7 @@ from um2l_cvx._base.checks import as_comparisons, as_count, as_number
 from um2l_cvx._base.errors import TooLargeError, warn
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx._numerics.linalg import EPS, psd_factor
-from um2l_cvx._numerics.low_rank import principal_factor
+from um2l_cvx._numerics.linalg import EPS, principal_factor, psd_factor
 from um2l_cvx.problems.cone import MetricCone
 from um2l_cvx.problems.losses import Loss, as_loss
 from um2l_cvx.problems.margins.comparisons import Listed

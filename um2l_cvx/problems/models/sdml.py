@@ -8,8 +8,8 @@ import numpy as np
 from um2l_cvx._base.checks import as_floats, as_number, as_points, frozen, is_frozen
 from um2l_cvx._base.errors import InputError, UnboundedError
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers
-from um2l_cvx._numerics.glasso import definite_point
 from um2l_cvx._numerics.linalg import blocks, symmetrize
+from um2l_cvx._numerics.logdet import definite_point
 from um2l_cvx.problems.cone import MetricCone
 from um2l_cvx.problems.definite import Factor, definite_factor, is_surely_singular
 from um2l_cvx.problems.divergence import Divergence

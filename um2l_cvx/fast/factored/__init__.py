@@ -1,1 +1,0 @@
-"""The first-order method on factors M = L L'."""

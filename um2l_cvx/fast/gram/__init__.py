@@ -1,1 +1,0 @@
-"""Solvers for the Gram matrix of objects that have no features."""

@@ -1,1 +1,0 @@
-"""Solvers for a mean hinge loss of leads that are linear in a vector of weights."""

@@ -1,1 +1,0 @@
-"""The interior-point finish, which the factored method may do without."""

@@ -1,1 +1,0 @@
-"""The UM²L paper's own solvers."""

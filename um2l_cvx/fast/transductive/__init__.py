@@ -1,1 +1,0 @@
-"""Methods for transductive MKL: an interior-point path, and cutting planes."""

@@ -1,0 +1,23 @@
+"""Solvers in NumPy and SciPy. Internal: reach them through ``um2l_cvx.solve``."""
+
+from collections.abc import Callable
+from typing import Any
+
+from um2l_cvx._base.rooms import import_files
+from um2l_cvx._run import Run
+from um2l_cvx.solvers import margins as margins
+from um2l_cvx.solvers.first_order.fista import solve_fista
+from um2l_cvx.solvers.first_order.stochastic import solve_stochastic
+from um2l_cvx.solvers.registry import lacks as lacks
+from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+
+import_files(f"{__name__}.special")
+
+METHODS: dict[str, Callable[[Any, Run], None]] = {
+    "fast": solve_fast,
+    "first_order": solve_first_order,
+    "fista": solve_fista,
+    "stochastic": solve_stochastic,
+}
+
+__all__: list[str] = []

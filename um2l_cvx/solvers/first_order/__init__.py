@@ -1,0 +1,1 @@
+"""Methods that need only gradients and proximal maps."""

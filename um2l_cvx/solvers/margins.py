@@ -1,0 +1,116 @@
+"""The fast solver for UM²L, LMNN and GNMDS: an augmented Lagrangian on factors M = L L'.
+
+Each stage minimises a smoothed objective over the rows that matter, moves the multipliers, and then
+judges the result on every row. When the last digits come slowly and the matrices are small, Newton
+steps finish the job.
+"""
+
+import math
+from collections import deque
+from itertools import cycle
+
+import numpy as np
+
+from um2l_cvx._run import Run
+from um2l_cvx.problems.margins.problem import MarginProblem
+from um2l_cvx.solvers.first_order.factor_descent import Iterate
+from um2l_cvx.solvers.first_order.gauss_newton import gauss_newton_root, gauss_newton_work
+from um2l_cvx.solvers.first_order.soft_minimum import is_crowded, solve_crowded
+from um2l_cvx.solvers.first_order.stages import Stages
+from um2l_cvx.solvers.interior.finish import Finish
+from um2l_cvx.solvers.progress import Progress
+from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+
+# Tuning. None of it can affect validity.
+_MAX_FINISHES = 3
+_NEARLY_THERE = 30  # a gap within this many tolerances is likely to close without a finish
+_FAR_PATIENCE, _NEAR_PATIENCE = 0.7, 3.0  # the stages' work before a finish, in finishes
+_RETRY_PATIENCE, _RETRY_DEPTH = 8, 30.0  # each later finish waits longer, and starts further inside
+_SLOW = 20  # steps in a stage, from which a Gauss-Newton preconditioner is considered
+_WORTH = 1.5  # it is used if it costs less than this many such stages, since it also gains more
+_IDLE = 8  # stages without progress, from which multipliers are blended with earlier ones
+_PATIENCE_ALONE = 150  # stages without progress, when no finish can take over
+_WINDOW = 5  # stages whose objectives must agree
+_PATIENCE = 30  # stages without a better point, if they never agree
+_AGREEMENT = 0.2  # as a share of tol
+_SHARES = 0.3, 0.1, 0.03, 0.01, 0.001  # of the earlier point, tried in turn
+
+
+@solve_fast.register
+def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> None:
+    if run.request.init is not None:
+        run.offer(run.request.init)
+    if run.done:
+        return
+    if problem.is_convex and is_crowded(problem.margins):
+        solve_crowded(Iterate(problem, run))
+        return
+    stages = Stages(problem, run)
+    if run.done:
+        return
+    if not problem.is_convex or any(frame.is_partial for frame in stages.frames):
+        settle(stages)
+        return
+    finish, work, finishes = Finish(stages), 0.0, 0
+    can_finish, curved, needed = newton and finish.is_possible, False, 0
+    progress = Progress(run) if can_finish else Progress(run, _PATIENCE_ALONE)
+    blender = None
+    while progress.continues() and not stages.is_lost_in_rounding:
+        cost = _hessian_work(stages) if newton else math.inf
+        needed = needed if curved else stages.steps  # by the last stage that had no Hessian
+        curved = cost < _WORTH * needed * stages.step_work and needed >= _SLOW
+        work += stages.stage(gauss_newton_root) + cost if curved else stages.stage()
+        if progress.idle_rounds >= _IDLE and not run.done:
+            blender = blender or Blender(stages)
+            blender.offer()
+        if can_finish and finishes < _MAX_FINISHES:
+            # Switch once the stages have cost about as much as a finish would, or have stalled.
+            # Work is counted, not timed, so that a run repeats exactly.
+            patience = (
+                _FAR_PATIENCE if run.gap > _NEARLY_THERE * run.request.tol else _NEAR_PATIENCE
+            )
+            due = work >= patience * _RETRY_PATIENCE**finishes * finish.work()
+            if due or progress.nearly_stalled:
+                finish.run(depth=_RETRY_DEPTH**finishes)
+                finishes += 1
+
+
+def _hessian_work(stages: Stages) -> float:
+    if stages.shape.diagonal:
+        return math.inf
+    bending = (stages.beta > 0) & (stages.beta < stages.margins.fit.loss.cap)
+    return gauss_newton_work(sum(L.size for L in stages.factors), int(np.count_nonzero(bending)))
+
+
+@solve_first_order.register
+def _(problem: MarginProblem, run: Run) -> None:
+    solve_margins(problem, run, newton=False)
+
+
+def settle(stages: Stages) -> None:
+    """Run stages until their objectives agree."""
+    run, recent = stages.run, deque[float](maxlen=_WINDOW)
+    record, stalled = run.objective, 0
+    while not run.done and stalled < _PATIENCE:
+        stages.stage()
+        recent.append(stages.objective)
+        close = _AGREEMENT * run.request.tol * run.certificate.scale
+        stages.unsettled = (max(recent) - min(recent)) / run.certificate.scale
+        if len(recent) == _WINDOW and max(recent) - min(recent) <= close:
+            return
+        stalled = 0 if run.objective < record - close else stalled + 1
+        record = record if stalled else run.objective
+
+
+class Blender:
+    def __init__(self, stages: Stages) -> None:
+        """The earlier point is the run's best at this moment."""
+        self._stages, self._shares = stages, cycle(_SHARES)
+        self._keys, self._alpha, _ = stages.margins.unpack(stages.run.multipliers)
+
+    def offer(self) -> None:
+        stages, share = self._stages, next(self._shares)
+        keys, position = np.unique(np.r_[self._keys, stages.keys], return_inverse=True)
+        alpha = np.bincount(position, np.r_[share * self._alpha, (1 - share) * stages.beta])
+        witnesses = stages.lift_witnesses(stages.witnesses(stages.factors))
+        stages.run.offer(None, {"alpha": alpha, "index": keys, **witnesses})

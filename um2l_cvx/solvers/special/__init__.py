@@ -1,0 +1,1 @@
+"""Solvers that use one model's structure. Each file registers its own."""

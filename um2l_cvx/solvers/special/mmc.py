@@ -1,0 +1,187 @@
+"""MMC by quasi-Newton steps on a thin factor, in coordinates where the budget is its norm.
+
+The root form maximises sum_D |L'z| on the sphere |L| = 1. Its gradient is H L, with
+H = sum_D zz' / |L'z|, and L is optimal exactly when no eigenvalue of H exceeds the objective. So an
+eigenvector above the objective becomes a new column, and a fading column below it is dropped.
+"""
+
+import numpy as np
+
+from um2l_cvx._base.types import Array
+from um2l_cvx._numerics.lbfgs import minimize
+from um2l_cvx._numerics.linalg import gram_factor, row_span
+from um2l_cvx._run import Run
+from um2l_cvx.presolve.frames import whitened_frame
+from um2l_cvx.problems.models.mmc import MMCProblem
+from um2l_cvx.solvers.progress import Progress
+from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+
+# Tuning. None of it can affect validity, since the run judges every point afresh.
+_FIRST_RANK = 4
+_ROUNDS = 60
+_TINY = 1e-150
+_FADED = 1e-5  # a direction with less of the budget than this goes, unless it is still gaining
+_PATIENCE = 4  # rounds without progress, where rounding may be what keeps the gap open
+
+
+class _Full:
+    """N = L L', stored as the rows of L'."""
+
+    def __init__(self, Z: Array) -> None:
+        self.Z = Z
+
+    def roots(self, L: Array) -> Array:
+        return np.maximum(np.linalg.norm(L @ self.Z.T, axis=0), _TINY)
+
+    def value_and_gradient(self, L: Array) -> tuple[float, Array]:
+        projected = L @ self.Z.T
+        roots = np.maximum(np.sqrt(np.einsum("ij,ij->j", projected, projected)), _TINY)
+        projected /= roots
+        return float(roots.sum()), projected @ self.Z
+
+    def directions(self, weights: Array) -> tuple[Array, Array]:
+        """The eigenvalues of H, largest first, and its eigenvectors as rows."""
+        scaled = self.Z * np.sqrt(weights)[:, None]
+        values, vectors = np.linalg.eigh(scaled.T @ scaled)
+        return values[::-1], vectors.T[::-1]
+
+    def join(self, L: Array, more: Array) -> Array:
+        return self.canonical(np.vstack([L, more]))
+
+    def canonical(self, L: Array) -> Array:
+        """The same N from orthogonal rows, so that a fading direction is a row."""
+        _, singular, rows = np.linalg.svd(L, full_matrices=False)
+        return singular[:, None] * rows
+
+    def without_fading(self, L: Array) -> Array:
+        L = self.canonical(L)
+        value, gradient = self.value_and_gradient(L)
+        mass = np.sum(L**2, axis=1)
+        return L[(mass > _FADED) | (np.sum(gradient * L, axis=1) > 0.99 * value * mass)]
+
+    def lift(self, L: Array, W: Array) -> Array:
+        factor = W @ L.T
+        return factor @ factor.T
+
+
+class _Diagonal(_Full):
+    """N = diag(l²), stored as the one row l."""
+
+    def __init__(self, Z: Array) -> None:
+        self.squares = Z**2
+
+    def roots(self, L: Array) -> Array:
+        return np.maximum(np.sqrt(self.squares @ L[0] ** 2), _TINY)
+
+    def value_and_gradient(self, L: Array) -> tuple[float, Array]:
+        roots = self.roots(L)
+        return float(roots.sum()), L * (1 / roots @ self.squares)
+
+    def directions(self, weights: Array) -> tuple[Array, Array]:
+        values = weights @ self.squares
+        order = np.argsort(-values, kind="stable")
+        return values[order], np.eye(len(values))[order]
+
+    def canonical(self, L: Array) -> Array:
+        return np.linalg.norm(L, axis=0, keepdims=True)
+
+    def without_fading(self, L: Array) -> Array:
+        value, gradient = self.value_and_gradient(L)
+        return L * ((L**2 > _FADED) | (gradient * L > 0.99 * value * L**2))
+
+    def lift(self, L: Array, W: Array) -> Array:
+        return np.diag(W**2 @ L[0] ** 2)
+
+
+class _Sphere:
+    """With M = W N W' the budget is tr N, and the dissimilar differences are the rows of Z."""
+
+    def __init__(self, problem: MMCProblem) -> None:
+        self.problem, live = problem, problem.spread > 0
+        if problem.view is not None:
+            frame = whitened_frame(problem.view, problem.points)
+            self.W, self.colour = frame.basis, frame.cobasis
+        elif problem.diagonal:
+            axes = np.eye(len(live))[:, live]
+            self.W, self.colour = axes / problem.spread[live], axes * problem.spread[live]
+        else:
+            span = row_span(problem.points.differences(problem.similar))
+            self.W, self.colour = span.whiten, span.colour
+        self.Z = problem.far[problem.apart] @ self.W
+        self.lengths = np.maximum(np.sqrt(np.einsum("ij,ij->i", self.Z, self.Z)), _TINY)
+        self.form = _Diagonal(self.Z) if problem.diagonal else _Full(self.Z)
+
+    def offer(self, L: Array, run: Run) -> tuple[Array, Array]:
+        """Offer L, put on the sphere, with the multipliers it implies; return it and its roots."""
+        L = L / np.linalg.norm(L)
+        roots = self.form.roots(L)
+        weights = np.zeros(len(self.problem.dissimilar))
+        weights[self.problem.apart] = 1 / roots
+        run.offer(self.form.lift(L, self.W), {"weights": weights})
+        return L, roots
+
+
+@solve_fast.register(MMCProblem)
+@solve_first_order.register(MMCProblem)
+def _solve_mmc(problem: MMCProblem, run: Run) -> None:
+    sphere, start = _Sphere(problem), None
+    form = sphere.form
+    if not sphere.Z.size:
+        run.offer(run.x)
+        return
+    if run.request.init is not None:
+        start = (np.sqrt(run.x) if problem.diagonal else gram_factor(run.x)).T @ sphere.colour
+        start = form.canonical(start) if start.any() else None
+        run.offer(run.x)
+        if start is not None and problem.form == "sqrt":
+            start = sphere.offer(start, run)[0]
+    if run.done:
+        return
+    if problem.form == "squared":
+        run.n_iter += 1
+        run.offer(form.lift(form.directions(np.ones(len(sphere.Z)))[1][:1], sphere.W))
+        return
+    if start is None:
+        values, vectors = form.directions(1 / sphere.lengths)
+        rank = len(values) if problem.diagonal else _FIRST_RANK
+        start = form.canonical((vectors * (values / values[0])[:, None])[:rank])
+    _ascend(sphere, start, run)
+
+
+def _ascend(sphere: _Sphere, L: Array, run: Run) -> None:
+    form, progress = (
+        sphere.form,
+        Progress(run, _PATIENCE if sphere.problem.obstacles() else _ROUNDS),
+    )
+    for round_ in range(_ROUNDS):
+        L = form.without_fading(_climb(form, L / np.linalg.norm(L), 25 + 25 * round_, run))
+        L, roots = sphere.offer(L, run)
+        if not progress.continues():
+            return
+        values, vectors = form.directions(1 / np.maximum(roots, 1e-8 * sphere.lengths))
+        excess = values / roots.sum() - 1
+        # A direction that L already holds needs more steps, not another column.
+        held = vectors @ L.T
+        wanted = (excess > run.request.tol / 2) & (np.sum(held**2, axis=1) < 0.1 * excess)
+        sizes = np.sqrt(0.1 * np.minimum(excess[wanted], 0.1))
+        L = form.join(L, sizes[:, None] * vectors[wanted])
+
+
+def _climb(form: _Full, L: Array, steps: int, run: Run) -> Array:
+    """Minimise |L|²/2 - objective / c, whose minimiser is the best L up to scale."""
+    scale, gradient = form.value_and_gradient(L)
+    residual = float(np.linalg.norm(L - gradient / scale))
+
+    def function(flat: Array) -> tuple[float, Array]:
+        value, gradient = form.value_and_gradient(flat.reshape(L.shape))
+        return float(flat @ flat) / 2 - value / scale, flat - gradient.ravel() / scale
+
+    flat, taken = minimize(
+        function,
+        L.ravel(),
+        max_iter=run.iterations_left(steps),
+        reduction=min(0.1 * run.request.tol / max(residual, _TINY), 0.03),
+        interrupt=run.request.expired,
+    )
+    run.n_iter += max(taken, 1)
+    return flat.reshape(L.shape) / np.linalg.norm(flat)
