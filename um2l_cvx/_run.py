@@ -23,6 +23,10 @@ LOOSE = (
     "Time ran out before every comparison was scored, so the objective is only an upper bound on "
     "that of x, and may be far above it. problem.objective(x) scores x in full."
 )
+ZERO = (
+    f"The optimum is shown to be zero, and the objective is zero to within {ZERO_TOL:g} of the "
+    "problem's scale, which stands in for tol."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +118,7 @@ def annotated(problem: Problem, solution: Solution, *, explain: bool = True) -> 
     notes = [*solution.notes, *problem.caveats]
     last = solution.certificate or (solution.history[-1].certificate if solution.history else None)
     if last is not None and last.zero and solution.converged:
-        notes.append(f"The optimum is zero to within {ZERO_TOL:g}, which stands in for tol.")
+        notes.append(ZERO)
     if explain and not solution.converged:
         notes.extend(problem.obstacles())
     return replace(solution, notes=tuple(dict.fromkeys(notes)))
@@ -131,6 +135,7 @@ class Run(Ledger):
         self._sign = -1.0 if problem.maximize else 1.0
         self.objective = self._sign * math.inf  # until a point is scored
         self._rescored = False
+        self._certificate: Certificate | None = None
         self._scanned: tuple[Array, float] | None = None
         self._loose: set[float] = set()  # the scores that the deadline cut short
 
@@ -192,7 +197,11 @@ class Run(Ledger):
 
     @property
     def certificate(self) -> Certificate:
-        return self.problem.bracket(self.objective, self.bound, self.multipliers)
+        known = self._certificate  # kept, since showing that the optimum is zero takes some scores
+        if known is None or {known.lower, known.upper} != {self.objective, self.bound}:
+            known = self.problem.bracket(self.objective, self.bound, self.multipliers, self.x)
+            self._certificate = known
+        return known
 
     @property
     def gap(self) -> float:
@@ -211,6 +220,8 @@ class Run(Ledger):
     def solution(self) -> Solution:
         if not self._rescored:
             self.objective, self._rescored = self._in_time(lambda: self.problem.value(self.x)), True
+        if self.bound == 0 and not self.done:
+            self.offer(self.problem.start())  # an optimum of zero may lie exactly there
         if self.objective in self._loose:
             self.notes.append(LOOSE)
         if not self.history:

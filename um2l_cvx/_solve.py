@@ -234,10 +234,10 @@ def _lifted(problem: Problem, reduction: Reduction, found: Solution, request: Re
 
 def _judged(problem: Problem, x: Array, multipliers: Multipliers, converged: bool) -> Certificate:
     if problem.has_bound:
-        return problem.bracket(problem.value(x), *problem.bound(multipliers))
+        return problem.bracket(problem.value(x), *problem.bound(multipliers), x)
     if converged:
         return local_certificate(problem, x, multipliers)
-    return problem.bracket(problem.value(x), 0.0, {})
+    return problem.bracket(problem.value(x), 0.0, {}, x)
 
 
 def _certified(

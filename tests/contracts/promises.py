@@ -175,8 +175,8 @@ def the_gap_is_relative_to_the_objective(case):
         bracket = problem.bracket(objective, objective * (1 - sign_of(problem) * 1e-3), {})
         assert bracket.relative_gap == pytest.approx(1e-3)
         assert (bracket.within(1.1e-3), bracket.within(0.9e-3)) == (True, False)
-    assert not problem.bracket(2e-8, 0.0, {}).within(0.5)
-    assert not problem.bracket(1e-9, 0.0, {}).within(0.5) or problem.may_be_zero
+    assert not problem.bracket(2e-8 * problem.zero_scale, 0.0, {}).within(0.5)
+    assert not problem.bracket(1e-9 * problem.zero_scale, 0.0, {}).within(0.5)
     if problem.is_convex:
         rough = um.solve(problem, tol=1e-2)
         assert rough.certificate.scale == abs(rough.objective)

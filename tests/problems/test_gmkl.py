@@ -183,11 +183,11 @@ def test_a_hard_tube_is_solved_and_an_empty_one_is_named():
 def test_only_a_tube_that_holds_every_target_may_cost_nothing():
     y = 2.0**30 + (LABELS > 0)
     problem = um.GMKLProblem(bank(X), y, task="regression", epsilon=0.5)
-    assert problem.may_be_zero
+    assert problem.shows_zero()
     assert um.solve(problem).objective == 0
     narrower = problem.replace(epsilon=0.5 - 2.0**-40)
     found = um.solve(narrower).certificate
-    assert not narrower.may_be_zero
+    assert not narrower.shows_zero()
     assert 0 < (1 - 1e-6) * found.upper <= found.lower < 1e-10
 
 

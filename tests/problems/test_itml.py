@@ -126,7 +126,7 @@ def test_a_row_that_no_pair_uses_changes_nothing():
 def test_a_tiny_optimum_is_not_taken_for_zero(gamma, miss):
     problem = um.ITMLProblem([[0, 5], [1, 5]], [(0, 1)], [], (1 / (1 + miss), 2), gamma=gamma)
     found = um.solve(problem).certificate
-    assert not problem.may_be_zero
+    assert not problem.shows_zero()
     assert 0 < (1 - 1e-6) * found.upper <= found.lower < 1e-10
 
 

@@ -103,7 +103,7 @@ def test_an_optimum_of_zero_says_so():
     assert solution.objective <= 1e-8
     assert "zero to within 1e-08" in " ".join(solution.notes)
     assert str(um.verify(problem, solution.x)).startswith("optimal: zero to within 1e-08")
-    assert "which is zero to within" in str(um.verify(problem, np.eye(40)))
+    assert "which is zero" in str(um.verify(problem, np.eye(40)))
 
 
 @unresolved

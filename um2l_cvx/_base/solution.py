@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from um2l_cvx._base.types import Array, Multipliers
 
-#: The absolute gap that stands in for a relative one where the optimum may be exactly zero.
+#: Where the optimum is shown to be zero, the gap may be this share of the problem's ``zero_scale``.
 ZERO_TOL = 1e-8
 
 
@@ -34,7 +34,7 @@ class Certificate:
     upper: float
     scale: float  # |objective|
     multipliers: Multipliers = field(default_factory=dict, repr=False)
-    zero: bool = field(default=False, repr=False)  # the optimum may be 0, and upper <= 1e-8
+    zero: bool = field(default=False, repr=False)  # the optimum is 0, and upper is negligible
 
     @property
     def gap(self) -> float:
@@ -44,7 +44,7 @@ class Certificate:
     @property
     def relative_gap(self) -> float:
         """The gap as a fraction of the objective. No such fraction can be small at an optimum of
-        zero, so it counts as 0 there once the gap is at most 1e-8, which ``zero`` records."""
+        zero, so it counts as 0 there once the gap is negligible, which ``zero`` records."""
         return 0.0 if self.zero else self.gap / self.scale
 
     def within(self, tol: float) -> bool:

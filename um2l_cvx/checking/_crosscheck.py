@@ -116,12 +116,8 @@ def crosscheck(
             # Each subproblem comes with kappa's choices made, so those are checked apart.
             touching = problem.fix(**conic.kappa_choices(problem, solution.x)).replace(rank=None)
             value = conic.program_value(touching, solution.x)
-            fault = _differing(
-                value,
-                solution.objective,
-                request.tol,
-                problem.bracket(solution.objective, 0.0, {}).zero,
-            )
+            own = problem.bracket(solution.objective, 0.0, {}, solution.x)
+            fault = _differing(problem, value, solution.objective, request.tol, own.zero)
             steps[-1] = replace(steps[-1], faults=(*steps[-1].faults, *fault))
     return CrossCheck(tuple(steps), solution)
 
@@ -142,8 +138,10 @@ class _WatchedRun(Run):
         super().offer(x, multipliers, objective=objective)
 
 
-def _differing(value: float, objective: float, tol: float, zero: bool) -> list[str]:
-    if abs(value - objective) <= (ZERO_TOL if zero else tol * abs(objective)):
+def _differing(
+    problem: Problem, value: float, objective: float, tol: float, zero: bool
+) -> list[str]:
+    if abs(value - objective) <= (ZERO_TOL * problem.zero_scale if zero else tol * abs(objective)):
         return []
     return [f"CVXPY scores the solution {value:.9g}, the problem {objective:.9g}"]
 
@@ -164,7 +162,7 @@ def _compare(problem: Problem, fast: Solution, run: _WatchedRun, tol: float) -> 
     if apart > min(tol, 1e-8) * exact.certificate.scale:
         faults.append(f"the intervals are {apart:.1e} apart")
     value = program_value(problem, exact.x)
-    faults += _differing(value, exact.objective, tol, exact.certificate.zero)
+    faults += _differing(problem, value, exact.objective, tol, exact.certificate.zero)
     if not faults and run.unrepaired is not None:
         outside = problem.violation(run.unrepaired)
         if outside > max(_OUTSIDE, 10 * tol):

@@ -68,7 +68,9 @@ class _Case:
     def is_optimal(self, cost: float) -> bool:
         if not (math.isfinite(cost) and math.isfinite(self.bound)):
             return False
-        own = self.problem.bracket(self.sign * cost, self.sign * self.bound, {})
+        own = self.problem.bracket(
+            self.sign * cost, self.sign * self.bound, {}, self.verdict.better
+        )
         return own.within(self.request.tol)
 
     @cached_property

@@ -54,8 +54,9 @@ class Proof:
 
     @property
     def zero(self) -> bool:
-        """Whether the optimum may be exactly 0, and is proved to lie within 1e-8 of it."""
-        return -ZERO_TOL <= self.lower <= 0 <= self.upper <= ZERO_TOL and self.problem.may_be_zero
+        """Whether the optimum is shown to be 0, and the enclosure is negligibly wide."""
+        near = -ZERO_TOL * self.problem.zero_scale <= self.lower <= 0
+        return near and self.problem.bracket(self.upper, 0.0, {}).zero
 
     @property
     def relative_gap(self) -> float:

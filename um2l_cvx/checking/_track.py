@@ -10,7 +10,7 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_flag, as_floats
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.solution import Certificate, Solution
+from um2l_cvx._base.solution import ZERO_TOL, Certificate, Solution
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._solve import one_blas_thread, solve
 from um2l_cvx.checking._candidates import on_budget, read_candidate
@@ -136,6 +136,6 @@ def excess_of(problem: Problem, objective: Array, certificate: Certificate | Non
     bound = certificate.upper if problem.maximize else certificate.lower
     above = np.maximum(bound - objective if problem.maximize else objective - bound, 0)
     least = max(certificate.lower, -certificate.upper, 0.0)  # of the optimum's size
-    is_zero = np.array([problem.bracket(value, bound, {}).zero for value in objective])
+    is_zero = certificate.zero and objective <= ZERO_TOL * problem.zero_scale
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(is_zero | (above == 0), 0.0, above / least)

@@ -6,6 +6,7 @@ from html import escape
 
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Status
 from um2l_cvx._base.types import Array
+from um2l_cvx._run import ZERO
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,13 +50,11 @@ class Verdict:
     def _headline(self) -> str:
         least, most = map(_share, self.excess)
         if self.status == Status.SUBOPTIMAL and self.certificate and self.certificate.zero:
-            return f"above the optimum, which is zero to within {ZERO_TOL:g}"
+            return "above the optimum, which is zero"
         if self.status == Status.SUBOPTIMAL:
             return f"{'' if least == most else 'at least '}{least} worse than the optimum"
-        if self.status == Status.STATIONARY and self.objective <= ZERO_TOL and not any(self.excess):
-            return f"zero to within {ZERO_TOL:g}"
-        if self.status == Status.OPTIMAL and self.certificate and self.certificate.zero:
-            return f"zero to within {ZERO_TOL:g}"
+        if self and ZERO in self.notes:
+            return f"zero to within {ZERO_TOL:g} of the problem's scale"
         return {
             Status.OPTIMAL: f"within {self.tol:g} of the optimum",
             Status.STATIONARY: f"within {self.tol:g} of the optimum of its own convex subproblem"

@@ -9,7 +9,7 @@ from typing import Any
 from um2l_cvx._base.errors import InfeasibleError, InputError, TooLargeError
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Status
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
-from um2l_cvx._run import Request
+from um2l_cvx._run import ZERO, Request
 from um2l_cvx._solve import (
     ORACLES,
     inner_solver,
@@ -33,7 +33,6 @@ from um2l_cvx.solvers.outer.starts import descend
 
 _SECOND_OPINION = 20.0  # the least seconds allowed to the oracle when the first solver falls short
 _TIE_ROUNDS = 30
-_ZERO = f"The objective is zero to within {ZERO_TOL:g}, and no point scores less than zero."
 _NOT_GLOBAL = "The problem is not convex: a better point may lie elsewhere."
 
 
@@ -104,7 +103,8 @@ def _judge(problem: Problem, candidate: Candidate, solver: str, request: Request
     else:
         status, notes = _judge_descent(evidence, solver, request)
 
-    shift = evidence.shift / (ZERO_TOL / request.tol if evidence.is_zero else evidence.scale)
+    scale = ZERO_TOL * problem.zero_scale / request.tol if evidence.is_zero else evidence.scale
+    shift = evidence.shift and _share(evidence.shift, scale)
     if status in (Status.OPTIMAL, Status.STATIONARY) and not shift < request.tol:
         notes = (f"The repaired point is {status}, but the repair moved the objective too far.",)
         status = Status.UNDECIDED
@@ -161,7 +161,7 @@ class _Evidence:
 
     @property
     def certificate(self) -> Certificate:
-        return self.problem.bracket(self.best_objective, self.bound, self.multipliers)
+        return self.problem.bracket(self.best_objective, self.bound, self.multipliers, self.best)
 
     @property
     def improvement(self) -> tuple[float, float]:
@@ -183,7 +183,7 @@ class _Evidence:
     @property
     def is_zero(self) -> bool:
         """Whether the candidate is as near to an optimum of zero as can be asked."""
-        return self.problem.bracket(self.objective, max(self.bound, 0.0), {}).zero
+        return self.problem.bracket(self.objective, max(self.bound, 0.0), {}, self.best).zero
 
     @property
     def beaten(self) -> bool:
@@ -191,7 +191,7 @@ class _Evidence:
 
     @property
     def certified(self) -> bool:
-        own = self.problem.bracket(self.objective, self.bound, {})
+        own = self.problem.bracket(self.objective, self.bound, {}, self.best)
         return own.within(self.tol) and self.certificate.within(self.tol) and not self.beaten
 
 
@@ -240,7 +240,7 @@ def _judge_convex(
             evidence.add_multipliers(hint)
     _tighten(evidence, solver, request)
     if evidence.certified:
-        return Status.OPTIMAL, (_ZERO,) * evidence.is_zero
+        return Status.OPTIMAL, (ZERO,) * evidence.is_zero
     return (Status.SUBOPTIMAL, ()) if evidence.beaten else _open(evidence)
 
 
@@ -263,12 +263,12 @@ def _judge_assignments(
     at = assign(problem, evidence.x, problem.non_convex_sides)
     local = _Evidence(at.subproblem(problem), evidence.x, request.tol)
     _tighten(local, solver, request)
-    if not local.certified:
+    if not local.certified or local.is_zero:
         evidence.add_point(local.best)
     if evidence.beaten:
         return Status.SUBOPTIMAL, ()
     if evidence.is_zero:
-        return Status.STATIONARY, (_ZERO,)
+        return Status.STATIONARY, (ZERO,)
 
     tie = tied_metrics(problem, evidence.x)
     if tie is not None or at.tied:
@@ -299,7 +299,7 @@ def _judge_rank(
     if ours.certificate is not None:
         evidence.add_multipliers(ours.certificate.multipliers)
     if evidence.is_zero:
-        return Status.OPTIMAL if problem.has_bound else Status.STATIONARY, (_ZERO,)
+        return Status.OPTIMAL if problem.has_bound else Status.STATIONARY, (ZERO,)
     evidence.add_point(ours.x)
     if evidence.certified:
         return Status.OPTIMAL, ()

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import FrozenInstanceError
 from functools import wraps
 from typing import Any, ClassVar, NamedTuple, Self
@@ -79,7 +80,7 @@ class Problem(ABC):
         """Bracket the optimum between the objective at x and the multipliers' dual bound."""
         if not self.has_bound:
             self.require_convex("A certificate")
-        return self.bracket(self.objective(x), *self.bound(multipliers))
+        return self.bracket(self.objective(x), *self.bound(multipliers), self.repair(x))
 
     def replace(self, **changes: Any) -> Self:
         """A new problem with some arguments changed. It shares the data that did not change."""
@@ -128,9 +129,20 @@ class Problem(ABC):
         return self.is_convex
 
     @property
-    def may_be_zero(self) -> bool:
-        """Whether the optimum can be exactly 0. Only then may an absolute gap certify it."""
-        return False
+    def zero_scale(self) -> float:
+        """A typical size of the objective, which stands in for an optimum of zero. It must change
+        with the problem's units as the objective does."""
+        return 1.0
+
+    def costless_points(self, x: Array | None) -> Iterable[Array]:
+        """Feasible points, perhaps made from x, at which every penalty is zero by construction."""
+        return [self.start()]
+
+    def shows_zero(self, x: Array | None = None) -> bool:
+        """Whether the optimum is shown to be zero: a costless point has no loss beyond the rounding
+        of its score. That it might be zero is not enough."""
+        scores = map(self.score, self.costless_points(x))
+        return any(value <= min(error, ZERO_TOL * self.zero_scale) for value, error in scores)
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -153,10 +165,17 @@ class Problem(ABC):
         """What a gap is relative to: the objective's size, and nothing else."""
         return max(abs(objective), 1e-300)
 
-    def bracket(self, objective: float, bound: float, multipliers: Multipliers) -> Certificate:
+    def bracket(
+        self, objective: float, bound: float, multipliers: Multipliers, x: Array | None = None
+    ) -> Certificate:
+        """``x`` is the best feasible point known, which may show that the optimum is zero."""
         lower, upper = (objective, bound) if self.maximize else (bound, objective)
-        zero = bool(lower == 0 <= upper <= ZERO_TOL and self.may_be_zero)
-        return Certificate(lower, upper, self.gap_scale(objective), multipliers, zero)
+        zero = lower == 0 == upper or (
+            not self.maximize
+            and lower == 0 < upper <= ZERO_TOL * self.zero_scale
+            and self.shows_zero(x)
+        )
+        return Certificate(lower, upper, self.gap_scale(objective), multipliers, bool(zero))
 
     def require_convex(self, wanted: str) -> None:
         if not self.is_convex:

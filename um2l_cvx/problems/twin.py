@@ -82,7 +82,7 @@ class Twin:
         factors = Factors(thin, self.axes, padded, problem.shape)
         upper = self._score(problem.margins, twin.margins, small, factors)
         lower = certificate.lower - self._allowance(twin.margins, certificate)
-        return factors, twin.bracket(upper, max(lower, 0.0), certificate.multipliers)
+        return factors, twin.bracket(upper, max(lower, 0.0), certificate.multipliers, x)
 
     def _score(self, own: Margins, twin: Margins, small: list[Metric], factors: Factors) -> float:
         """Distances come from the caller's rows. A penalty is that of the twin's metric L L', which

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from um2l_cvx._base.types import Array, BoolArray, IntArray
 from um2l_cvx._numerics.columns import Dependence, whitening
-from um2l_cvx._numerics.linalg import EPS, row_span, tame
+from um2l_cvx._numerics.linalg import EPS, gram_factor, row_span, tame
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.rounding import gamma
 from um2l_cvx.problems.subspace import NOISE, Subspace, find_subspace, is_null, name_columns
@@ -33,6 +33,21 @@ class Whitened:
     @property
     def left_out(self) -> BoolArray:
         return np.isin(np.arange(len(self.basis)), self.subspace.kept, invert=True)
+
+    @property
+    def pays_for_all(self) -> bool:
+        """Whether every direction that moves a pair has a cost."""
+        return self.subspace.cells is None and self.n_paid == len(self.subspace.kept)
+
+
+def unpaid_part(M: Array, B: Array) -> Array:
+    """M, confined to the null space of the cost B, in each column's own units."""
+    paid = np.flatnonzero(B.diagonal() > 0)
+    root, L = np.sqrt(B.diagonal()[paid])[:, None], gram_factor(M)
+    values, vectors = np.linalg.eigh(B[np.ix_(paid, paid)] / root / root.T)
+    null = vectors[:, values <= NOISE * EPS * values.max(initial=0)]
+    L[paid] = null @ (null.T @ (L[paid] * root)) / root
+    return L @ L.T
 
 
 def obstacles_of(view: Whitened | None) -> tuple[str, ...]:

@@ -99,7 +99,11 @@ class WeightedSVM(Problem):
         return self.stack.shape[:1]
 
     @property
-    def may_be_zero(self) -> bool:
+    def zero_scale(self) -> float:
+        """The price of the weight that brings the largest matrix's entries to about 1."""
+        return self.weight_penalty.value(np.array([1 / (self.stack.sizes.max() or 1.0)]))
+
+    def shows_zero(self, x: Array | None = None) -> bool:
         """Any weight is paid for, so only a constant without loss can cost nothing."""
         return self.svm_loss.vanishes
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.solution import ZERO_TOL
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witness
 from um2l_cvx._base.workers import in_turn
 from um2l_cvx.problems.margins import multipliers as forms
@@ -19,16 +18,19 @@ from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Constraint, DataTerm, PenaltyTerm
 from um2l_cvx.problems.penalties.covers import dominates, propose
+from um2l_cvx.problems.penalties.custom import CustomTerm
 from um2l_cvx.problems.penalties.several import sum_of
 from um2l_cvx.problems.penalties.trace import Trace
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.problem import Score
 from um2l_cvx.problems.rounding import gamma
 from um2l_cvx.problems.support import WHOLE, Support
-from um2l_cvx.problems.whitened import Whitened, keep_columns
+from um2l_cvx.problems.whitened import Whitened, keep_columns, unpaid_part
 
 #: S is computed again, more sharply, if its allowance may cost this share of the bound.
 _NOTICEABLE = 1e-9
+_SAMPLE = 10_000  # pairs that are enough to set a unit
+_NO_LOSS = 1e-300  # the logistic loss is held above 1e-304, so that it is never understated
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,20 +94,49 @@ class Margins:
         counts = self.comparisons.counts()
         return self.fit.weigh(self.fit.loss.value(self.fit.margin + np.zeros(len(counts)))) * counts
 
+    # An optimum of zero
+
     @cached_property
-    def may_be_zero(self) -> bool:
-        """Whether some metrics that cost nothing may leave no loss."""
-        views = [view for view in self.whitened.values() if view is not None]
-        if any(not g.vanishes_only_at_minimiser for g in self.penalties):
-            return not self.fit.loss.value(np.array([-1e100])).any()
-        if any(view.n_paid < len(view.subspace.kept) for view in views):
-            return True
-        cells = [view.subspace.cells for view in views if view.subspace.cells is not None]
-        if not cells:
-            value, error = self.scan(self.minimisers())[0]
-            return value <= min(error, ZERO_TOL)
+    def distance_unit(self) -> float:
+        """A typical margin; without any, a typical near distance where the penalties are least."""
+        if np.any(self.fit.margin) or not self.fit.loss.vanishes:
+            return self.fit.unit
+        near = self.comparisons.near_pairs(0)[:_SAMPLE]
+        distances = self.points.distances(self.minimisers()[:1], near)
+        return float(np.median(distances[distances > 0])) if (distances > 0).any() else 0.0
+
+    @cached_property
+    def zero_scale(self) -> float:
+        """The loss of a shortfall of that unit over the loss of 1, but no more than the whole fit
+        would be with such shortfalls."""
+        typical, at_one = self.fit.loss.value(np.array([self.distance_unit, 1.0])).tolist()
+        weight = self.fit.scale * float(self.fit.weigh(self.comparisons.counts()).sum())
+        return typical * min(weight, 1 / at_one if at_one else math.inf)
+
+    @cached_property
+    def escapes_for_free(self) -> bool:
+        """Whether M = 0 is feasible and costs nothing, and weight on the free directions then takes
+        every loss to zero, if only in the limit."""
+        view = self.whitened.get(0)
+        if len(self.penalties) > 1 or view is None or view.subspace.cells is None:
+            return False
+        vanishes = self.fit.loss.value(np.array([-1e100]))[0] < _NO_LOSS
         charged = self.losses_at_zero > 0
-        return len(self.penalties) > 1 or self.comparisons.all_escape(cells[0], charged)
+        escapes = self.comparisons.all_escape(view.subspace.cells, charged)
+        return bool(vanishes and escapes and not self.minimisers().any())
+
+    def costless_part(self, M: Array) -> Array:
+        """Each metric without what its penalty charges for."""
+        parts = self.minimisers()
+        for k, penalty in enumerate(self.penalties):
+            costs = [g for g in penalty.parts if not isinstance(g, Constraint | CustomTerm)]
+            if not costs:
+                parts[k] = M[k]
+            elif all(isinstance(g, DataTerm) for g in costs):
+                view = self.whitened.get(k)
+                if k not in self.whitened or (view and not view.pays_for_all):
+                    parts[k] = unpaid_part(M[k], sum_of(costs).gradient(M[k]))
+        return parts
 
     # The bound
 
@@ -192,7 +223,7 @@ class Margins:
             cover = penalty.cover(witness, len(S))
             parts.append(-cover.cost if dominates(cover, S / factor, support) else -math.inf)
         value = sum(parts) - gamma(len(parts) + 2) * sum(map(abs, parts))
-        if not math.isfinite(value):
+        if not math.isfinite(value) or (value < 0 and not multipliers):
             return trivial
         scaled = {**dual.public, "alpha": dual.public["alpha"] / factor}
         return float(value), {**scaled, **self.pack_witnesses(witnesses)}

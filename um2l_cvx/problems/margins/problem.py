@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -116,18 +117,37 @@ class MarginProblem(Problem):
         return True
 
     @property
-    def may_be_zero(self) -> bool:
-        return self.margins.may_be_zero
+    def zero_scale(self) -> float:
+        return self.margins.zero_scale
+
+    def shows_zero(self, x: Array | None = None) -> bool:
+        return self.margins.escapes_for_free or super().shows_zero(x)
+
+    def costless_points(self, x: Array | None) -> Iterator[Array]:
+        """Weight that costs nothing can be raised, which meets the margins with room to spare."""
+        yield self.start()
+        margins = self.margins
+        if x is None:
+            return
+        for point in x, 2 * x:
+            for _ in range(_ROUNDS):  # a constraint's repair may bring back a little of the cost
+                point = self.make_feasible(
+                    margins.costless_part(self.stack(point)).reshape(x.shape)
+                )
+            yield point
+        if self._own_penalties:  # which do not say where they are least
+            yield self.make_feasible(np.broadcast_to(np.eye(x.shape[-1]), x.shape))
+
+    @property
+    def _own_penalties(self) -> list[object]:
+        return [p for g in self.margins.penalties for p in g.parts if isinstance(p, CustomTerm)]
 
     @property
     def caveats(self) -> tuple[str, ...]:
         margins = self.margins
         views = filter(None, margins.whitened.values())
         notes = [note for view in views for note in view.subspace.caveats()]
-        own: list[object] = [
-            p for g in margins.penalties for p in g.parts if isinstance(p, CustomTerm)
-        ]
-        own += [margins.fit.loss] * (margins.fit.loss not in LOSSES.values())
+        own = self._own_penalties + [margins.fit.loss] * (margins.fit.loss not in LOSSES.values())
         notes += [
             f"The bounds rest on the value and conjugate of {term!r}, which are taken on trust."
             for term in own

@@ -61,11 +61,6 @@ class BilinearProblem(Problem):
     def shape(self) -> tuple[int, ...]:
         return (self.X.shape[1],) * 2
 
-    @property
-    def may_be_zero(self) -> bool:
-        """Only the identity goes unpenalised, so it must meet every margin."""
-        return bool(self._leads(self.start())[1].min() >= 1)
-
     def start(self) -> Array:
         return np.eye(self.X.shape[1])
 

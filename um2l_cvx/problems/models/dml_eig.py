@@ -62,10 +62,6 @@ class DMLEigProblem(BudgetProblem):
         signal = np.abs(self.far[np.ix_(outside, columns)] @ V)
         return bool((signal > _CONTRAST * noise.max(axis=0)).any(axis=1).all())
 
-    @property
-    def may_be_zero(self) -> bool:
-        return not self.apart.all()
-
     def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
         if not self.apart.all():
             return Score(0.0, 0.0)

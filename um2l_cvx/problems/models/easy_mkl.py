@@ -1,7 +1,6 @@
 """EasyMKL: kernel weights from the two classes' nearest points (Aiolli and Donini, 2015)."""
 
 import math
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +9,6 @@ import numpy as np
 from um2l_cvx._base.checks import as_labels, as_number, frozen
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.memory import Footprint
-from um2l_cvx._base.solution import ZERO_TOL, Certificate
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx.problems import rounding
 from um2l_cvx.problems.dual_input import named_multiplier
@@ -69,26 +67,15 @@ class EasyMKLProblem(Problem):
     def shape(self) -> tuple[int, ...]:
         return self.y.shape
 
-    @property
-    def may_be_zero(self) -> bool:
-        """The hulls may meet, unless K is definite."""
-        return self.lam == 0 and not self._definite
-
     @cached_property
-    def _definite(self) -> bool:
-        return bool(np.diag(self.total).min() > 0) and rounding.proves_psd(self.total)
+    def zero_scale(self) -> float:
+        """The rows' mean squared distance from their mean; their size, if they are all alike."""
+        size = float(np.diag(self.total).mean())
+        return max(size - float(self.total.mean()), 0.0) or size
 
-    def bracket(self, objective: float, bound: float, multipliers: Multipliers) -> Certificate:
-        """In small units every distance is below 1e-8, so zero is also judged against the rows'."""
-        found = super().bracket(objective, bound, multipliers)
-        if found.zero and objective > ZERO_TOL * self._spread:
-            return replace(found, zero=False)
-        return found
-
-    @cached_property
-    def _spread(self) -> float:
-        """The rows' mean squared distance from their mean; or 1, if they are all alike."""
-        return max(float(np.diag(self.total).mean() - self.total.mean()), 0.0) or 1.0
+    def costless_points(self, x: Array | None) -> list[Array]:
+        """Without lam, the optimum is zero if the hulls meet."""
+        return [] if self.lam or x is None else [x]
 
     @property
     def caveats(self) -> tuple[str, ...]:

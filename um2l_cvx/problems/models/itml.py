@@ -88,12 +88,6 @@ class ITMLProblem(Problem):
     def shape(self) -> tuple[int, ...]:
         return self.prior.shape
 
-    @property
-    def may_be_zero(self) -> bool:
-        """Only the prior is at no distance from the prior, so it must meet every bound."""
-        value, error = self.score(self.prior)
-        return value <= error
-
     def start(self) -> Array:
         return self.prior.copy()
 

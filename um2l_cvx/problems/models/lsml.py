@@ -67,10 +67,8 @@ class LSMLProblem(Problem):
         return self.prior.shape
 
     @property
-    def may_be_zero(self) -> bool:
-        """Only the prior is at no distance from the prior, so it must order every comparison."""
-        value, error = self.score(self.prior)
-        return value <= error
+    def zero_scale(self) -> float:
+        return self.lam
 
     def start(self) -> Array:
         return self.prior.copy()

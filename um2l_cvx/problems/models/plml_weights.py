@@ -83,10 +83,8 @@ class PLMLWeightsProblem(Problem):
         return self.costs.shape
 
     @property
-    def may_be_zero(self) -> bool:
-        """Only if every row is an anchor, and the links join equal rows."""
-        first, second = self.X[self.links[self.stiffness > 0].T]
-        return not self.costs.min(axis=1).any() and np.array_equal(first, second)
+    def zero_scale(self) -> float:
+        return float(self.costs.mean())
 
     def start(self) -> Array:
         return np.eye(len(self.anchors))[self.costs.argmin(axis=1)]

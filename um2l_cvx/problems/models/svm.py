@@ -37,7 +37,10 @@ class SVMProblem(Problem):
         return (len(self.kernel) + 1,)
 
     @property
-    def may_be_zero(self) -> bool:
+    def zero_scale(self) -> float:
+        return self.C * self.svm_loss.unit
+
+    def shows_zero(self, x: Array | None = None) -> bool:
         """beta' K beta is zero only if the predictions are constant."""
         return self.svm_loss.vanishes
 

@@ -88,10 +88,6 @@ class PenaltyTerm(ABC):
         """A simpler term that is equal to this one on diagonal matrices, if there is one."""
         return self
 
-    @property
-    def vanishes_only_at_minimiser(self) -> bool:
-        return True
-
     @abstractmethod
     def value(self, M: Array) -> float:
         """g(M), with no care for rounding."""
@@ -132,10 +128,6 @@ class Constraint(PenaltyTerm):
     @property
     def fixes_trace(self) -> bool:
         """Whether it asks for tr M = 1, which a solver's start can meet by scaling."""
-        return False
-
-    @property
-    def vanishes_only_at_minimiser(self) -> bool:
         return False
 
 

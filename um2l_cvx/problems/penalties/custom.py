@@ -90,10 +90,6 @@ class CustomTerm(PenaltyTerm):
             low, high = (low, middle) if finite else (middle, high)
         return (1 + 2**high) * (1 + 1e-13)
 
-    @property
-    def vanishes_only_at_minimiser(self) -> bool:
-        return False
-
     def value(self, M: Array) -> float:
         return self.lam * float(self.penalty.value(M.copy()))
 

@@ -28,10 +28,6 @@ class Sum(PenaltyTerm):
     def cover(self, witness: Witness, d: int) -> Cover:
         return total_cover(self.terms, witness, d)
 
-    @property
-    def vanishes_only_at_minimiser(self) -> bool:
-        return any(term.vanishes_only_at_minimiser for term in self.terms)
-
     def value(self, M: Array) -> float:
         return sum(term.value(M) for term in self.terms)
 

@@ -157,7 +157,8 @@ class InteriorPoint:
 
     def iterate(self) -> Iterator[float]:
         """Step, and yield the relative gap on the working set, until no more can be gained."""
-        floor, crawling = ZERO_TOL if self.framed.margins.may_be_zero else 1e-300, 0
+        margins, crawling = self.framed.margins, 0
+        floor = max(ZERO_TOL * margins.zero_scale * margins.escapes_for_free, 1e-300)
         while self.running:
             step, gap = 0.0, np.inf
             with (

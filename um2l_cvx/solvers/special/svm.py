@@ -36,7 +36,7 @@ _MULTIPLES = 1 + np.append(0, 10.0 ** np.arange(-12, 0.1, 0.5))
 def _solve_svm(problem: SVMProblem, run: Run) -> None:
     """Candidates that are plainly outside tol are not scored, but for the best of them."""
     K, loss, init = problem.kernel, problem.svm_loss, run.request.init
-    if problem.may_be_zero:
+    if problem.shows_zero():
         run.offer(problem.start())
     if run.done:
         return
