@@ -8,19 +8,22 @@ from typer import Argument, Option
 
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx.cli import _fitted
-from um2l_cvx.cli._options import Data, TableOptions
+from um2l_cvx.cli._options import Data, Force, TableOptions
+from um2l_cvx.cli._outputs import require_outputs, table_kind
 from um2l_cvx.cli._report import Report, summary, tell
-from um2l_cvx.cli._task import FOR_COMPARISONS, FOR_FEATURES, given, refuse_options, require_outputs
+from um2l_cvx.cli._task import FOR_COMPARISONS, FOR_FEATURES, given, refuse_options
 from um2l_cvx.cli.tables.comparisons import read_comparisons
 from um2l_cvx.cli.tables.dataset import Dataset, read_dataset
 from um2l_cvx.cli.tables.preparation import Preparation
-from um2l_cvx.cli.tables.write import csv_text, write_csv
+from um2l_cvx.cli.tables.write import csv_text, write_table
 from um2l_cvx.files import load
 
 _OFTEN_SEEN = 0.2  # of the rows; fewer may be the repeats that any table has
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL_FILE", help="What fit --out wrote.")]
-Out = Annotated[Path | None, Option("--out", "-o", help="Write a CSV file instead of printing.")]
+Out = Annotated[
+    Path | None, Option("--out", "-o", help="Write a .csv, .xlsx, .parquet or .npy file.")
+]
 
 
 def predict(
@@ -28,6 +31,7 @@ def predict(
     data: Data,
     *,
     out: Out = None,
+    force: Force = False,
     table: TableOptions,
 ) -> Report:
     """Predict a label or value for each row, as CSV.
@@ -41,7 +45,7 @@ def predict(
       um2l-cvx predict iris.um2l new.csv --out predictions.csv
       um2l-cvx predict iris.um2l test.csv --label species --json
     """
-    require_outputs([out], [saved, data])
+    require_outputs([(out, table_kind())], [saved, data], force)
     model, _ = fitted = _load_model(saved)
     if _fitted.is_map(model):
         refuse_options((name for name in given(table) if name in FOR_FEATURES), "a map")
@@ -79,7 +83,7 @@ def predict(
                 "model. um2l-cvx evaluate scores it on rows that it has not seen."
             )
     lines = {"lines": columns["line"]} if columns.get("line") else {}
-    return _deliver({"predictions": columns["prediction"], **lines, **scores}, columns, out)
+    return _deliver({"predictions": columns["prediction"], **lines, **scores}, columns, out, force)
 
 
 def transform(
@@ -89,6 +93,7 @@ def transform(
     ] = None,
     *,
     out: Out = None,
+    force: Force = False,
     table: TableOptions,
 ) -> Report:
     """Give each row's coordinates in the learned space, as CSV.
@@ -101,7 +106,7 @@ def transform(
       um2l-cvx transform iris.um2l iris.csv --label species --out projected.csv
       um2l-cvx transform map.um2l
     """
-    require_outputs([out], [saved, data])
+    require_outputs([(out, table_kind())], [saved, data], force)
     model, _ = fitted = _load_model(saved)
     if _fitted.is_map(model):
         base = (_reading(model) | given(table)).get("index_base")
@@ -119,7 +124,7 @@ def transform(
         after = {"label": None if dataset.y is None else _in_place(dataset.y, dataset)}
     values = zip(*(row or [None] * len(titles) for row in rows), strict=True)
     columns = before | dict(zip(titles, values, strict=True)) | after
-    return _deliver({"columns": titles, "coordinates": rows}, columns, out)
+    return _deliver({"columns": titles, "coordinates": rows}, columns, out, force)
 
 
 def _load_model(path: Path) -> tuple[Any, list[str] | None]:
@@ -156,7 +161,7 @@ def _rows(model: Any, names: list[str] | None, data: Path, table: TableOptions) 
         table.dialect,
         label=table.label,
         numeric_label=_fitted.is_regressor(model),
-        unlabeled=None if unlabeled is None else str(unlabeled),
+        unlabeled=None if unlabeled in (None, "auto") else str(unlabeled),
         row_id=table.row_id,
         drop=table.drop or (),
         missing=table.missing or (preparation.missing if preparation else None),
@@ -179,16 +184,25 @@ def _scores(predictions: Any, dataset: Dataset, model: Any) -> dict[str, float]:
         return {}
     if _fitted.is_regressor(model):
         return {"rmse": float(np.sqrt(np.mean((predictions - truth) ** 2)))}
+    classes = model.classes_
     if predictions.dtype.kind not in "if" or truth.dtype.kind != "i":
-        predictions, truth = predictions.astype(str), truth.astype(str)
+        predictions, truth, classes = (each.astype(str) for each in (predictions, truth, classes))
+    if not np.isin(truth, classes).any():
+        raise InputError(
+            f"None of the labels, such as {truth.tolist()[0]!r}, is among the model's classes, "
+            f"such as {classes.tolist()[0]!r}. Spell them alike, or predict without --label."
+        )
     return {"accuracy": float(np.mean(predictions == truth))}
 
 
-def _deliver(fields: dict[str, Any], columns: dict[str, Any], out: Path | None) -> Report:
+def _deliver(
+    fields: dict[str, Any], columns: dict[str, Any], out: Path | None, force: bool
+) -> Report:
     columns = {title: cells for title, cells in columns.items() if cells is not None}
-    rows = [list(columns), *zip(*columns.values(), strict=True)]
+    rows: list[Any] = [list(columns), *zip(*columns.values(), strict=True)]
     fields = {"n_samples": len(rows) - 1, "ids": columns.get("id"), **fields}
     if out is None:
         return Report(fields, csv_text(rows), is_data=True)
-    write_csv(out, rows)
+    require_outputs([(out, table_kind(rows[0], len(rows) - 1))], [], force)
+    write_table(out, rows[0], rows[1:])
     return Report(fields | {"out": str(out)}, summary({"rows": len(rows) - 1, "out": str(out)}))

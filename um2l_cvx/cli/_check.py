@@ -128,8 +128,8 @@ def verify(
 ) -> Report:
     """Judge anyone's answer to a problem.
 
-    Exits with 0 only if it is optimal or stationary. With a table, the problem is the one that fit
-    would solve, and the matrix is in the table's units.
+    Exits with 0 only if it is optimal or stationary. With a table, the problem is the model as its
+    paper states it, and the matrix is in the table's units.
 
     \b
     Examples:
@@ -177,7 +177,8 @@ def pose(
 ) -> tuple[Sequence[Problem], Array | None]:
     """The problems, and what the columns were divided by if that changes the matrix's units."""
     if len(words) == 2:
-        task = prepare(words[0], Path(words[1]), table, source, options, FitOptions(), seed=seed)
+        model, data = words[0], Path(words[1])
+        task = prepare(model, data, table, source, options, FitOptions(), seed=seed, textbook=True)
         if not isinstance(fittable()[task.name], Model):
             raise InputError(f"{task.name} poses no problem that can be bounded or exported.")
         holder, posed = task.estimator, task.estimator.pose(**task.sample.arguments)

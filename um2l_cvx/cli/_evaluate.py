@@ -11,14 +11,17 @@ from um2l_cvx.cli._fitted import fit_in_view
 from um2l_cvx.cli._options import (
     Data,
     FitOptions,
+    Force,
     ModelOptions,
     Page,
+    ReportNames,
     Seed,
     SourceOptions,
     TableOptions,
 )
-from um2l_cvx.cli._report import Report, summary
-from um2l_cvx.cli._task import given, prepare, require_outputs
+from um2l_cvx.cli._outputs import PAGE, require_outputs
+from um2l_cvx.cli._report import Report, summary, writing
+from um2l_cvx.cli._task import given, prepare, refuse_options
 
 
 def evaluate(
@@ -27,6 +30,8 @@ def evaluate(
     *,
     folds: Annotated[int, Option("--folds", "--cv", min=2, help="The number of folds.")] = 5,
     report: Page = None,
+    report_names: ReportNames = False,
+    force: Force = False,
     table: TableOptions,
     source: SourceOptions,
     options: ModelOptions,
@@ -47,11 +52,14 @@ def evaluate(
     from um2l_cvx.cli.evaluation import cross_validate  # these load scikit-learn, which is slow
     from um2l_cvx.cli.page import write_page
 
-    require_outputs([report], [data, *given(source).values()])
+    refuse_options(["report_names"] * (report_names and not report), "a run without --report")
+    require_outputs([(report, PAGE)], [data, *given(source).values()], force)
     task = prepare(model, data, table, source, options, replace(fitting, n_jobs=None), seed=seed)
     found = cross_validate(task, folds, seed, fitting.n_jobs)
+    errors: list[str] = []
     if report is not None:
-        write_page(report, data, task, fit_in_view(task), found)
+        with writing(report, errors):
+            write_page(report, data, task, fit_in_view(task), found, named=report_names)
     statuses = Counter(fold["status"] for fold in found.folds if fold["status"])
     low, high = found.gain_interval
     lines = {
@@ -61,8 +69,8 @@ def evaluate(
         "baseline": f"{found.baseline:.3f} ± {found.baseline_std:.3f}  {found.baseline_name}",
         "gain": f"{found.gain:+.3f}, with a 95% interval from {low:+.3f} to {high:+.3f}",
         "fits": ", ".join(f"{count} {status}" for status, count in statuses.items()) or None,
-        "report": report and str(report),
+        "report": None if errors else report and str(report),
     }
     fields = {"model": task.name, "n_samples": len(task.sample.X), **asdict(found)}
     fields |= {"verdict": found.verdict, "report": lines["report"]}
-    return Report(fields, f"{summary(lines)}\n\n{found.verdict}")
+    return Report(fields, f"{summary(lines)}\n\n{found.verdict}", errors=errors)

@@ -8,9 +8,9 @@ from typer import Argument, Option
 from um2l_cvx import files
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx.cli._check import pose
-from um2l_cvx.cli._options import ModelOptions, Seed, SourceOptions, TableOptions
+from um2l_cvx.cli._options import Force, ModelOptions, Seed, SourceOptions, TableOptions
+from um2l_cvx.cli._outputs import PROBLEM, require_outputs
 from um2l_cvx.cli._report import Report, summary, working
-from um2l_cvx.cli._task import require_outputs
 
 
 def export(
@@ -22,6 +22,7 @@ def export(
     out: Annotated[
         Path, Option("--out", "-o", help="A .json, .npz, .mat, .dat-s or .cbf file to write.")
     ],
+    force: Force = False,
     table: TableOptions,
     source: SourceOptions,
     options: ModelOptions,
@@ -30,14 +31,14 @@ def export(
     """Write a problem for a solver in any language.
 
     .json, .npz and .mat hold its arguments; in .mat, indices count from 1. .dat-s (SDPA) and .cbf
-    hold its conic program. With a table, the problem is the one that fit would solve.
+    hold its conic program. With a table, the problem is the model as its paper states it.
 
     \b
     Examples:
       um2l-cvx export lmnn iris.csv --label species --out problem.mat
       um2l-cvx export problem.json --out problem.dat-s
     """
-    require_outputs([out], [Path(problem[-1]), *vars(source).values()])
+    require_outputs([(out, PROBLEM)], [Path(problem[-1]), *vars(source).values()], force)
     problems, scale = pose(problem, table, source, options, seed)
     if len(problems) > 1:
         raise InputError(f"{len(problems)} classes pose a problem each. Export two at a time.")

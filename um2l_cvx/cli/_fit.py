@@ -1,24 +1,27 @@
 """``um2l-cvx fit``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Argument, Option
 
-from um2l_cvx.cli._fitted import fit_in_view, in_file_units, is_map, outcome
+from um2l_cvx._base.errors import DataWarning, InputError, muted
+from um2l_cvx.cli._fitted import fit_in_view, in_file_units, is_map, n_rows_held, outcome
 from um2l_cvx.cli._options import (
     Data,
     FitOptions,
+    Force,
     ModelOptions,
     Page,
+    ReportNames,
     Seed,
     SourceOptions,
     TableOptions,
 )
-from um2l_cvx.cli._report import Report, summary
-from um2l_cvx.cli._task import fittable, given, prepare, require_outputs
-from um2l_cvx.cli.tables.matrix import write_matrix
+from um2l_cvx.cli._outputs import MODEL, PAGE, matrix_kind, require_outputs, table_kind
+from um2l_cvx.cli._report import Report, summary, writing
+from um2l_cvx.cli._task import Task, fittable, given, prepare, refuse_options
 from um2l_cvx.files import save
 
 ModelName = Annotated[str, Argument(metavar="MODEL", help=f"One of {', '.join(fittable())}.")]
@@ -30,9 +33,14 @@ def fit(
     *,
     out: Annotated[Path | None, Option("--out", "-o", help="Save the model here.")] = None,
     matrix: Annotated[
-        Path | None, Option(help="Also write the solution, as .csv, .npy or .mat.")
+        Path | None, Option(help="Write the solution, in the format that the name says.")
+    ] = None,
+    components: Annotated[
+        Path | None, Option(help="Write L, with M = L'L, under the columns' names.")
     ] = None,
     report: Page = None,
+    report_names: ReportNames = False,
+    force: Force = False,
     table: TableOptions,
     source: SourceOptions,
     options: ModelOptions,
@@ -50,26 +58,44 @@ def fit(
       um2l-cvx fit gnmds triplets.csv --n-components 2 --out map.um2l
       um2l-cvx fit gmkl concrete.csv --label strength --task regression
     """
-    require_outputs([out, matrix, report], [data, *given(source).values()])
+    from um2l_cvx.cli.page import write_page  # these load pandas and scikit-learn, which is slow
+    from um2l_cvx.cli.tables.matrix import write_matrix
+    from um2l_cvx.cli.tables.write import write_table
+
+    refuse_options(["report_names"] * (report_names and not report), "a run without --report")
+    outputs = [(out, MODEL), (matrix, matrix_kind()), (components, table_kind()), (report, PAGE)]
+    require_outputs(outputs, [data, *given(source).values()], force)
     task = prepare(model, data, table, source, options, fitting, seed=seed)
-    fitted = fit_in_view(task)
+    if components is not None:
+        require_outputs([(components, table_kind(_columns_of_factor(task)))], [], force)
+    fitted, errors = fit_in_view(task), list[str]()
     if task.feature_names is not None:
         fitted.feature_names_in_ = np.array(task.feature_names, dtype=object)
-    if task.reading:
-        fitted.reading_ = task.reading
+    fitted.reading_, written = task.reading, {}
     if out is not None:
-        save(fitted, out)
+        with writing(out, errors), muted(DataWarning):  # about a name that --force has settled
+            save(fitted, out)
+            written = {"out": str(out), "training_rows_saved": n_rows_held(fitted)}
+    vars(fitted).pop("feature_names_in_", None)  # the page passes rows without names
+    # Each is checked again, since only now can a disk that ignores case tell two names apart.
     if matrix is not None:
-        require_outputs([matrix], [out])  # only now can a disk that ignores case tell
-        write_matrix(matrix, in_file_units(fitted))
+        with writing(matrix, errors):
+            solution = in_file_units(fitted)
+            require_outputs([(matrix, matrix_kind(solution))], [out], force)
+            write_matrix(matrix, solution)
+    if components is not None:
+        with writing(components, errors):
+            names = _columns_of_factor(task)
+            L = fitted.components_.reshape(-1, len(names))
+            require_outputs([(components, table_kind(names, len(L)))], [out, matrix], force)
+            write_table(components, names, L.tolist())
     if report is not None:
-        from um2l_cvx.cli.page import write_page
-
-        require_outputs([report], [out, matrix])
-        vars(fitted).pop("feature_names_in_", None)  # the page passes rows without names
-        write_page(report, data, task, fitted, None)
+        with writing(report, errors):
+            require_outputs([(report, PAGE)], [out, matrix, components], force)
+            write_page(report, data, task, fitted, None, named=report_names)
+            written["report"] = str(report)
     n_samples, n_features = task.sample.X.shape
-    fields = {
+    fields: dict[str, Any] = {
         "model": task.name,
         "n_samples": n_samples,
         "n_features": n_features,
@@ -77,7 +103,17 @@ def fit(
         "n_objects": len(fitted.objects_) if is_map(fitted) else None,
         **({"chosen": fitted.best_params_} if fitting.tune else {}),
         **outcome(fitted),
-        "out": out and str(out),
-        "report": report and str(report),
+        **dict.fromkeys(("out", "training_rows_saved", "report")),
+        **written,
     }
-    return Report(fields | {"features": task.feature_names}, summary(fields))
+    return Report(fields | {"features": task.feature_names}, summary(fields), errors=errors)
+
+
+def _columns_of_factor(task: Task) -> list[str]:
+    model = task.estimator
+    if task.dataset is None or not hasattr(model, "transform") or getattr(model, "kernel", None):
+        raise InputError(
+            f"--components needs a linear map of the columns, which this {task.name} does not "
+            "learn. --matrix writes its solution."
+        )
+    return task.feature_names or [f"x{j}" for j in range(task.sample.X.shape[1])]

@@ -85,10 +85,22 @@ def in_file_units(model: Any) -> Array:
     return x if scale is None else x / np.outer(scale, scale)
 
 
+def n_rows_held(model: Any) -> int:
+    """The training rows that a model holds, or for a map its comparisons."""
+    if is_map(model):
+        return len(_comparisons(model))
+    posed = getattr(model, "problem_rows_", getattr(getattr(model, "problem_", None), "X", ()))
+    return max(len(posed), len(getattr(model, "train_points_", ())))
+
+
+def _comparisons(model: Any) -> NDArray[Any]:
+    return model.problem_.comparisons if hasattr(model, "problem_") else model.comparisons_
+
+
 def n_training_rows(model: Any, X: NDArray[Any]) -> int:
     """How many rows of X, or comparisons for a map, are among those that it was fitted on."""
     if is_map(model):
-        known = model.problem_.comparisons if hasattr(model, "problem_") else model.comparisons_
+        known = _comparisons(model)
     elif hasattr(model, "kernel_map_"):  # whose last digits depend on the rows around
         known, X = (A.astype(np.float32) for A in (model.train_points_, model.kernel_features(X)))
     elif hasattr(model, "train_points_"):

@@ -210,6 +210,10 @@ Data = Annotated[Path, Argument(metavar="DATA", help="A table; for a map, compar
 Page = Annotated[
     Path | None, Option("--report", metavar="FILE.html", help="Write a page about the fit.")
 ]
+ReportNames = Annotated[
+    bool, Option("--report-names", help="Name the rows or objects in that page.")
+]
+Force = Annotated[bool, Option("--force", help="Replace a file even if it is of another kind.")]
 
 
 @dataclass(frozen=True)

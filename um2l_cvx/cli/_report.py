@@ -8,7 +8,8 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -24,6 +25,7 @@ ZERO = f"the optimum is zero to within {ZERO_TOL:g}"
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _TUNED = re.compile(r"\b(LMNN|UM2L|GNMDS)(?:Classifier)?CV\b")
+_FAILURES = (InputError, OSError, MemoryError, BrokenExecutor)
 _JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
 
 
@@ -33,6 +35,7 @@ class Report:
     text: str
     passed: bool = True
     is_data: bool = False  # the text is a table, which reaches a pipe unchanged
+    errors: Sequence[str] = ()  # of outputs that could not be written, after the work was done
 
 
 def printable(text: str) -> str:
@@ -88,6 +91,15 @@ def working(message: str) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def writing(path: object, errors: list[str]) -> Iterator[None]:
+    """Note why an output failed, and go on: the result and the other outputs must not be lost."""
+    try:
+        yield
+    except _FAILURES as error:
+        errors.append(f"{path} was not written. {_explain(error)}")
+
+
 def as_command(function: Callable[..., Report]) -> Callable[..., None]:
     """Give each field of a dataclass argument its own option, add --json, and print the report."""
     parameters: list[inspect.Parameter] = []
@@ -135,7 +147,8 @@ def _run(work: Callable[[], Report], as_json: bool) -> int:
             warnings.showwarning = hear
             report = work()
         if as_json:
-            print(json.dumps(_finite(report.fields | {"warnings": heard})))
+            failed = {"error": " ".join(report.errors)} if report.errors else {}
+            print(json.dumps(_finite(report.fields | failed | {"warnings": heard})))
         else:
             raw = report.is_data and not sys.stdout.isatty()
             print(
@@ -148,18 +161,22 @@ def _run(work: Callable[[], Report], as_json: bool) -> int:
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (InputError, OSError, MemoryError) as error:
+    except _FAILURES as error:
         message = _explain(error)
         tell("error", message)
         if as_json:
             print(json.dumps({"error": message, "warnings": heard}))
         return BAD_INPUT
-    return 0 if report.passed else CHECK_FAILED
+    for message in report.errors:
+        tell("error", message)
+    return BAD_INPUT if report.errors else 0 if report.passed else CHECK_FAILED
 
 
 def _explain(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return f"Out of memory. Use fewer rows or columns. {error}".strip()
+    if isinstance(error, BrokenExecutor):
+        return "A worker process died, perhaps for want of memory. Lower --n-jobs."
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}."
     return str(error)

@@ -1,7 +1,6 @@
 """From a model's name, files and options to an estimator and the arguments of its ``fit``."""
 
 import inspect
-import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -23,7 +22,6 @@ from um2l_cvx.cli._sample import Sample, among
 from um2l_cvx.cli.tables.comparisons import read_comparisons
 from um2l_cvx.cli.tables.dataset import Dataset, read_dataset
 from um2l_cvx.cli.tables.table import Dialect
-from um2l_cvx.files.disk import require_writable
 from um2l_cvx.files.json_problem import read_constraints
 
 _WIDTHS = {"triplets": 3, "quadruplets": 4, "links": 2, "similar": 2, "dissimilar": 2}
@@ -65,25 +63,6 @@ def refuse_options(names: Iterable[str], subject: str) -> None:
         raise InputError(f"{flags} does not apply to {subject}. See --help.")
 
 
-def require_outputs(outputs: Iterable[Path | None], inputs: Iterable[object]) -> None:
-    """Refuse a destination that cannot be written, or that is in use already."""
-    used = [path for path in inputs if isinstance(path, Path)]
-    for path in filter(None, outputs):
-        require_writable(path)
-        for other in used:
-            if _same_file(path, other):
-                alias = "" if path == other else f", as {other}"
-                raise InputError(f"This command already uses {path}{alias}. Write to another file.")
-        used.append(path)
-
-
-def _same_file(one: Path, other: Path) -> bool:
-    """Two names may differ and still be one file: by a link, or on a disk that ignores case."""
-    if one.exists() and other.exists():
-        return one.samefile(other)
-    return os.path.realpath(one) == os.path.realpath(other)
-
-
 @working("reading")
 def prepare(
     model: str,
@@ -94,8 +73,9 @@ def prepare(
     fitting: FitOptions,
     *,
     seed: int,
+    textbook: bool = False,
 ) -> Task:
-    """Read the files, and set up the estimator."""
+    """Read the files, and set up the estimator: at its defaults, or as its paper states it."""
     model = as_choice(model.lower(), "model", fittable())
     row = fittable()[model]
     compares = "comparisons" in row.inputs
@@ -136,7 +116,8 @@ def prepare(
     kind = resolve(preferred or row.estimator or row.regressor)
     if tune:
         kind = resolve(row.estimators[f"{kind.__name__}CV"])
-    estimator = _configured(kind(), params, settings, model + " with --tune" * tune, seed)
+    blank = getattr(kind, "textbook", kind)() if textbook else kind()
+    estimator = _configured(blank, params, settings, model + " with --tune" * tune, seed)
     if "lam" in params and getattr(estimator, "penalty", True) is None and not tune:
         refuse_options(["lam"], f"{model} without --penalty")
     return Task(model, estimator, sample, dataset, reading)

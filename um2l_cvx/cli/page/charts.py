@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -67,16 +68,21 @@ def _axis(
 
 
 def scatter(
-    caption: str, points: Array, colors: Sequence[str], names: Sequence[str], *, labelled: bool
+    caption: str,
+    points: Array,
+    colors: Sequence[str],
+    names: Sequence[str] | None,
+    *,
+    labelled: bool,
 ) -> Element:
     """Both axes have one scale. A name shows under the pointer, and if ``labelled`` always."""
     middle, reach = (points.max(axis=0) + points.min(axis=0)) / 2, np.ptp(points, axis=0).max()
     places = _SIDE / 2 + (points - middle) * [1, -1] * (_SIDE - 36) / (reach or 1.0)
     radius, parts = 4.0 if len(points) <= 300 else 2.5, []
-    for (x, y), color, name in zip(places.tolist(), colors, names, strict=True):
-        tip = tag("title", shortened(name, 120))
-        parts.append(tag("circle", tip, cx=x, cy=y, r=radius, fill=color, fill_opacity="0.75"))
-        if labelled:
+    for (x, y), color, name in zip_longest(places.tolist(), colors, names or ()):
+        tip = [tag("title", shortened(name, 120))] if name else []
+        parts.append(tag("circle", *tip, cx=x, cy=y, r=radius, fill=color, fill_opacity="0.75"))
+        if labelled and name:
             side, shift = ("start", 6) if x < _SIDE / 2 else ("end", -6)
             parts.append(tag("text", shortened(name, 18), x=x + shift, y=y + 4, text_anchor=side))
     box = f"0 0 {_SIDE} {_SIDE}"

@@ -39,13 +39,15 @@ svg { width: 100%; height: auto; font-size: 12px; fill: #444 }
 """
 
 
-def write_page(path: Path, data: Path, task: Task, model: Any, found: Evaluation | None) -> None:
-    """``model`` is fitted on all the data."""
+def write_page(
+    path: Path, data: Path, task: Task, model: Any, found: Evaluation | None, *, named: bool
+) -> None:
+    """``model`` is fitted on all the data. Unless ``named``, no point can be traced to its row."""
     sections = {
         "Held-out scores": evidence.held_out(found),
         "Certificate of the fit on all the data": evidence.certificate(model),
         "Convergence": evidence.convergence(model),
-        "In two dimensions": learned.views(model, task),
+        "In two dimensions": learned.views(model, task, named),
         "The features that matter": learned.features(model, task),
     }
     title = f"{task.name} on {data.name}"

@@ -18,9 +18,9 @@ _MOST_POINTS, _ALL_POINTS = 1500, 20_000  # in one view, and in all of them
 _MOST_LABELLED = 40
 
 
-def views(model: Any, task: Task) -> list[Element]:
+def views(model: Any, task: Task, named: bool) -> list[Element]:
     if is_map(model):
-        return _map(model, task)
+        return _map(model, task, named)
     if task.dataset is None or (factors := _factors(model)) is None:
         return []
     X, y = task.sample.X, task.sample.y
@@ -40,7 +40,8 @@ def views(model: Any, task: Task) -> list[Element]:
     figures = []
     for title, L in zip(_titles(len(factors)), factors, strict=True):
         points, share = _plane(shown @ L.T)
-        figures.append(scatter(f"{title}: {share}", points, colors, names, labelled=labelled))
+        tips = names if named else None
+        figures.append(scatter(f"{title}: {share}", points, colors, tips, labelled=labelled))
     words = (
         f"{_count(len(rows), len(X), 'training rows')}, on the two axes along which each metric "
         "spreads them most. Training rows look better separated than new ones will."
@@ -48,16 +49,21 @@ def views(model: Any, task: Task) -> list[Element]:
     return [tag("p", words), *key, tag("div", *figures, class_="grid")]
 
 
-def _map(model: Any, task: Task) -> list[Element]:
+def _map(model: Any, task: Task, named: bool) -> list[Element]:
     objects = model.objects_
     objects = objects + 1 if task.reading.get("index_base") else objects
     rows = _sampled(len(objects), _MOST_POINTS)
     points, share = _plane(model.embedding_[rows])
     names, labelled = list(map(str, objects[rows])), len(rows) <= _MOST_LABELLED
     drawing = scatter(
-        f"The map: {share}", points, [COLORS[0]] * len(rows), names, labelled=labelled
+        f"The map: {share}",
+        points,
+        [COLORS[0]] * len(rows),
+        names if named else None,
+        labelled=labelled,
     )
-    words = f"{_count(len(rows), len(objects), 'objects')}. Point at one for its name."
+    naming = "Point at one for its name." if named else "--report-names adds their names."
+    words = f"{_count(len(rows), len(objects), 'objects')}. {naming}"
     return [tag("p", words), tag("div", drawing, class_="single")]
 
 

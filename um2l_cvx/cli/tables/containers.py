@@ -4,8 +4,6 @@ import os
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
-from typing import Any
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx.cli.tables.table import quoted
@@ -20,16 +18,6 @@ def is_binary(path: PathLike) -> bool:
     with open(path, "rb") as file:
         head = file.read(4096)
     return 0 in head and not head.startswith((b"\xff\xfe", b"\xfe\xff"))  # UTF-16 is text
-
-
-def require_library(module: str, extra: str, path: PathLike) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"Reading {path} needs {module.partition('.')[0]}, which cannot be imported ({error}). "
-            f"Install it with: pip install 'um2l-cvx[{extra}]'"
-        ) from error
 
 
 def require_unpackable(archive: zipfile.ZipFile, path: PathLike) -> None:

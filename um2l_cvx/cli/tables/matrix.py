@@ -13,7 +13,7 @@ from um2l_cvx._base.types import Array
 from um2l_cvx.cli.tables.arrays import Arrays, open_arrays
 from um2l_cvx.cli.tables.formats import read_table
 from um2l_cvx.cli.tables.table import Dialect
-from um2l_cvx.cli.tables.write import write_csv
+from um2l_cvx.cli.tables.write import write_table
 from um2l_cvx.files.disk import PathLike, replacing
 
 
@@ -105,10 +105,21 @@ def write_matrix(path: PathLike, array: Array) -> None:
 
     name = str(path).lower()
     if not name.endswith((".npy", ".mat")):
-        write_csv(path, array.reshape(-1, array.shape[-1]).tolist())
+        write_table(path, None, array.reshape(-1, array.shape[-1]).tolist())
         return
     with replacing(path) as file:
         if name.endswith(".npy"):
             np.save(file, array)
         else:
             savemat(file, {"M": np.moveaxis(array, 0, 2) if array.ndim == 3 else array})
+
+
+def holds_matrix(path: PathLike, shape: tuple[int, ...] | None) -> bool:
+    """Whether the file is one that ``write_matrix`` wrote, or could have. It may also raise."""
+    if (arrays := open_arrays(path)) is not None:
+        alone = set(arrays.shapes) in ({""}, {"M"})
+    else:
+        table = read_table(path)
+        alone = table.names in (None, [str(j) for j in range(len(table.columns))])
+        table.numbers(table.remaining(()))
+    return alone and (shape is None or read_matrix(path, shape).shape == shape)

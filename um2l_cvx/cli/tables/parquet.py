@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from um2l_cvx._base.errors import InputError
-from um2l_cvx.cli.tables.containers import reading, require_library
+from um2l_cvx.cli.tables.containers import reading
 from um2l_cvx.cli.tables.numbers import NumberColumn, as_cell
 from um2l_cvx.cli.tables.table import Dialect, Table, require_size, tidy_text
+from um2l_cvx.cli.tables.write import require_library
 from um2l_cvx.files import disk
 
 

@@ -163,6 +163,11 @@ def _fit(
 def _indicators(words: NDArray[Any], categories: list[str], table: Table, column: int) -> Array:
     position = {word: at for at, word in enumerate(categories)}
     codes = np.array([position.get(word, -1) for word in words])
+    if set(_words(table, column)).isdisjoint(categories) and (codes < 0).all():
+        raise InputError(
+            f"{table.path}, {table.title(column)}: none of its categories, such as "
+            f"{quoted(words[0])}, was in the training rows, which had {quoted(categories[0])}."
+        )
     if (codes < 0).any():
         warn(
             f"{table.path}, {table.title(column)}: {quoted(words[codes < 0][0])} was not in the "

@@ -4,11 +4,12 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from um2l_cvx.cli.tables.containers import choose_part, reading, require_library
+from um2l_cvx.cli.tables.containers import choose_part, reading
 from um2l_cvx.cli.tables.delimited import from_records
 from um2l_cvx.cli.tables.layout import Record
 from um2l_cvx.cli.tables.numbers import as_cell, is_number
 from um2l_cvx.cli.tables.table import Dialect, Table, quoted, require_size
+from um2l_cvx.cli.tables.write import require_library
 from um2l_cvx.files import disk
 
 
