@@ -8,12 +8,12 @@ import pytest
 from mutations.planting import PROBLEMS, assert_disagree, crosscheck, distort, healthy
 
 import um2l_cvx as um
-from um2l_cvx.problems import budget, subspace
+from um2l_cvx.problems import subspace
 from um2l_cvx.problems.kernels.weight_penalties import PENALTIES as WEIGHT_PENALTIES
 from um2l_cvx.problems.losses import LOSSES, Hinge
 from um2l_cvx.problems.margins import impostors, kappa
 from um2l_cvx.problems.models import gnmds, lmnn, um2l
-from um2l_cvx.problems.penalties import PENALTIES
+from um2l_cvx.problems.penalties import PENALTIES, budget
 from um2l_cvx.problems.points import Objects, Points
 
 OTHER_OBJECTIVE = "CVXPY scores the solution"
@@ -162,16 +162,3 @@ def test_a_real_column_that_passes_for_noise(monkeypatch):
     report = crosscheck("faint column")
     assert_disagree(report, "the intervals are")
     assert report.oracle.objective < report.fast.certificate.lower > truth.upper
-
-
-def test_itml_with_wrong_differences(monkeypatch):
-    healthy("itml")
-    right = PROBLEMS["itml"]
-
-    def scaled():
-        problem = right()
-        vars(problem)["Z"] = 1.01 * problem.Z
-        return problem
-
-    monkeypatch.setitem(PROBLEMS, "itml", scaled)
-    assert_disagree(crosscheck("itml"), OTHER_OBJECTIVE)

@@ -16,7 +16,8 @@ from um2l_cvx.estimators._constraints import warn_if_in_a_fold
 from um2l_cvx.estimators._listing import list_triplets
 from um2l_cvx.estimators._metric import as_tuples, holds_tuples
 from um2l_cvx.estimators._votes import nearest, vote
-from um2l_cvx.problems.models.bilinear import BilinearProblem, unit_rows
+from um2l_cvx.problems.measures import unit_rows
+from um2l_cvx.problems.models.bilinear import BilinearProblem
 
 _VOTES = 3
 
@@ -117,7 +118,7 @@ class Bilinear(Classifier, Estimator):
         return super().score(X, y, sample_weight)
 
     def _scaled(self, X: Array) -> Array:
-        return unit_rows(X) if self.problem_.normalize else X
+        return unit_rows(X).mid if self.problem_.normalize else X
 
     def _within(self, tuples: ArrayLike, size: int) -> list[Array]:
         """The similarity of each tuple's first point to each of its others."""
@@ -142,6 +143,6 @@ class Bilinear(Classifier, Estimator):
             )
             self.classes_ = labels.classes
             self.train_rows_, self.train_classes_ = labels.rows, labels.codes
-        Z = unit_rows(X) if normalize else X
+        Z = unit_rows(X).mid if normalize else X
         rows = list_triplets(Z, labels, triplets, self.n_neighbors, self.n_impostors)
         return BilinearProblem(X, rows, self.lam, normalize=normalize)

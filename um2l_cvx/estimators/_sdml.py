@@ -8,8 +8,8 @@ from um2l_cvx.estimators._kernel_map import KernelChoice
 from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators._pair_learners import PairLearner, Pairs, named_prior
 from um2l_cvx.estimators._pairs import pairs_from_labels
-from um2l_cvx.problems.divergence import Divergence
 from um2l_cvx.problems.models.sdml import SDMLProblem
+from um2l_cvx.problems.penalties.logdet import LogDet, as_prior
 
 #: Under ``eta="auto"``, the share of the prior's cost that the pairs cancel in one direction.
 _CANCELLED = 0.9
@@ -87,7 +87,7 @@ class SDML(PairLearner):
 
 def _natural_eta(X: Array, pairs: Pairs, prior: Array) -> float:
     """With lam = 0, M⁻¹ is P⁻¹ plus eta times the pairs' signed scatter."""
-    L = np.linalg.inv(Divergence(prior, X.shape[1]).root)
+    L = np.linalg.inv(LogDet(as_prior(prior, X.shape[1])).root)
     near, far = ((X[each[:, 0]] - X[each[:, 1]]) @ L for each in pairs[:2])
     spectrum = np.linalg.eigvalsh(near.T @ near - far.T @ far)
     return _CANCELLED / (float(max(-spectrum[0], (1 - _CANCELLED) * spectrum[-1])) or 1.0)

@@ -1,14 +1,53 @@
-"""The PSD cone as the data see it."""
+"""The cones that a candidate must lie in: a test, a repair and an enclosure for each."""
 
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import EPS, gram_factor, is_psd, psd_factor, symmetrize, tame
+from um2l_cvx.problems.definite import Factor, definite_factor, is_surely_singular
+from um2l_cvx.problems.metric import Metric
 
 
-class MetricCone:
+class Cone:
+    """The whole space, which each subclass narrows."""
+
+    def infeasibility(self, x: Array, /) -> float:
+        """The relative distance from the cone."""
+        return 0.0
+
+    def repair(self, x: Array, /) -> Array:
+        return x
+
+    def enclose(self, x: Array, /) -> Any:
+        """What the terms read of a repaired x, with its rounding; None if it may be outside."""
+        return x
+
+    def excludes(self, x: Array, /) -> bool:
+        """True only if an x that has no enclosure is outside."""
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class Orthant(Cone):
+    """Weights that are not negative. ``effects`` is what a unit of each adds to a distance."""
+
+    effects: Array
+
+    def infeasibility(self, x: Array) -> float:
+        effects = x * self.effects
+        return float(max(-effects.min(), 0) / max(np.abs(effects).max(), 1e-3))
+
+    def repair(self, x: Array) -> Array:
+        return np.maximum(x, 0)
+
+    enclose = repair
+
+
+class MetricCone(Cone):
     """Measures and repairs a matrix's distance from the cone, in coordinates that whiten the data.
 
     A raw eigenvalue says little when columns differ in scale: -1e-9 can mean a squared distance
@@ -78,3 +117,32 @@ class MetricCone:
             L = self._roots[1] @ L
         L[~M.any(axis=0)] = 0  # a feature without weight stays without
         return L @ L.T
+
+    def enclose(self, M: Array) -> Any:
+        return Metric.of(M)
+
+
+class DefiniteCone(MetricCone):
+    """Where a log determinant is finite. A singular M is feasible, and scores infinity."""
+
+    def enclose(self, M: Array) -> Factor | None:
+        return definite_factor(symmetrize(M))
+
+    def excludes(self, M: Array) -> bool:
+        return is_surely_singular(M)
+
+
+class DiagonalCone(MetricCone):
+    """Diagonal metrics, on columns whose differences have these sizes."""
+
+    def __init__(self, X: Array, sizes: Array, *, unit: float) -> None:
+        super().__init__(X, unit=unit)
+        self._sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
+
+    def infeasibility(self, M: Array) -> float:
+        N = M * np.outer(self._sizes, self._sizes)
+        stray = np.abs(N - self.repair(N)).max() / max(np.abs(N).max(), 1e-3)
+        return max(super().infeasibility(M), float(stray))
+
+    def repair(self, M: Array) -> Array:
+        return np.diag(np.maximum(np.diag(M), 0))

@@ -14,6 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from um2l_cvx._base.types import Array
+from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.rounding import gamma, split_product
 
 # These choose between valid answers.
@@ -29,10 +30,21 @@ _exactly: Any = np.frompyfunc(Fraction, 1, 1)
 class Factor:
     """(1 - spread) L L' <= M <= (1 + spread) L L', and the norm of V L - I is at most ``skew``."""
 
+    M: Array
     L: Array  # lower triangular
     V: Array  # the same
     spread: float
     skew: float
+
+    @property
+    def inverse_spread(self) -> float:
+        """The eigenvalues of V M V' lie between 1 less this and the reciprocal of that."""
+        return self.spread + 2 * self.skew
+
+    def log_det(self) -> Ball:
+        """Of M. The spread moves each eigenvalue by that fraction at most."""
+        logs = Ball(np.abs(self.L.diagonal())).log().sum() * 2.0
+        return logs.widened(len(self.L) * self.spread / (1 - self.spread))
 
 
 def norm_bound(sizes: Array) -> float:
@@ -54,7 +66,7 @@ def definite_factor(M: Array) -> Factor | None:
         V, skew, growth = _inverse(L)
         spread = gamma(len(M) + 2) * growth**2
         if spread <= _REFINE_ABOVE:
-            return Factor(L, V, spread / (1 - skew) ** 2, skew)
+            return Factor(M, L, V, spread / (1 - skew) ** 2, skew)
     elif (L := _raised_factor(M)) is None:
         return None
     correction, failed = lapack.dpotrf(np.eye(len(M)) + _misfit(M, L, _inverse(L)[0])[0], True)
@@ -64,7 +76,7 @@ def definite_factor(M: Array) -> Factor | None:
     V, skew, _ = _inverse(L)
     F, doubt = _misfit(M, L, V)
     spread = norm_bound(np.abs(F) + doubt)
-    return Factor(L, V, spread / (1 - skew) ** 2, skew) if spread + skew < 0.1 else None
+    return Factor(M, L, V, spread / (1 - skew) ** 2, skew) if spread + skew < 0.1 else None
 
 
 def is_surely_singular(M: Array) -> bool:

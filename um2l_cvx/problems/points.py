@@ -29,6 +29,10 @@ class Points:
         self._X, self.used = X, used
         self.n, self.d = X.shape
 
+    @staticmethod
+    def of(X: Array, pairs: IntArray) -> "Points":
+        return Points(X, np.flatnonzero(np.bincount(pairs.ravel())))
+
     @property
     def X(self) -> Array:
         return self._X

@@ -1,19 +1,11 @@
 """DML-eig: part the closest dissimilar pair, under a budget (Ying and Li, 2012)."""
 
-import math
-from typing import Any
-
 import numpy as np
 
-from um2l_cvx._base.checks import frozen
-from um2l_cvx._base.types import Array, ArrayLike, BoolArray, Multipliers
+from um2l_cvx._base.types import ArrayLike, BoolArray
 from um2l_cvx.problems.budget import BudgetProblem
-from um2l_cvx.problems.dual_input import named_multiplier
-from um2l_cvx.problems.problem import Score
-from um2l_cvx.problems.rounding import gamma
-from um2l_cvx.problems.subspace import Subspace
-
-_CONTRAST = 1e6
+from um2l_cvx.problems.composite import Fit
+from um2l_cvx.problems.fits import Minimum
 
 
 class DMLEigProblem(BudgetProblem):
@@ -40,45 +32,12 @@ class DMLEigProblem(BudgetProblem):
 
     def __init__(self, X: ArrayLike, similar: ArrayLike, dissimilar: ArrayLike) -> None:
         super().__init__(X, similar, dissimilar)
+
+    def _fit(self) -> Fit:
         self.escapes: BoolArray = np.asarray(self.far[:, self.spread == 0].any(axis=1))
-        if self.view is not None and (outside := self.view.subspace.escapes(self.dissimilar)).any():
-            if self._is_clear_cut(self.view.subspace, outside):
-                self.escapes |= outside
-            else:
-                self.view = None
+        if self.view is not None:
+            self.escapes |= self.view.subspace.escapes(self.dissimilar)
         if self.escapes.all():
             where = "along a direction in which no similar pair differs, as do all the others"
             self._unbounded(self.escapes, where, "reduce the dimension")
-
-    def _is_clear_cut(self, subspace: Subspace, outside: BoolArray) -> bool:
-        """Whether the pairs that escape differ far more along a free direction than any other pair.
-
-        If not, what passes for noise in large rows may be the very signal that parts small ones.
-        """
-        columns = subspace.redundant.kept
-        V = subspace.free.directions(len(columns))
-        inside = np.vstack([self.points.differences(self.similar), self.far[~outside]])[:, columns]
-        noise = np.abs(inside @ V) + gamma(len(V) + 1) * (np.abs(inside) @ np.abs(V))
-        signal = np.abs(self.far[np.ix_(outside, columns)] @ V)
-        return bool((signal > _CONTRAST * noise.max(axis=0)).any(axis=1).all())
-
-    def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
-        if not self.apart.all():
-            return Score(0.0, 0.0)
-        low, high = (float(each.min()) for each in self._far_distances(x))
-        value = low - gamma(4) * abs(low)
-        return Score(value, (high - value) * (1 + gamma(2)))
-
-    def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
-        if not self.apart.all():
-            return 0.0, {"weights": frozen(1.0 * ~self.apart)}
-        u = np.where(self.escapes, 0.0, 1.0)
-        if multipliers:
-            given = u * np.maximum(named_multiplier(multipliers, "weights", u.shape), 0)
-            u = given / given.max() if given.any() else u
-        u[u < 1e-100] = 0
-        ratio = self._largest_ratio(self.dissimilar, u) / math.fsum(u)
-        return ratio * (1 + gamma(4)), {"weights": frozen(u)}
-
-    def arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("X", "similar", "dissimilar")}
+        return Minimum(self.apart, self.escapes)

@@ -1,28 +1,19 @@
 """ITML: the metric nearest a prior that respects distance bounds (Davis et al., 2007)."""
 
-import math
-from typing import Any
-
 import numpy as np
 
 from um2l_cvx._base.checks import as_floats, as_number, as_points, frozen
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx._numerics.linalg import EPS
-from um2l_cvx._numerics.logdet import inverse_factor
-from um2l_cvx.problems import rounding
-from um2l_cvx.problems.cone import MetricCone
-from um2l_cvx.problems.definite import definite_factor, is_surely_singular
-from um2l_cvx.problems.divergence import ILL_CONDITIONED, Divergence, distances, phi_between
-from um2l_cvx.problems.dual_input import named_multiplier
+from um2l_cvx._base.types import ArrayLike
+from um2l_cvx.problems.composite import CompositeProblem, Terms
+from um2l_cvx.problems.cone import DefiniteCone
+from um2l_cvx.problems.fits import Slacks
 from um2l_cvx.problems.links import as_pairs
-from um2l_cvx.problems.problem import Problem, Score
-
-#: Multipliers that are not dual feasible are tried with those of the dissimilar pairs scaled so.
-_SHRINKS = 1.0, 1 - 1e-6, 0.99, 0.5, 0.01
+from um2l_cvx.problems.measures import Distances
+from um2l_cvx.problems.penalties.logdet import ILL_CONDITIONED, LogDet, as_prior
 
 
-class ITMLProblem(Problem):
+class ITMLProblem(CompositeProblem):
     """Minimise tr(M P⁻¹) - log det(M P⁻¹) - d + gamma sum (s - log s - 1).
 
     For a similar pair s = max(d_M / u, 1), and for a dissimilar one s = min(d_M / l, 1). A singular
@@ -69,12 +60,12 @@ class ITMLProblem(Problem):
                 f"pair and the least for a dissimilar one. It is {bounds!r}."
             )
         self.gamma = as_number(gamma, "gamma")
-        self._divergence = Divergence(prior, d)
-        self.prior, self.root = self._divergence.prior, self._divergence.root
-        self.signs = np.repeat([1.0, -1.0], counts)
-        pairs = np.vstack([self.similar, self.dissimilar])
-        self.Z = self.X[pairs[:, 0]] - self.X[pairs[:, 1]]
-        self.Z /= np.sqrt(np.repeat(self.bounds, counts))[:, None]  # three roundings in all
+        self.prior, self.signs = as_prior(prior, d), np.repeat([1.0, -1.0], counts)
+        self._divergence = LogDet(self.prior)
+        self.root = self._divergence.root
+        measure = Distances(self.X, np.vstack([self.similar, self.dissimilar]))
+        fit = Slacks(self.signs, np.repeat(self.bounds, counts), self.gamma)
+        self.Z = measure.differences / np.sqrt(fit.bounds)[:, None]
         same = np.flatnonzero(~self.Z[counts[0] :].any(axis=1))
         if same.size:
             raise InputError(
@@ -82,54 +73,8 @@ class ITMLProblem(Problem):
                 f"points ({same.size} of {counts[1]} pairs do). No metric separates them, so the "
                 "objective is infinite for every M. Drop those pairs."
             )
-        self.cone = MetricCone(self.X[np.unique(pairs)], unit=1e-3 * float(self.bounds.min()))
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.prior.shape
-
-    def start(self) -> Array:
-        return self.prior.copy()
-
-    def violation(self, x: Array) -> float:
-        return self.cone.infeasibility(x)
-
-    def make_feasible(self, x: Array) -> Array:
-        return self.cone.repair(x)
-
-    def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
-        factor = definite_factor(x)
-        if factor is None:
-            return Score(math.inf, 0.0 if is_surely_singular(x) else math.inf)
-        near, far = self._divergence.enclose(x, factor)
-        low, high = distances(self.Z, factor)
-        similar = self.signs > 0
-        slacks = (np.where(similar, np.maximum(r, 1), np.minimum(r, 1)) for r in (low, high))
-        least, most = phi_between(*slacks)
-        value = (far + self.gamma * most) * (1 + rounding.gamma(3))
-        lower = (near + self.gamma * least) * (1 - rounding.gamma(3))
-        return Score(value, (value - lower) * (1 + rounding.gamma(2)))
-
-    def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
-        if multipliers:
-            limit = np.where(self.signs > 0, self.gamma * (1 - 4 * EPS), 1e100)
-            alpha = np.clip(named_multiplier(multipliers, "alpha", limit.shape), 0, limit)
-            for shrink in _SHRINKS:
-                trial = np.where(self.signs > 0, alpha, shrink * alpha)
-                L = inverse_factor(self.root, self.Z, self.signs * trial)
-                if L is not None and 0 < (value := self._dual_value(trial, L)) < math.inf:
-                    return value, {"alpha": frozen(trial)}
-        return 0.0, {"alpha": frozen(np.zeros(len(self.Z)))}
-
-    def _dual_value(self, alpha: Array, L: Array) -> float:
-        """A lower bound on the dual value, from any L. The argument of log(1 - a / gamma) is first
-        rounded down."""
-        a = self.signs * alpha
-        share = -a / self.gamma
-        logs = self.gamma * np.log1p(share - rounding.gamma(3) * np.abs(share))
-        terms = logs - rounding.gamma(12) * np.abs(logs)
-        total = math.fsum([*terms.tolist(), self._divergence.least_with(self.Z, a, L)])
-        return total * (1 - rounding.gamma(2))
+        cone = DefiniteCone(self.X[measure.points.used], unit=1e-3 * float(self.bounds.min()))
+        super().__init__(Terms(measure, fit, self._divergence, cone), self.prior)
 
     def obstacles(self) -> tuple[str, ...]:
         notes = self._divergence.obstacles()
@@ -152,7 +97,3 @@ class ITMLProblem(Problem):
                 "of the other. Move gamma towards 1."
             )
         return tuple(notes)
-
-    def arguments(self) -> dict[str, Any]:
-        names = "X", "similar", "dissimilar", "bounds", "gamma", "prior"
-        return {name: getattr(self, name) for name in names}

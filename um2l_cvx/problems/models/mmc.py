@@ -1,17 +1,12 @@
 """MMC: spread the dissimilar pairs under a budget on the similar ones (Xing et al., 2003)."""
 
-import math
-from functools import cached_property
-from typing import Any
-
 import numpy as np
 
-from um2l_cvx._base.checks import as_choice, frozen
-from um2l_cvx._base.types import Array, ArrayLike, Multipliers
+from um2l_cvx._base.checks import as_choice
+from um2l_cvx._base.types import ArrayLike
 from um2l_cvx.problems.budget import BudgetProblem
-from um2l_cvx.problems.dual_input import named_multiplier
-from um2l_cvx.problems.problem import Score
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.composite import Fit
+from um2l_cvx.problems.fits import Roots, Total
 
 FORMS = ("sqrt", "squared")
 
@@ -50,45 +45,17 @@ class MMCProblem(BudgetProblem):
     ) -> None:
         self.form = as_choice(form, "form", FORMS)
         super().__init__(X, similar, dissimilar, diagonal=diagonal)
+
+    def _fit(self) -> Fit:
         for column in np.flatnonzero(self.spread == 0):
             if self.far[:, column].any():
                 where = f"in column {column}, in which no similar pair differs"
                 self._unbounded(self.far[:, column] != 0, where, "drop that column")
-        if self.view is not None and (outside := self.view.subspace.escapes(self.dissimilar)).any():
+        view = self.budget.whitened
+        if view is not None and (outside := view.subspace.escapes(self.dissimilar)).any():
             where = (
                 "along a direction in which no similar pair differs (the similar differences span "
-                f"{self.view.n_paid} of {self.X.shape[1]} dimensions)"
+                f"{view.n_paid} of {self.X.shape[1]} dimensions)"
             )
             self._unbounded(outside, where, "reduce the dimension, or pass diagonal=True")
-
-    def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
-        low, high = self._far_distances(x)
-        if self.form == "sqrt":
-            low, high = np.sqrt(np.maximum(low, 0)), np.sqrt(high)
-        rounding = gamma(len(low) + 4) * float(np.abs(low).sum() + high.sum())
-        return Score(float(low.sum()) - rounding, float((high - low).sum()) + 2 * rounding)
-
-    def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
-        pairs = self.dissimilar[self.apart]
-        if not len(pairs):
-            return 0.0, {}
-        if self.form == "squared":
-            return self._squared_bound, {}
-        if not multipliers:  # the bound at h = 1
-            return math.sqrt(self._squared_bound * len(pairs)) * (1 + gamma(3)), {}
-        given = named_multiplier(multipliers, "weights", self.apart.shape)[self.apart]
-        if not (positive := given > 0).all():
-            given[~positive] = np.median(given[positive]) if positive.any() else 1.0
-        h, weights = np.clip(given, 1e-100, 1e100), np.zeros(len(self.apart))
-        weights[self.apart] = h
-        value = math.sqrt(self._largest_ratio(pairs, h) * np.sum(1 / h))
-        return value * (1 + gamma(len(h) + 4)), {"weights": frozen(weights)}
-
-    @cached_property
-    def _squared_bound(self) -> float:
-        pairs = self.dissimilar[self.apart]
-        return self._largest_ratio(pairs, np.ones(len(pairs)))
-
-    def arguments(self) -> dict[str, Any]:
-        names = "X", "similar", "dissimilar", "form", "diagonal"
-        return {name: getattr(self, name) for name in names}
+        return Roots(self.apart) if self.form == "sqrt" else Total(self.apart)
