@@ -80,7 +80,7 @@ def cheaper(conjugate):
 def test_a_bound_that_claims_too_much(name, term, method, change, monkeypatch):
     assert_healthy(name)
     distort(monkeypatch, term, method, change)
-    assert_disagree(crosscheck(name), "is not optimal")
+    assert_disagree(crosscheck(name), "the intervals are" if method == "adjoint" else "not optimal")
 
 
 @pytest.mark.parametrize("name", ["plml", "plml_weights", "easy_mkl", "transductive_mkl"])
