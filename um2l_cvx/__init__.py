@@ -1,10 +1,10 @@
 """Metric and kernel learning that proves how good its answers are."""
 
+import sys
 from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from um2l_cvx import _old_pickles
 from um2l_cvx._base.errors import (
     ConvergenceWarning,
     DataWarning,
@@ -13,6 +13,9 @@ from um2l_cvx._base.errors import (
     TooLargeError,
     UnboundedError,
 )
+from um2l_cvx._base.factors import FactoredSolution as FactoredSolution
+from um2l_cvx._base.factors import Factors as Factors
+from um2l_cvx._base.public import publish
 from um2l_cvx._base.solution import Certificate, Solution, Status, Step
 from um2l_cvx._base.triplets import make_triplets, triplets_from_links
 from um2l_cvx._catalogue import Model, register_model
@@ -61,6 +64,10 @@ from um2l_cvx.problems import (
     polynomial_kernel,
     rbf_kernel,
 )
+from um2l_cvx.problems.kernels.recipe import KernelRecipe as KernelRecipe
+from um2l_cvx.problems.kernels.stack import Stack as Stack
+from um2l_cvx.problems.models.svm import SVMProblem as SVMProblem
+from um2l_cvx.problems.penalties import Mixture as Mixture
 
 if TYPE_CHECKING:
     from um2l_cvx.estimators import (
@@ -184,7 +191,21 @@ __all__ = [
     "verify",
 ]
 
-_old_pickles.register()
+# Pickles name classes by this module, so it also holds those that only results refer to.
+publish(__name__, globals().values())
+
+
+class _FormerModules:
+    """Is asked only for a module that does not exist, as when an old pickle names one."""
+
+    @staticmethod
+    def find_spec(name: str, *context: Any) -> Any:
+        if name.startswith(f"{__name__}."):
+            return import_module(f"{__name__}.files._pickles").find_spec(name)
+        return None
+
+
+sys.meta_path.append(_FormerModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -3,9 +3,10 @@
 Each fitted one keeps the estimator that did the work as ``estimator_``.
 """
 
+from um2l_cvx._base.public import publish
 from um2l_cvx.compat._closed_forms import LFDA, RCA, RCA_Supervised
 from um2l_cvx.compat._constraints import Constraints
-from um2l_cvx.compat._easy_mkl import EasyMKL
+from um2l_cvx.compat._easy_mkl import Combination, EasyMKL, _Task
 from um2l_cvx.compat._gnmds import GNMDS
 from um2l_cvx.compat._itml import ITML, ITML_Supervised
 from um2l_cvx.compat._lmnn import LMNN
@@ -38,3 +39,5 @@ __all__ = [
     "SCML_Supervised",
     "SDML_Supervised",
 ]
+
+publish(__name__, [*map(globals().get, __all__), Combination, _Task])

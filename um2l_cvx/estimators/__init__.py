@@ -1,5 +1,6 @@
 """scikit-learn estimators. Each keeps the problem that it solved, and the evidence."""
 
+from um2l_cvx._base.public import publish
 from um2l_cvx.estimators._bank_classifiers import EasyMKLClassifier, TransductiveMKLClassifier
 from um2l_cvx.estimators._bilinear import Bilinear
 from um2l_cvx.estimators._closed_forms import LFDA, RCA
@@ -9,6 +10,7 @@ from um2l_cvx.estimators._gnmds import GNMDS
 from um2l_cvx.estimators._lmnn import LMNN
 from um2l_cvx.estimators._lsml import LSML
 from um2l_cvx.estimators._maps import CKL, SOE, STE, TSTE
+from um2l_cvx.estimators._metric import _distance
 from um2l_cvx.estimators._pair_learners import ITML, MMC
 from um2l_cvx.estimators._plml import PLML
 from um2l_cvx.estimators._scml import SCML
@@ -45,3 +47,6 @@ __all__ = [
     "UM2LClassifier",
     "UM2LClassifierCV",
 ]
+
+publish("um2l_cvx", map(globals().get, __all__))
+publish(__name__, [_distance])  # what get_metric returns

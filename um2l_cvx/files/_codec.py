@@ -83,6 +83,8 @@ class Encoder:
     def encode(self, value: Any) -> Any:
         if isinstance(value, Status):
             return {"type": "Status", "value": value.value}
+        if isinstance(value, Stack):
+            value = value.source
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             value = value.item()
         if isinstance(value, float) and not math.isfinite(value):
@@ -122,10 +124,8 @@ def _parts(value: Any, name: str) -> dict[str, Any]:
     is_model = type(value) in (_problems().get(name), _estimator(name))
     if is_model and (name in _RESERVED or name in RECORDS):
         raise InputError(f"Saved files use the name {name!r} already. Give the model another.")
-    if is_model and hasattr(value, "stored_arguments"):
-        return value.stored_arguments()
     if is_model and isinstance(value, Problem):
-        return value.arguments()
+        return value.stored_arguments()
     if type(value) is RECORDS.get(name):
         return {f.name: getattr(value, f.name) for f in dataclasses.fields(value) if f.init}
     if is_model:
@@ -181,17 +181,17 @@ class Decoder:
         name, value = node["type"], node["value"]
         if name in self._simple:
             return self._simple[name](value)
-        if hasattr(_problems().get(name), "stored_arguments"):
-            return self._kernel_problem(name, value)
+        if name in _problems():
+            return self._problem(name, value)
         return _build(name, {key: self.decode(item) for key, item in value.items()})
 
-    def _kernel_problem(self, name: str, nodes: dict[str, Any]) -> Problem:
+    def _problem(self, name: str, nodes: dict[str, Any]) -> Problem:
         """The problems of a model's classes share their kernels again."""
         known = {key: self._stacks.get((key, str(node))) for key, node in nodes.items()}
         fields = {k: self.decode(nodes[k]) if held is None else held for k, held in known.items()}
         problem = _build(name, fields)
-        if (key := problem.stack.name) in nodes:
-            self._stacks[key, str(nodes[key])] = problem.stack
+        if isinstance(stack := getattr(problem, "stack", None), Stack) and stack.name in nodes:
+            self._stacks[stack.name, str(nodes[stack.name])] = stack
         return problem
 
 
@@ -207,7 +207,7 @@ def _build(name: str, fields: dict[str, Any]) -> Any:
     if problem := _problems().get(name):
         return problem.from_arguments(fields)
     if estimator := _estimator(name):
-        model = estimator(**fields["params"])
+        model = getattr(estimator, "textbook", estimator)(**fields["params"])
         vars(model).update(
             {k: v for k, v in fields["fitted"].items() if k in model.saved_attributes}
         )

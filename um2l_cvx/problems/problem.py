@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import FrozenInstanceError
 from functools import wraps
+from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from um2l_cvx._base.checks import as_choice, as_floats, frozen
-from um2l_cvx._base.errors import InfeasibleError, InputError
+from um2l_cvx._base.errors import DataWarning, InfeasibleError, InputError, muted
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.solution import ZERO_TOL, Certificate
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
@@ -118,6 +119,10 @@ class Problem(ABC):
     @abstractmethod
     def arguments(self) -> dict[str, Any]:
         """Keywords from which ``from_arguments`` makes this problem again."""
+
+    def stored_arguments(self) -> dict[str, Any]:
+        """``arguments``, in the form that a file or a pickle keeps."""
+        return self.arguments()
 
     @classmethod
     def from_arguments(cls, arguments: dict[str, Any]) -> Self:
@@ -236,8 +241,26 @@ class Problem(ABC):
         self._require_unfrozen(name)
         super().__delattr__(name)
 
+    # A built-in problem is pickled as its arguments, which outlive any change to what it derives.
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        if type(self).__module__ == "um2l_cvx":
+            return {"_arguments": self.stored_arguments()}
+        return vars(self) | {"_arguments": None}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
+        kind: Any = next(each for each in type(self).__mro__ if each.__module__ == "um2l_cvx")
+        if "_arguments" not in state and kind is not Problem:  # as version 0.1 wrote it
+            state = resolve_name("um2l_cvx.files._pickles:migrated")(kind, state, type(self))
         vars(self).update(state)
+        if (arguments := vars(self).pop("_arguments", None)) is not None:
+            with muted(DataWarning):  # the original has given any warning
+                vars(self).update(vars(kind.from_arguments(arguments)))
         self._freeze()  # a copied or unpickled array is writeable again
 
 

@@ -1,5 +1,6 @@
 """Test your own solver against certified optima, from pytest or any other runner."""
 
+from um2l_cvx._base.public import publish
 from um2l_cvx.testing._check import Outcome, SolverReport, assert_optimal, check_solver
 from um2l_cvx.testing._terms import TermReport, check_loss, check_penalty
 
@@ -12,3 +13,5 @@ __all__ = [
     "check_penalty",
     "check_solver",
 ]
+
+publish(__name__, map(globals().get, __all__))

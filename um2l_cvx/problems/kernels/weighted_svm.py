@@ -142,8 +142,8 @@ class WeightedSVM(Problem):
         return np.maximum(x, 0)
 
     def stored_arguments(self) -> dict[str, Any]:
-        """``arguments`` with the caller's labels, and any recipe in place of its matrices."""
-        return {self.stack.name: self.stack.source, **self._options(), "y": self.svm_loss.labels}
+        """``arguments`` with the caller's labels, and the stack in place of its matrices."""
+        return {self.stack.name: self.stack, **self._options(), "y": self.svm_loss.labels}
 
     def _options(self) -> dict[str, Any]:
         return {**self.svm_loss.arguments(), "penalty": self.penalty, "lam": self.lam}

@@ -146,5 +146,4 @@ class EasyMKLProblem(Problem):
         return {"kernels": self.kernels, "y": self.y, "lam": self.lam}
 
     def stored_arguments(self) -> dict[str, Any]:
-        """For a saved file, with the kernels' recipe if they have one."""
-        return self.arguments() | {"kernels": self.stack.source}
+        return self.arguments() | {"kernels": self.stack}

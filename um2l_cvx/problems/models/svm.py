@@ -89,6 +89,9 @@ class SVMProblem(Problem):
     def arguments(self) -> dict[str, Any]:
         return {"kernel": self.kernel, **self.svm_loss.arguments()}
 
+    def stored_arguments(self) -> dict[str, Any]:
+        return self.arguments() | {"y": self.svm_loss.labels}
+
     def replace(self, **changes: Any) -> Self:
         options: dict[str, Any] = self.svm_loss.arguments() | {"y": self.svm_loss.labels}
         for name in changes:

@@ -321,8 +321,7 @@ class TransductiveMKLProblem(Problem):
         return {name: getattr(self, name) for name in names} | {"ridge": self._given_ridge}
 
     def stored_arguments(self) -> dict[str, Any]:
-        """For a saved file, with the kernels' recipe if they have one."""
-        return self.arguments() | {"kernels": self.stack.source}
+        return self.arguments() | {"kernels": self.stack}
 
 
 def _as_signs(y: ArrayLike, n: int) -> Array:
