@@ -81,7 +81,9 @@ def test_a_new_pickle_names_no_private_module(old):
 
     named = set()
     Reader(io.BytesIO(pickle.dumps(old))).load()
-    public = {f"um2l_cvx{each}" for each in ("", ".compat", ".discovery", ".testing")}
+    public = {
+        f"um2l_cvx{each}" for each in ("", ".compat", ".discovery", ".estimators", ".testing")
+    }
     assert {"um2l_cvx"} <= {module for module in named if module.startswith("um2l_cvx")} <= public
 
 
