@@ -150,18 +150,19 @@ class Ball:
         """sum weights rr' over the rows r, from one product. Cauchy-Schwarz bounds each entry's
         error by the weighted norms of the columns, and of their errors."""
         sizes, errors = (np.sqrt(np.abs(weights) @ (A * A)) for A in (self.mid, self.radii()))
-        radius = np.outer(sizes, gamma(len(weights) + 1) * sizes + errors)
-        return Ball((self.mid.T * weights) @ self.mid, radius + np.outer(errors, sizes + errors))
+        radius = sizes[:, None] * (gamma(len(weights) + 1) * sizes + errors)
+        return Ball((self.mid.T * weights) @ self.mid, radius + errors[:, None] * (sizes + errors))
 
     def sum(self) -> "Ball":
         """Of all the entries, with an error that does not grow with their number."""
-        terms = np.ravel(self.mid)
-        size = float(np.abs(terms).sum())
+        terms = np.asarray(self.mid).ravel()
+        size = float(abs(terms).sum())
         if not size < math.inf:
             return Ball(math.nan, math.inf)
         runs = np.add.reduceat(terms, np.arange(0, len(terms), _RUN))
         rounding = gamma(min(len(terms), _RUN)) * size
-        return Ball(math.fsum(runs.tolist()), rounding + float(self.radii().sum()))
+        radius = self.radius * len(terms) if isinstance(self.radius, float) else self.radius.sum()
+        return Ball(math.fsum(runs.tolist()), rounding + float(radius))
 
     def sum_by(self, groups: IntArray, count: int) -> "Ball":
         """The sum of each group's entries."""
@@ -202,6 +203,8 @@ class Ball:
         return self.rising(lambda end: np.sqrt(np.maximum(end, 0)), 1)
 
     def log(self) -> "Ball":
+        if self.is_exact:
+            return Ball.rounded(np.log(self.mid), FUNCTION_ROUNDINGS)
         return self.rising(np.log)
 
     def log1p(self) -> "Ball":
@@ -213,7 +216,7 @@ class Ball:
         By Gershgorin's theorem, the errors are below the diagonal of their rows' absolute sums, in
         any units. These are the units in which the radii have a diagonal of ones.
         """
-        lower, radii = (np.tril(A) + np.tril(A, -1).T for A in (self.mid, self.radii()))
+        lower, radii = np.minimum(self.mid, self.mid.T), np.maximum(self.radii(), self.radii().T)
         units = np.sqrt(np.where(radii.diagonal() > 0, radii.diagonal(), 1.0))
         np.fill_diagonal(lower, Ball(lower.diagonal(), units * (radii @ (1 / units))).low)
         return lower

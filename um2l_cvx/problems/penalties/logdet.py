@@ -10,17 +10,18 @@ from um2l_cvx._base.checks import as_psd, frozen
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.memory import metric_footprint
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
-from um2l_cvx._numerics.linalg import EPS, is_psd
+from um2l_cvx._numerics.linalg import EPS, blocks, is_psd
 from um2l_cvx._numerics.logdet import inverse_factor
+from um2l_cvx._numerics.pairs import pair_differences
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import Conjugate, Regulariser
 from um2l_cvx.problems.definite import Factor, definite_factor
 from um2l_cvx.problems.fits import phi
 from um2l_cvx.problems.measures import Scatter
-from um2l_cvx.problems.points import Points
 
 #: A condition number, after scaling the diagonal to 1, that is named as an obstacle.
 ILL_CONDITIONED = 1e10
+_BLOCK = 1024  # pairs in one product, since its radius grows with their number
 
 
 def as_prior(prior: ArrayLike | None, d: int) -> Array:
@@ -121,15 +122,14 @@ class TiltedLogDet(Regulariser):
 
     @cached_property
     def tilt(self) -> Ball:
-        """The tilt lies between two matrices of this ball, in the order of the PSD cone.
-
-        If -k A <= B <= k A, then |B_ij| <= k sqrt(A_ii A_jj), which covers V'V against P⁻¹.
-        """
+        """If -k A <= B <= k A, then |B_ij| <= k sqrt(A_ii A_jj), which covers V'V against P⁻¹."""
         V, spread = self.factor.V, self.factor.inverse_spread
         roots = np.linalg.norm(V, axis=0)
-        inverse = (Ball(V.T) @ V).widened(spread / (1 - spread) * np.outer(roots, roots))
-        scatter, allowance = Points.of(self.X, self.pairs).scatter(self.pairs, self.weights)
-        return inverse + Ball(scatter, np.diag(allowance))
+        tilt = (Ball(V.T) @ V).widened(spread / (1 - spread) * np.outer(roots, roots))
+        for part in blocks(len(self.pairs), 1, entries=_BLOCK):
+            Z = pair_differences(self.X, self.pairs[part])
+            tilt += Ball.rounded(Z).gram(self.weights[part])
+        return tilt
 
     @cached_property
     def _log_det(self) -> Ball:
