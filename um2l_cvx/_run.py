@@ -217,6 +217,13 @@ class Run(Ledger):
         """Whether the gap is closed or a limit is reached."""
         return self.gap <= self.request.tol or self.limit(self.n_iter) is not None
 
+    def interrupted(self) -> Solution:
+        """The best so far, with as little further work as may be."""
+        self.request = replace(self.request, deadline=perf_counter(), callback=None)
+        self.notes.append("The solve was interrupted.")
+        found = self.solution()
+        return found if found.converged else replace(found, status=Status.INACCURATE)
+
     def solution(self) -> Solution:
         if not self._rescored:
             self.objective, self._rescored = self._in_time(lambda: self.problem.value(self.x)), True

@@ -1,15 +1,16 @@
 """``solve`` and ``formulate``: one way in for every model and every solver."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import TYPE_CHECKING
 
 from um2l_cvx._base.checks import as_choice, as_count, as_generator, as_number
-from um2l_cvx._base.errors import ConvergenceWarning, InputError, warn
+from um2l_cvx._base.errors import ConvergenceWarning, InputError, VanishingMetricWarning, warn
 from um2l_cvx._base.factors import FactoredSolution, Factors, point_of
 from um2l_cvx._base.progress_line import progress_line
 from um2l_cvx._base.solution import Certificate, Solution, Status, Step
@@ -17,8 +18,9 @@ from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
 from um2l_cvx._base.workers import working
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Callback, InnerSolver, Request, Run, annotated
-from um2l_cvx.presolve.reductions import Reduction, reduction_of
+from um2l_cvx.presolve.reductions import DEGENERATE, Reduction, beside_zeros, collapse, reduction_of
 from um2l_cvx.problems.margins.problem import MarginProblem
+from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.problem import Problem, require_problem
 from um2l_cvx.solvers import METHODS, lacks
 from um2l_cvx.solvers.outer import SCHEMES, Starts, alternate, local_certificate
@@ -29,6 +31,10 @@ if TYPE_CHECKING:
 ORACLES = ("exact", "clarabel", "scs")
 SOLVERS = (*METHODS, *ORACLES)
 _MOST_DENSE = 3000  # columns on which a solve goes on, if its answer in their span falls short
+_NOTHING_LEARNED = (
+    "The objective is that of x = 0, so nothing was learned. The penalty may outweigh data in "
+    "these units (standardise them, or lower lam), or the comparisons may contradict each other."
+)
 
 
 def solve(
@@ -50,7 +56,8 @@ def solve(
 
     The status is ``optimal`` only if the gap, recomputed from the data, is within ``tol``, and
     ``stationary`` if a non-convex problem ends at a point that is certified optimal for its own
-    convex subproblem. Any other status comes with a warning and the best point found.
+    convex subproblem. Any other status comes with a warning and the best point found. After Ctrl-C,
+    the ``KeyboardInterrupt`` holds the best so far as its ``solution``, if there is one yet.
 
     Args:
         problem: Any problem of this package.
@@ -89,6 +96,8 @@ def solve(
     line = _progress_line(request) if progress else nullcontext(request)
     with line as watched, working(n_jobs=n_jobs):
         solution = solve_quietly(problem, solver, watched, starts)
+    if abs(solution.objective - (at_zero := problem.objective_at_zero())) <= request.tol * at_zero:
+        solution = _noted(solution, _NOTHING_LEARNED)
     if not solution.converged:
         warn(_shortfall(solution, request.tol), ConvergenceWarning)
     return solution
@@ -164,30 +173,103 @@ def solve_quietly(
     """``solve`` for checked options, without the warning about a shortfall."""
     starts = starts or Starts()
     with one_blas_thread():
-        # The oracle solves the problem as stated, so that a cross-check also tests the reduction.
-        reduction = None if solver in ORACLES or starts.scheme == "paper" else reduction_of(problem)
-        twin = None if reduction is None else reduction.twin
-        if twin is None:  # any other reduction is judged on the problem itself
+        # The oracle solves a convex problem as stated, so that a cross-check tests the reduction.
+        reduce = collapse if solver in ORACLES else reduction_of
+        reduction = None if starts.scheme == "paper" else reduce(problem)
+        if reduction is None or reduction.twin is None:  # it is judged on the problem itself
             problem.footprint().require()
-        if request.factors is not None and twin is None:
-            request = replace(
-                request, init=problem.repair(request.factors.matrices()), factors=None
-            )
-        if reduction is not None:
-            init = None if request.init is None else reduction.restrict(request.init)
-            if request.factors is not None and twin is not None:
-                init = reduction.problem.repair(request.factors.seen_from(twin.axes))
-            tol = request.tol * (0.99 if twin is None else 0.8)  # lifting costs some of it
-            smaller = replace(request, init=init, factors=None, tol=tol)
-            found = solve_quietly(reduction.problem, solver, smaller, starts)
-            lifted = _lifted(problem, reduction, found, request)
-            if lifted.converged or not found.converged or (twin and len(twin.axes) > _MOST_DENSE):
-                return lifted
-            # The reduction lost something that matters.
-            request = replace(request, init=problem.make_feasible(lifted.x), factors=None)
-        if starts.alternates(problem):
-            return alternate(problem, inner_solver(solver), request, starts)
+            if request.factors is not None:
+                init = problem.repair(request.factors.matrices())
+                request = replace(request, init=init, factors=None)
+        if reduction is None:
+            return _solve_whole(problem, solver, request, starts)
+
+        lift = partial(_lifted, problem, reduction, request)
+        with _if_interrupted(lift):
+            found = solve_quietly(reduction.problem, solver, _reduced(reduction, request), starts)
+        lifted, twin = lift(found), reduction.twin
+        if reduction.note == DEGENERATE:
+            warn(DEGENERATE, VanishingMetricWarning)
+            return lifted
+        if lifted.converged or not found.converged or (twin and len(twin.axes) > _MOST_DENSE):
+            return lifted
+        # The reduction lost something that matters.
+        hint = lifted.certificate.multipliers if lifted.certificate else None
+        onward = replace(
+            request, init=problem.make_feasible(lifted.x), factors=None, multipliers=hint
+        )
+        merge = partial(_best_of, problem, request, lifted)
+        with _if_interrupted(merge, before=lifted):
+            return merge(_solve_whole(problem, solver, onward, starts))
+
+
+def _reduced(reduction: Reduction, request: Request) -> Request:
+    init = None if request.init is None else reduction.restrict(request.init)
+    if request.factors is not None and reduction.twin is not None:
+        init = reduction.problem.repair(request.factors.seen_from(reduction.twin.axes))
+    tol = request.tol * (0.99 if reduction.twin is None else 0.8)  # lifting costs some of it
+    return replace(request, init=init, factors=None, tol=tol)
+
+
+def _solve_whole(problem: Problem, solver: str, request: Request, starts: Starts) -> Solution:
+    if not starts.alternates(problem):
         return inner_solver(solver)(problem, request)
+    with _if_interrupted(partial(_as_point_of, problem)):
+        found = alternate(problem, inner_solver(solver), request, starts)
+        alone = problem.far_pairs_alone if isinstance(problem, UM2LProblem) else None
+        is_free = starts.scheme != "paper" and request.init is None and not request.expired()
+        if alone is None or not is_free:
+            return found
+        # No descent from several metrics is likely to find that all but one should vanish.
+        quiet = replace(request, callback=None, multipliers=None)
+        start = beside_zeros(problem, solve_quietly(alone, solver, quiet).x)
+        if problem.value(start) >= found.objective:
+            return found
+        return alternate(problem, inner_solver(solver), replace(quiet, init=start), Starts())
+
+
+@contextmanager
+def _if_interrupted(
+    carry: Callable[[Solution], Solution | None], before: Solution | None = None
+) -> Iterator[None]:
+    """Ctrl-C leaves the best so far on the exception. ``carry`` takes it up one level."""
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        inner = vars(interrupt).pop("solution", None)
+        if (best := before if inner is None else carry(inner)) is not None:
+            vars(interrupt)["solution"] = best
+        raise
+
+
+def _as_point_of(problem: Problem, inner: Solution) -> Solution | None:
+    """A subproblem's point suits its outer loop too, but its bound may say nothing there."""
+    if inner.x.shape != problem.shape or inner.certificate is None:
+        return None
+    x, certificate = problem.make_feasible(inner.x), None
+    if problem.has_bound:
+        with suppress(InputError):
+            certificate = _judged(problem, x, inner.certificate.multipliers, False)
+    found = replace(inner, x=x, objective=problem.value(x), history=(), certificate=certificate)
+    return replace(found, status=Status.INACCURATE)
+
+
+def _best_of(problem: Problem, request: Request, first: Solution, then: Solution) -> Solution:
+    """The better point and the better bound of a minimisation, and of a restart from it."""
+    if first.certificate is None or then.certificate is None:
+        return then
+    best = min(then, first, key=lambda each: each.objective)
+    dual = max(then.certificate, first.certificate, key=lambda each: each.lower)
+    certificate = problem.bracket(best.objective, dual.lower, dual.multipliers, best.x)
+    return replace(
+        then,
+        x=best.x,
+        objective=best.objective,
+        status=Status.OPTIMAL if certificate.within(request.tol) else then.status,
+        certificate=certificate,
+        history=first.history + then.history,
+        n_iter=first.n_iter + then.n_iter,
+    )
 
 
 def inner_solver(solver: str) -> InnerSolver:
@@ -202,24 +284,33 @@ def _solve_convex(solver: str, problem: Problem, request: Request) -> Solution:
             run.offer(None, request.multipliers)
         except InputError:
             run.request = replace(request, multipliers=None)
-    if problem.is_convex and solver in ORACLES:
-        from um2l_cvx import oracle
+    try:
+        if problem.is_convex and solver in ORACLES:
+            from um2l_cvx import oracle
 
-        oracle.solve_conic(problem, run)
-    else:
-        with request.or_abandoned():
-            METHODS[solver if problem.is_convex else "first_order"](problem, run)
+            oracle.solve_conic(problem, run)
+        else:
+            with request.or_abandoned():
+                METHODS[solver if problem.is_convex else "first_order"](problem, run)
+    except KeyboardInterrupt as interrupt:
+        if math.isfinite(run.objective):
+            vars(interrupt)["solution"] = run.interrupted()
+        raise
     return run.solution()
 
 
-def _lifted(problem: Problem, reduction: Reduction, found: Solution, request: Request) -> Solution:
+def _lifted(problem: Problem, reduction: Reduction, request: Request, found: Solution) -> Solution:
     """The solution of a reduced problem, judged afresh on the original."""
-    theirs = found.certificate or found.history[-1].certificate
-    assert theirs is not None
-    multipliers, smaller = reduction.lift_multipliers(theirs.multipliers), reduction.problem
+    theirs = found.certificate or (found.history[-1].certificate if found.history else None)
+    multipliers = reduction.lift_multipliers(theirs.multipliers) if theirs else {}
+    smaller = reduction.problem
     if reduction.twin is None:
         x = problem.make_feasible(reduction.lift(found.x))
         certificate = _judged(problem, x, multipliers, found.converged)
+        if request.multipliers and problem.has_bound and not certificate.within(request.tol):
+            with suppress(InputError):  # the reduced problem could not read the caller's own
+                given = _judged(problem, x, request.multipliers, found.converged)
+                certificate = max(certificate, given, key=lambda each: each.lower)
         lifted = _certified(problem, replace(found, x=x), certificate, request)
         return annotated(problem, replace(lifted, notes=(reduction.note, *found.notes)))
     assert isinstance(problem, MarginProblem)
@@ -268,6 +359,13 @@ def _no_tighter(problem: Problem, step: Step, checked: Certificate) -> Step:
         return step
     upper, lower = max(step.objective, checked.upper), min(step.certificate.lower, checked.lower)
     return replace(step, objective=upper, certificate=problem.bracket(upper, lower, {}))
+
+
+def _noted(solution: Solution, note: str) -> Solution:
+    """``replace`` would form the matrices of a factored solution."""
+    other = copy.copy(solution)
+    vars(other)["notes"] = (*solution.notes, note)
+    return other
 
 
 def _shortfall(solution: Solution, tol: float) -> str:

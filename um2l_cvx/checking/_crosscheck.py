@@ -112,7 +112,7 @@ def crosscheck(
             solution = both(problem, request)
         else:
             solution = alternate(problem, both, request, Starts())
-        if isinstance(problem, UM2LProblem) and not problem.has_bound:
+        if isinstance(problem, UM2LProblem) and problem.non_convex_sides:
             # Each subproblem comes with kappa's choices made, so those are checked apart.
             touching = problem.fix(**conic.kappa_choices(problem, solution.x)).replace(rank=None)
             value = conic.program_value(touching, solution.x)

@@ -54,7 +54,7 @@ def solve_global(
         random_state=random_state,
         callback=callback,
     )
-    if isinstance(problem, UM2LProblem) and not problem.is_convex:
+    if isinstance(problem, UM2LProblem) and not problem.has_bound:
         with one_blas_thread():
             solution = branch_and_bound(problem, inner_solver("fast"), request)
     else:

@@ -136,6 +136,6 @@ def excess_of(problem: Problem, objective: Array, certificate: Certificate | Non
     bound = certificate.upper if problem.maximize else certificate.lower
     above = np.maximum(bound - objective if problem.maximize else objective - bound, 0)
     least = max(certificate.lower, -certificate.upper, 0.0)  # of the optimum's size
-    is_zero = certificate.zero and objective <= ZERO_TOL * problem.zero_scale
+    is_zero = certificate.zero and np.abs(objective) <= ZERO_TOL * problem.zero_scale
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(is_zero | (above == 0), 0.0, above / least)

@@ -94,7 +94,7 @@ def _judge(problem: Problem, candidate: Candidate, solver: str, request: Request
         return replace(verdict, notes=(note,))
 
     evidence = _Evidence(problem, x, request.tol, repair_shift(problem, candidate.x, x))
-    if problem.is_convex:
+    if problem.is_convex or (isinstance(problem, UM2LProblem) and problem.collapses):
         status, notes = _judge_convex(evidence, candidate.multipliers, solver, request)
     elif isinstance(problem, MarginProblem) and problem.margins.rank is not None:
         status, notes = _judge_rank(problem, evidence, solver, request)
@@ -183,7 +183,9 @@ class _Evidence:
     @property
     def is_zero(self) -> bool:
         """Whether the candidate is as near to an optimum of zero as can be asked."""
-        return self.problem.bracket(self.objective, max(self.bound, 0.0), {}, self.best).zero
+        return self.problem.bracket(
+            self.objective, self.bound if self.problem.has_bound else 0.0, {}, self.best
+        ).zero
 
     @property
     def beaten(self) -> bool:

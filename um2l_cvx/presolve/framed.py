@@ -59,7 +59,8 @@ class Framed:
 
     @cached_property
     def loss_at_zero(self) -> float:
-        return self.margins.fit.scale * float(self.margins.losses_at_zero.sum()) or 1.0
+        margins = self.margins
+        return margins.fit.scale * float(margins.losses_at_zero.sum()) or margins.zero_scale or 1.0
 
     @cached_property
     def natural(self) -> list[Array]:

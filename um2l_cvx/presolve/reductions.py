@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import singledispatch
+from functools import partial, singledispatch
 
 import numpy as np
 
@@ -24,6 +24,11 @@ from um2l_cvx.problems.twin import Twin, has_twin
 #: From this many columns, a problem with fewer rows is judged without any d × d matrix.
 WIDE = 1000
 _SPAN_NOTE = "Solved in the {} dimensions that the data span, and judged in all."
+DEGENERATE = (
+    "This problem is degenerate: a metric of zero costs nothing and calls every pair similar, so "
+    "the optimum is one metric that fits the far pairs alone, beside zeros. That convex problem "
+    "was solved. Use penalty='identity' or penalty='unit_trace'."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +51,9 @@ def reduction_of(problem: Problem) -> Reduction | None:
 
 @reduction_of.register
 def _(problem: UM2LProblem) -> Reduction | None:
-    return _into_twin(problem) or _into_span(problem) or _into_one_metric(problem)
+    return (
+        _into_twin(problem) or _into_span(problem) or _into_one_metric(problem) or collapse(problem)
+    )
 
 
 @reduction_of.register(LMNNProblem)
@@ -124,3 +131,24 @@ def _into_one_metric(problem: UM2LProblem) -> Reduction | None:
         note=f"The problem is convex and symmetric in its metrics, so {K} equal metrics are "
         "optimal; one was solved for and repeated.",
     )
+
+
+def collapse(problem: Problem) -> Reduction | None:
+    """OVS under a norm is solved by one metric that fits the far pairs, beside metrics of zero."""
+    if not isinstance(problem, UM2LProblem) or not problem.collapses:
+        return None
+    alone = problem.far_pairs_alone
+    assert alone is not None
+    return Reduction(
+        alone,
+        restrict=lambda x: x.sum(axis=0, keepdims=True),
+        lift=partial(beside_zeros, problem),
+        lift_multipliers=lambda multipliers: multipliers,
+        note=DEGENERATE,
+    )
+
+
+def beside_zeros(problem: Problem, M: Array) -> Array:
+    x = np.zeros(problem.shape)
+    x[-1] = M[0]
+    return x

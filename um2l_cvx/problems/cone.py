@@ -96,6 +96,14 @@ class MetricCone(Cone):
         size = float(np.linalg.norm(self._whitened(M), 2))
         return float(np.linalg.norm(self._whitened(M - other), 2)) / max(size, self._unit)
 
+    def onto(self, Q: Array, L: Array) -> Array:
+        """The factor in the span of Q that is nearest L, as the data see it."""
+        inner = Q.T @ L
+        if self._X is not None:
+            R = self._roots[0].T
+            inner += np.linalg.lstsq(R @ Q, R @ (L - Q @ inner))[0]
+        return Q @ inner
+
     def cut(self, M: Array, rank: int) -> Array:
         """A PSD M without its directions beyond the ``rank`` along which the data vary most."""
         L = gram_factor(M, rtol=16 * len(M) * EPS)

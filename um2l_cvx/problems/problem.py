@@ -149,6 +149,10 @@ class Problem(ABC):
         scores = map(self.score, self.costless_points(x))
         return any(value <= min(error, ZERO_TOL * self.zero_scale) for value, error in scores)
 
+    def objective_at_zero(self) -> float:
+        """About the objective at x = 0, for a model that has learned nothing there; else NaN."""
+        return math.nan if (start := self.start()).any() else self.value(start)
+
     @property
     def caveats(self) -> tuple[str, ...]:
         """What the bound leaves out as rounding noise, for the notes of every solution."""
@@ -188,7 +192,7 @@ class Problem(ABC):
                 f"{wanted} needs a convex problem, and this {type(self).__name__} is not. "
                 + (
                     "problem.replace(rank=None) is its convex relaxation."
-                    if self.has_bound
+                    if self.has_bound and getattr(self, "rank", None)
                     else "Take a convex subproblem with problem.fix(...)."
                 )
             )

@@ -1,5 +1,6 @@
 """The part of the PSD cone in which a metric must lie."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -61,8 +62,9 @@ class Support:
         values, vectors = np.linalg.eigh(Q.T @ A @ Q)
         return values, Q @ vectors
 
-    def repair(self, M: Array) -> Array:
-        """For a PSD M."""
+    def repair(self, M: Array, onto: Callable[[Array, Array], Array] | None = None) -> Array:
+        """For a PSD M. ``onto(Q, L)`` takes a factor into the span of Q, by default at right
+        angles."""
         M = self.mask(M)
         if self.Q is None:
             return M
@@ -70,7 +72,7 @@ class Support:
         sizes = np.outer(np.abs(Q) @ (np.abs(Q).T @ root), root)  # in each column's own units
         if (np.abs(M - Q @ (Q.T @ M)) <= 8 * len(M) * EPS * sizes).all():
             return M
-        L = Q @ (Q.T @ gram_factor(M))
+        L = Q @ (Q.T @ gram_factor(M)) if onto is None else onto(Q, gram_factor(M))
         return L @ L.T
 
     def settle(self, metric: Metric) -> Metric:

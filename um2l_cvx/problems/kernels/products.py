@@ -1,10 +1,10 @@
 """Products of kernels with a vector, each with a bound on its error.
 
 A kernel of low rank is rarely PSD once its entries are rounded. So every error bound here also
-covers K + t diag(K), for any t from 0 to ``ridge(n)``. A certificate then holds for each such set
-of kernels that is PSD, and for the kernels themselves if they are. Whatever their eigenvalues, its
-lower end is at most the dual formula and its upper end at least the primal formula, both evaluated
-exactly on the kernels as they are stored.
+covers K + t diag(K), for any t from 0 to ``needed_ridge(K)``. A certificate then holds for each
+such set of kernels that is PSD, and for the kernels themselves if they are. Whatever their eigenvalues,
+its lower end is at most the dual formula and its upper end at least the primal formula, both
+evaluated exactly on the kernels as they are stored.
 """
 
 import math
@@ -12,14 +12,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack, solve_triangular
 
 from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx._numerics.linalg import blocks
+from um2l_cvx._numerics.linalg import blocks, is_psd
 from um2l_cvx.problems.rounding import UNIT, gamma, split_product
 
 #: The quick product is used unless its allowance exceeds this fraction of an objective. Both ways
 #: are valid, so this only trades time for tightness.
 NEGLIGIBLE = 1e-10
+_CLEARLY_POSITIVE = 1e-7  # a pivot, beside a diagonal near 1
 
 
 def count_terms(factors: Array) -> int:
@@ -34,11 +36,34 @@ def weighted_span(w: Array) -> slice:
 
 
 def ridge(n: int) -> float:
-    """The widest ridge that a certificate covers. This defines the promise, and estimates nothing.
+    """The ridge that a certificate covers for every kernel.
 
     It is the spectral norm that n x n independent errors of one rounding each typically have.
     """
     return 2 * math.sqrt(n) * UNIT
+
+
+def needed_ridge(K: Array) -> float:
+    """A t, at least ``ridge(n)``, for which K + t diag(K) is PSD, given that a small one will do.
+
+    The errors of Cholesky's method and of an eigenvalue are far above that ridge. So K is split
+    into a clearly positive L L' and a small rest, which a split product gives accurately, and only
+    the rest is tested, on the null space V of L'.
+    """
+    t, live = ridge(len(K)), K.diagonal() > 0
+    powers = np.ldexp(1.0, np.frexp(np.sqrt(K.diagonal()[live]))[1])
+    K = K[np.ix_(live, live)] / np.outer(powers, powers)  # exactly
+    factor, order, rank, _ = lapack.dpstrf(K, lower=True, tol=_CLEARLY_POSITIVE)
+    K, L = K[np.ix_(order - 1, order - 1)], np.tril(factor[:, :rank])
+    head, tail, _ = split_product(L, L.T)
+    top = -solve_triangular(L[:rank], L[rank:].T, lower=True, trans="T")  # V is this above I
+    rest = (K - head) - tail
+    rest = rest[:, :rank] @ top + rest[:, rank:]
+    rest = top.T @ rest[:rank] + rest[rank:]
+    diagonal = (top.T * K.diagonal()[:rank]) @ top + np.diag(K.diagonal()[rank:])
+    while t < 1 and not is_psd(rest + t * diagonal):
+        t *= 2
+    return t
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +72,17 @@ class Kernels:
 
     matrices: Array  # (m, n, n)
     roots: Array  # (m, n)
+    needed: float = 0.0  # the ridge that is covered, if it is above the usual one
+
+    @classmethod
+    def of(cls, matrices: Array, needed: float) -> "Kernels":
+        """For PSD matrices."""
+        return cls(matrices, np.sqrt(np.diagonal(matrices, 0, 1, 2)), needed)
 
     @cached_property
     def ridges(self) -> Array:
-        return ridge(self.roots.shape[1]) * np.abs(np.diagonal(self.matrices, 0, 1, 2))
+        t = max(self.needed, ridge(self.roots.shape[1]))
+        return t * np.abs(np.diagonal(self.matrices, 0, 1, 2))
 
     def quick(self, beta: Array) -> tuple[Array, Array]:
         """K_k beta, one row a kernel, and each entry's error: that of a sum of products."""
@@ -67,7 +99,7 @@ class Kernels:
     def quick_each(self, w: Array, beta: Array) -> tuple[Array, Array]:
         """``quick_sum`` without K, from the product with each kernel that has weight."""
         used = weighted_span(w)
-        products, errors = Kernels(self.matrices[used], self.roots[used]).quick(beta)
+        products, errors = Kernels(self.matrices[used], self.roots[used], self.needed).quick(beta)
         return w[used] @ products, w[used] @ (errors + gamma(len(w)) * np.abs(products))
 
     def sharp(self, beta: Array, chosen: IntArray) -> tuple[Array, Array]:

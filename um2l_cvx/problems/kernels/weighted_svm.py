@@ -134,8 +134,10 @@ class WeightedSVM(Problem):
         """The most negative weight against the largest, as given and by its effect on K(w)."""
         if x.min() >= 0:
             return 0.0
+        sizes = self.stack.sizes
         return max(
-            float(max(-w.min(), 0) / max(np.abs(w).max(), 1e-2)) for w in (x, x * self.stack.sizes)
+            float(max(-w.min(), 0) / max(np.abs(w).max(), 1e-2))
+            for w in (x * (sizes.max() or 1.0), x * sizes)
         )
 
     def make_feasible(self, x: Array) -> Array:

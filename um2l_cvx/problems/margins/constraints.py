@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 from numbers import Real
 from typing import Any, NoReturn
 
@@ -13,19 +14,30 @@ from um2l_cvx._base.errors import InfeasibleError, InputError, TooLargeError
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx._numerics.logdet import analytic_centre
-from um2l_cvx.problems.margins.faces import find_face, on_support, psd_rows
+from um2l_cvx.problems.margins.faces import (
+    find_face,
+    is_single_precision,
+    on_support,
+    psd_rows,
+    without_single_rounding,
+)
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.linear import Linear
 from um2l_cvx.problems.support import Support
 
 MAX_ENTRIES = 50_000_000  # in all the matrices A together
 _NEARLY = 1e-9  # constraints contradict each other if changing them by this fraction shows it
-_ROOMY = 1e-9  # the most that moving a point exactly into the constraints may cost it
+_ROOMY = 1e-9  # the search ends once moving a point exactly into the constraints costs this little
+_NARROW = 1e-3  # of its limits: a band that is first tried as an equality
 
 
 @dataclass(frozen=True, eq=False)
 class LinearConstraint:
-    """lower <= tr(A M) <= upper, for each metric M. Only the symmetric part of A matters."""
+    """lower <= tr(A M) <= upper, for each metric M. Only the symmetric part of A matters.
+
+    A semidefinite A with a limit of 0 excludes its directions. If its entries were rounded to
+    single precision, the eigenvalues that are only that rounding are removed from ``A``.
+    """
 
     A: Array
     lower: float = -math.inf
@@ -38,7 +50,6 @@ class LinearConstraint:
                 f"The A of a constraint must be square, with entries below 1e60, but its shape is "
                 f"{A.shape} and its largest entry {np.abs(A).max(initial=0):.1e}."
             )
-        object.__setattr__(self, "A", frozen(symmetrize(A)))
         for name, absent in ("lower", -math.inf), ("upper", math.inf):
             limit = getattr(self, name)
             limit = absent if limit is None else limit
@@ -52,6 +63,11 @@ class LinearConstraint:
             )
         if (self.lower, self.upper) == (-math.inf, math.inf):
             raise InputError("A constraint needs a lower limit or an upper one, and has neither.")
+        is_single, A = is_single_precision(A), symmetrize(A)
+        for sign, limit in (1, self.upper), (-1, self.lower):
+            if limit == 0 and is_single:
+                A = sign * without_single_rounding(sign * A)
+        object.__setattr__(self, "A", frozen(A))
 
 
 def as_constraints(given: Any, d: int) -> tuple[LinearConstraint, ...]:
@@ -114,20 +130,26 @@ def linear_term(
         return None
 
     live = live & ~_repeated(A, lower, live & (lower == upper))
-    term = Linear(A, lower, upper, unit_trace, np.zeros((d, 0)), moves, live, support.diagonal)
+    equal, zero = live & (lower == upper), np.zeros((d, 0))
+    term = Linear(A, lower, upper, unit_trace, zero, moves, live, support.diagonal, equal)
+    narrow = live & (upper - lower < _NARROW * np.minimum(np.abs(lower), np.abs(upper)))
+    terms = [replace(term, tight=narrow | equal)] * bool((narrow > equal).any()) + [term]
 
-    for units in spread, np.ones(d), *_own_units(term):  # the inner point should suit the data
-        Q = support.basis(d)
+    Q, best, least = support.basis(d), None, math.inf
+    for each, units in product(terms, (spread, np.ones(d), *_own_units(term))):  # to suit the data
         inner, guilty, is_infeasible = _inner_factor(
-            term, Q / np.sqrt(Q.shape[1] * units**2 @ Q**2)
+            each, Q / np.sqrt(Q.shape[1] * units**2 @ Q**2)
         )
-        if is_infeasible:
+        if is_infeasible and each is term and best is None:
             _refuse_infeasible(guilty, len(constraints))
         if inner is not None:
-            found = replace(term, inner=inner)
+            found = replace(each, inner=inner)
             settled = found.settle_inwards(Metric.of(found.repair(inner @ inner.T)))
-            if settled.defect + settled.stretch < _ROOMY:
+            if (cost := settled.defect + settled.stretch) < _ROOMY:
                 return found
+            best, least = (found, cost) if cost < least else (best, least)
+    if best is not None:
+        return best
     raise InputError(
         f"The limits of {_name(guilty, len(constraints))} leave no room: no definite matrix "
         "meets the inequalities strictly, or an equality follows from the others. State an "
@@ -150,7 +172,9 @@ def _inner_factor(term: Linear, F: Array) -> tuple[Array | None, list[int], bool
     """A factor of some F N F' strictly inside the constraints, or None; the constraints that are
     most in the way; and whether they rule out every matrix."""
     lower, upper, live = term.lower, term.upper, term.live
-    seen, equal = F.T @ term.moves @ F, live & (lower == upper)
+    seen, equal = F.T @ term.moves @ F, term.tight
+    upper = upper.copy()
+    upper[equal] = (lower[equal] + upper[equal]) / 2
     norms = np.where(live, np.linalg.norm(seen, axis=(1, 2)), 1.0)
     above, below = (np.flatnonzero(live & ~equal & np.isfinite(limit)) for limit in (upper, lower))
     rows = np.r_[np.flatnonzero(equal), above, below]

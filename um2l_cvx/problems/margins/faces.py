@@ -4,6 +4,7 @@ If A is PSD and tr(A M) <= 0, then M A = 0. No multiplier can enforce that, so i
 form of M. Every test here is in each column's own units, or a small one could pass for rounding.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from um2l_cvx._numerics.linalg import EPS, symmetrize
 from um2l_cvx.problems.support import Support
 
 _ROUNDING = 4 * EPS  # for each column, as a share of the terms that make up an entry
+_SINGLE_ROUNDING = 2.0**-23
 _DEPENDENT, _INDEPENDENT = 1e-12, 1e-8  # singular values between these are in doubt
 
 
@@ -35,14 +37,27 @@ def find_face(matrices: list[Array], d: int, diagonal: bool) -> Support:
         support = support.without(touched)
 
 
-def psd_rows(A: Array) -> Array | None:
+def is_single_precision(A: Array) -> bool:
+    """Whether every entry is a float32, and they are not just small whole numbers."""
+    size = np.abs(A).max(initial=0)
+    is_exact = size <= 2**24 and np.array_equal(A, np.rint(A))
+    return bool(size < 1e38 and not is_exact and np.array_equal(A, A.astype(np.float32)))
+
+
+def without_single_rounding(A: Array) -> Array:
+    """If A is PSD and singular up to single precision, the matrix that is so in double."""
+    R, sharp = psd_rows(A, 4 * _SINGLE_ROUNDING / math.sqrt(max(len(A), 1))), psd_rows(A)
+    return A if R is None or (sharp is not None and len(sharp) == len(R)) else R.T @ R
+
+
+def psd_rows(A: Array, rounding: float = _ROUNDING) -> Array | None:
     """R with R'R = A and independent rows; None unless A is PSD up to rounding."""
     touched = A.any(axis=0)
     if (A.diagonal()[touched] <= 0).any():
         return None
     size = np.sqrt(A.diagonal()[touched])
     values, vectors = np.linalg.eigh(A[np.ix_(touched, touched)] / np.outer(size, size))
-    noise = _ROUNDING * len(A) * values.max(initial=0)
+    noise = rounding * len(A) * values.max(initial=0)
     if values.min(initial=0) < -noise:
         return None
     R = np.zeros((np.count_nonzero(values > noise), len(A)))

@@ -26,11 +26,12 @@ class DataFit:
     weights: float | Array = 1.0
     margin: float | Array = 1.0
     scale_roundings: int = 1
+    spacing: float = 1.0  # a typical distance, which is the unit where there is no margin
 
     @cached_property
     def unit(self) -> float:
         """The size of a typical margin, by which solvers measure their steps."""
-        return float(np.mean(self.margin)) or 1.0
+        return float(np.mean(self.margin)) or self.spacing
 
     @property
     def is_uniform(self) -> bool:

@@ -45,6 +45,14 @@ class Margins:
     rank: int | None = None  # a limit that the bound ignores
     n_constraints: int = 0
 
+    def __post_init__(self) -> None:
+        if self.fit.loss.vanishes and not np.any(self.fit.margin):
+            near = self.comparisons.near_pairs(0)[:_SAMPLE]
+            distances = self.points.distances(self.minimisers()[:1], near)
+            if (distances > 0).any():
+                spacing = float(np.median(distances[distances > 0]))
+                object.__setattr__(self, "fit", replace(self.fit, spacing=spacing))
+
     def constraints(self, k: int) -> list[Constraint]:
         return [part for part in self.penalties[k].parts if isinstance(part, Constraint)]
 
@@ -97,19 +105,12 @@ class Margins:
     # An optimum of zero
 
     @cached_property
-    def distance_unit(self) -> float:
-        """A typical margin; without any, a typical near distance where the penalties are least."""
-        if np.any(self.fit.margin) or not self.fit.loss.vanishes:
-            return self.fit.unit
-        near = self.comparisons.near_pairs(0)[:_SAMPLE]
-        distances = self.points.distances(self.minimisers()[:1], near)
-        return float(np.median(distances[distances > 0])) if (distances > 0).any() else 0.0
-
-    @cached_property
     def zero_scale(self) -> float:
-        """The loss of a shortfall of that unit over the loss of 1, but no more than the whole fit
-        would be with such shortfalls."""
-        typical, at_one = self.fit.loss.value(np.array([self.distance_unit, 1.0])).tolist()
+        """The loss of a typical shortfall over the loss of 1, but no more than the whole fit would
+        be with such shortfalls. If M = 0 has no loss and no cost, nothing sets a scale."""
+        if not (self.losses_at_zero.any() or self.minimisers().any()):
+            return 0.0
+        typical, at_one = self.fit.loss.value(np.array([self.fit.unit, 1.0])).tolist()
         weight = self.fit.scale * float(self.fit.weigh(self.comparisons.counts()).sum())
         return typical * min(weight, 1 / at_one if at_one else math.inf)
 

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -57,6 +58,8 @@ class MarginProblem(Problem):
     def _with(self, **attributes: Any) -> Self:
         """A copy that shares all else, such as the pairs and the points, and so the frames."""
         other = copy.copy(self)
+        for name in [name for name in vars(other) if hasattr(type(self), name)]:
+            del vars(other)[name]  # a cached property
         vars(other).update(attributes)
         return other
 
@@ -76,7 +79,7 @@ class MarginProblem(Problem):
 
     def _shaped(self, M: Array) -> Array:
         """A PSD M, put on the support and cut to the rank."""
-        M, rank = self.margins.support.repair(M), self.margins.rank
+        M, rank = self.margins.support.repair(M, self.cone.onto), self.margins.rank
         return M if rank is None else self.cone.cut(M, rank)
 
     def violation(self, x: Array) -> float:
@@ -119,6 +122,11 @@ class MarginProblem(Problem):
     @property
     def zero_scale(self) -> float:
         return self.margins.zero_scale
+
+    def objective_at_zero(self) -> float:
+        """The loss alone, since no penalty that leads to M = 0 charges for it."""
+        loss = self.margins.fit.scale * float(self.margins.losses_at_zero.sum())
+        return math.nan if not loss and self.zero_scale else loss
 
     def shows_zero(self, x: Array | None = None) -> bool:
         return self.margins.escapes_for_free or super().shows_zero(x)

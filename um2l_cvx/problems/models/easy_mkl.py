@@ -13,8 +13,7 @@ from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx.problems import rounding
 from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Kernels, half_form, ridge
-from um2l_cvx.problems.kernels.stack import as_stack
-from um2l_cvx.problems.models.gmkl import _as_kernel
+from um2l_cvx.problems.kernels.stack import as_kernels
 from um2l_cvx.problems.problem import Problem, Score
 
 #: Whole multiples of this add without rounding, as long as their sum is below 2.
@@ -42,7 +41,7 @@ class EasyMKLProblem(Problem):
     feasible_set = "a vector that is not negative, and that sums to 1 within each class"
 
     def __init__(self, kernels: ArrayLike, y: ArrayLike, *, lam: float = 0.1) -> None:
-        self.stack = as_stack(kernels, "kernels", _as_kernel)
+        self.stack = as_kernels(kernels)
         self.kernels = self.stack.matrices
         classes, codes = as_labels(y, self.kernels.shape[1])
         if len(classes) != 2:
@@ -54,7 +53,7 @@ class EasyMKLProblem(Problem):
         self.lam = as_number(lam, "lam", closed=True, high=math.nextafter(1, 2))
         self.total = self.kernels.sum(axis=0)
         self._sides = self.y > 0, self.y < 0
-        self._products = Kernels(self.kernels, np.sqrt(np.diagonal(self.kernels, 0, 1, 2)))
+        self._products = Kernels.of(self.kernels, self.stack.ridge)
 
     def weights(self, gamma: ArrayLike) -> Array:
         """Each kernel's share of the squared distance; equal shares if that distance is zero."""

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_psd, frozen
+from um2l_cvx._base.checks import frozen
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx._numerics.linalg import EPS, is_psd, project_psd, symmetrize
 from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Kernels, half_form, weighted_span
-from um2l_cvx.problems.kernels.stack import as_stack
+from um2l_cvx.problems.kernels.stack import as_kernels
 from um2l_cvx.problems.kernels.svm_value import (
     Machine,
     confirm_svm,
@@ -23,31 +22,8 @@ from um2l_cvx.problems.kernels.svm_value import (
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
 from um2l_cvx.problems.rounding import gamma
 
-#: A kernel is kept as it is if raising its diagonal by this much, times n, makes it definite.
-_DOUBLE_ROUNDING = 16 * EPS
-#: It is refused if it has a negative eigenvalue of this size, relative to the largest.
-_SINGLE_ROUNDING = 5e-7
 #: From here, forming the combined kernel costs more than trying to do without.
 _MANY_ROWS = 1000
-
-
-def _as_kernel(matrix: Array, name: str) -> tuple[Array, str | None]:
-    """The kernel; if it was rounded to single precision or so, the nearest PSD matrix to it.
-
-    Either way no entry exceeds, beyond rounding, the root of the product of its diagonal entries.
-    """
-    K = symmetrize(matrix)
-    definite = is_psd(K, slack=_DOUBLE_ROUNDING * len(K))
-    if definite and np.abs(K - matrix).max() <= 1e-9 * np.diag(K).max():
-        return K, None
-    K = as_psd(matrix, name, rtol=_SINGLE_ROUNDING)
-    if definite:
-        return K, None
-    nearest = symmetrize(project_psd(K))
-    return nearest, (
-        f"{name} was slightly indefinite, so its entries were moved by up to "
-        f"{np.abs(nearest - K).max():.1e}. The bounds are for problem.kernels."
-    )
 
 
 class GMKLProblem(WeightedSVM):
@@ -72,8 +48,7 @@ class GMKLProblem(WeightedSVM):
     squared l2.
 
     A kernel of low rank is PSD only up to rounding. The bounds hold for the kernels as they are if
-    those are PSD, and also after raising each diagonal by any fraction up to sqrt(n) eps that makes
-    them so.
+    those are PSD, and also after raising each diagonal by the tiny fraction that makes them so.
     """
 
     def __init__(
@@ -87,7 +62,7 @@ class GMKLProblem(WeightedSVM):
         penalty: str = "l1",
         lam: float = 1.0,
     ) -> None:
-        stack = as_stack(kernels, "kernels", _as_kernel)
+        stack = as_kernels(kernels)
         super().__init__(stack, y, task=task, C=C, epsilon=epsilon, penalty=penalty, lam=lam)
 
     @property
@@ -96,7 +71,7 @@ class GMKLProblem(WeightedSVM):
 
     @property
     def _products(self) -> Kernels:
-        return Kernels(self.kernels, np.sqrt(np.diagonal(self.kernels, 0, 1, 2)))
+        return Kernels.of(self.kernels, self.stack.ridge)
 
     def combine(self, w: Array, matrices: Array) -> Array:
         used = weighted_span(w)

@@ -83,7 +83,7 @@ class GNMDSProblem(MarginProblem):
         margins = Margins(
             objects, self.listed, fit, self._penalties(self.lam, WHOLE, objects), rank=limit
         )
-        super().__init__(margins, MetricCone(None))
+        super().__init__(margins, MetricCone(None, unit=1e-3 * fit.unit))
         warn_if_trivial(margins)
 
     def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:
@@ -119,7 +119,8 @@ class GNMDSProblem(MarginProblem):
 
     def _off_centre(self, G: Array) -> float:
         """The largest row mean, relative to the objects' squared distance from the origin."""
-        return float(np.abs(G.mean(axis=1)).max() / max(np.abs(np.diag(G)).max(), 1e-3))
+        size = max(np.abs(np.diag(G)).max(), 1e-3 * self.margins.fit.unit)
+        return float(np.abs(G.mean(axis=1)).max() / size)
 
     def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
         if x.any():

@@ -181,7 +181,7 @@ class LMNNProblem(MarginProblem):
         margins = Margins(
             points, comparisons, fit, penalties, support, limit, len(self.constraints)
         )
-        super().__init__(margins, MetricCone(self.X[used]))
+        super().__init__(margins, MetricCone(self.X[used], unit=1e-3 * margins.fit.unit))
         warn_if_trivial(margins)
 
     def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:

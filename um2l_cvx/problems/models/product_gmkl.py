@@ -9,7 +9,7 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import EPS, is_psd, symmetrize
 from um2l_cvx.problems.kernels.products import count_terms, single_kernel
-from um2l_cvx.problems.kernels.stack import as_stack
+from um2l_cvx.problems.kernels.stack import Checked, as_stack
 from um2l_cvx.problems.kernels.svm_value import Machine, constant_machine, fit_svm, loss_obstacles
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
 from um2l_cvx.problems.models.svm import SVMProblem
@@ -21,23 +21,24 @@ _DOUBLE_ROUNDING = 64 * EPS  # and what fails only this test gets a note
 _LARGEST_EXPONENT = 100.0
 
 
-def _as_distances(matrix: Array, name: str) -> tuple[Array, str | None]:
+def _as_distances(matrix: Array, name: str) -> Checked:
     D = symmetrize(matrix)
     require_symmetric(matrix, name, rtol=2 * _ROUNDING)
     means = D.mean(axis=0)
     gram = means[:, None] + means - means.mean() - D
     size = np.linalg.norm(D) * np.eye(len(D))
     if not D.any() or is_psd(gram + _DOUBLE_ROUNDING * size):
-        return D, None
+        return Checked(D)
     if not is_psd(gram + _ROUNDING * size):
         raise InputError(
             f"{name} is not conditionally negative definite (centred, it has the eigenvalue "
             f"{-np.linalg.eigvalsh(gram)[0]:.3g}), so exp(-w D) can be indefinite. Pass squared "
             "Euclidean distances, such as feature_distances(X), rather than kernels."
         )
-    return D, (
+    return Checked(
+        D,
         f"{name} is conditionally negative definite only to single precision, so the kernel can be "
-        "slightly indefinite. The objective is the SVM's primal formula on the kernel as it is."
+        "slightly indefinite. The objective is the SVM's primal formula on the kernel as it is.",
     )
 
 

@@ -14,10 +14,9 @@ from um2l_cvx._numerics.linalg import is_psd
 from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.kernels import products
 from um2l_cvx.problems.kernels.basis import Basis, basis_of, frobenius_norms
-from um2l_cvx.problems.kernels.stack import as_stack
+from um2l_cvx.problems.kernels.stack import as_kernels
 from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
 from um2l_cvx.problems.kernels.svm_value import Machine, fit_svm, loss_obstacles
-from um2l_cvx.problems.models.gmkl import _as_kernel
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, Score
 from um2l_cvx.problems.rounding import gamma
 
@@ -63,7 +62,7 @@ class TransductiveMKLProblem(Problem):
         nonnegative: bool = False,
         ridge: float | None = None,
     ) -> None:
-        self.stack = as_stack(kernels, "kernels", _as_kernel)
+        self.stack = as_kernels(kernels)
         self.kernels = self.stack.matrices
         self.y = _as_signs(y, self.kernels.shape[1])
         self.labelled = rows = np.flatnonzero(self.y)
@@ -76,7 +75,7 @@ class TransductiveMKLProblem(Problem):
             raise InfeasibleError("Every kernel is zero, so no weights give a positive trace.")
         self._norms = frobenius_norms(self.kernels)
         known = self.kernels if self.y.all() else self.kernels[:, rows[:, None], rows].copy()
-        self._known = products.Kernels(known, np.sqrt(np.diagonal(known, 0, 1, 2)))
+        self._known = products.Kernels.of(known, self.stack.ridge)
         self._given_ridge = None if ridge is None else as_number(ridge, "ridge", closed=True)
         self.ridge = self._choose_ridge()
 
@@ -156,7 +155,11 @@ class TransductiveMKLProblem(Problem):
     def _stretch(self, w: Array) -> float:
         """Some multiple of w within this fraction of it has exactly the right trace."""
         found, doubt = self._trace_of(w)
-        miss = abs(found - self.trace) + doubt + products.ridge(len(self.y)) * self.trace
+        miss = (
+            abs(found - self.trace)
+            + doubt
+            + max(self.stack.ridge, products.ridge(len(self.y))) * self.trace
+        )
         return 1.01 * miss / (self.trace - miss) if miss < self.trace else math.inf
 
     def margin(self, w: Array, ridge: float) -> float:

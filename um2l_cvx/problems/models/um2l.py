@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +16,9 @@ from um2l_cvx._base.checks import (
     as_number,
     as_points,
 )
-from um2l_cvx._base.errors import InputError, TooLargeError
+from um2l_cvx._base.errors import DataWarning, InputError, TooLargeError, muted
 from um2l_cvx._base.memory import metric_footprint
-from um2l_cvx._base.types import Array, ArrayLike, IntArray
+from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers
 from um2l_cvx.problems.cone import MetricCone
 from um2l_cvx.problems.losses import Loss, as_loss
 from um2l_cvx.problems.margins.comparisons import Listed, Side
@@ -37,6 +38,10 @@ from um2l_cvx.problems.margins.options import (
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, as_penalty, penalty_terms
 from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.problems.penalties.l1 import L1
+from um2l_cvx.problems.penalties.l21 import L21
+from um2l_cvx.problems.penalties.trace import Trace
+from um2l_cvx.problems.penalties.weighted_trace import WeightedTraceTerm
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.support import Support
 
@@ -44,6 +49,9 @@ from um2l_cvx.problems.support import Support
 NON_CONVEX = {"near": "min", "far": "max"}
 
 MAX_METRICS = 100_000
+
+#: Under these, a metric of zero calls every near pair close and takes nothing from a far one.
+_VETOES = Kappa(near="min", far="max"), Kappa(near="min", far="sum")
 
 
 class UM2LProblem(MarginProblem):
@@ -61,7 +69,8 @@ class UM2LProblem(MarginProblem):
         loss: ``"smooth_hinge"``, ``"hinge"``, ``"squared_hinge"``, ``"logistic"`` or a ``Loss``.
         penalty: ``"l21"``, ``"trace"``, ``"frobenius"``, ``"identity"``, ``"unit_trace"``,
             ``"l1"``, a ``WeightedTrace`` or a ``Penalty``; a mapping from these to their weights in
-            a sum; or a list with one choice for each metric.
+            a sum; or a list with one choice for each metric. ``"auto"`` is ``"l21"``, but
+            ``"unit_trace"`` under OVS, whose metrics would otherwise vanish.
         lam: The positive weight of the penalty.
         weights: One number >= 0 for each triplet. Whole weights act as repeated rows.
         margin: A number >= 0, or one for each triplet.
@@ -87,7 +96,7 @@ class UM2LProblem(MarginProblem):
         n_metrics: int | None = None,
         kappa: str | AnyKappa = "ads",
         loss: str | Loss = "smooth_hinge",
-        penalty: PenaltyChoice | Sequence[PenaltyChoice] = "l21",
+        penalty: PenaltyChoice | Sequence[PenaltyChoice] = "auto",
         lam: float = 1e-3,
         weights: ArrayLike | None = None,
         margin: ArrayLike = 1.0,
@@ -98,6 +107,8 @@ class UM2LProblem(MarginProblem):
         self.X = as_points(X)
         self.triplets = as_comparisons(triplets, "triplets", size=len(self.X))
         self.kappa, self.resolved_kappa = kappa, as_kappa(kappa, len(self.X))
+        if isinstance(penalty, str) and penalty == "auto":
+            penalty = "unit_trace" if self.resolved_kappa in _VETOES else "l21"
         listed = isinstance(penalty, list | tuple)
         self.penalty: Any = tuple(map(as_penalty, penalty)) if listed else as_penalty(penalty)  # type: ignore[arg-type]
         T, d = len(self.triplets), self.X.shape[1]
@@ -126,7 +137,7 @@ class UM2LProblem(MarginProblem):
         penalties = self._penalties(self.lam, support, points)
         limit, m = binding_rank(self.rank, support, d), len(self.constraints)
         margins = Margins(points, self.listed, fit, penalties, support, limit, m)
-        super().__init__(margins, MetricCone(self.X[points.used]))
+        super().__init__(margins, MetricCone(self.X[points.used], unit=1e-3 * margins.fit.unit))
         warn_if_trivial(margins)
 
     def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:
@@ -177,11 +188,41 @@ class UM2LProblem(MarginProblem):
 
     @property
     def is_convex(self) -> bool:
-        return super().is_convex and self.has_bound
+        return super().is_convex and not self.non_convex_sides
 
     @property
     def has_bound(self) -> bool:
-        return not self.non_convex_sides
+        return not self.non_convex_sides or self.collapses
+
+    @property
+    def far_pairs_alone(self) -> "UM2LProblem | None":
+        """Where a metric of zero costs nothing and zeroes every near side: the problem that is left
+        for one other metric, with the same score."""
+        free = self.near is None and self.far is None and self.n_metrics > 1
+        if not (free and self.resolved_kappa in _VETOES and self.shares_penalty):
+            return None
+        return self._far_pairs_alone
+
+    @cached_property
+    def _far_pairs_alone(self) -> "UM2LProblem | None":
+        d, penalty = self.X.shape[1], self.margins.penalties[0]
+        if any(g.minimiser(d if self.constraints else 1).any() for g in penalty.parts):
+            return None
+        far, choice = self.triplets[:, [0, 0, 2]], self.penalty_choices[0]
+        with muted(DataWarning):
+            return self.replace(triplets=far, n_metrics=1, kappa="ads", penalty=choice)
+
+    @property
+    def collapses(self) -> bool:
+        """Whether that problem has this one's optimum. The sum of any K metrics parts each far pair
+        as well as they do, and under a norm it costs no more."""
+        parts = self.margins.penalties[0].parts
+        is_norm = all(isinstance(g, Trace | L1 | L21 | WeightedTraceTerm) for g in parts)
+        return is_norm and self.margins.rank is None and self.far_pairs_alone is not None
+
+    def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
+        alone = self.far_pairs_alone if self.collapses else None
+        return super().bound(multipliers) if alone is None else alone.bound(multipliers)
 
     def assign(self, x: ArrayLike) -> tuple[IntArray | None, IntArray | None]:
         """The metric that kappa selects at x, for each triplet's near and far side.

@@ -72,7 +72,7 @@ def penalty_terms(choice: object, lam: float, d: int) -> list[PenaltyTerm]:
 
 def _term(choice: object, lam: float, d: int) -> PenaltyTerm:
     if isinstance(choice, Penalty):
-        return CustomTerm(choice, lam)
+        return CustomTerm(choice, lam, d)
     if isinstance(choice, WeightedTrace):
         if choice.B.shape != (d, d):
             raise InputError(f"The B of WeightedTrace is {choice.B.shape}, but X has {d} columns.")

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from um2l_cvx.problems.problem import Score
 from um2l_cvx.problems.rounding import gamma
 
 _HALVINGS = 30  # of the exponent of a factor's excess over 1
+_POWERS = 60  # of 4, either way, among which the size of a metric is sought
 
 
 class Penalty(ABC):
@@ -59,6 +60,8 @@ class CustomTerm(PenaltyTerm):
 
     penalty: Penalty
     lam: float
+    d: int
+    _rises: dict[int, float] = field(default_factory=dict, init=False)
     witnesses = ("Z",)
     slack = Slack.BOUNDED
 
@@ -102,7 +105,18 @@ class CustomTerm(PenaltyTerm):
         return self.lam * (M - self.penalty.prox(M.copy(), step)) / step
 
     def ridge(self, share: float) -> float:
-        return self.lam / share
+        """1 over the greatest power of 4 whose multiple of I costs no more than share a column."""
+        power = 0
+        step = 1 if self._rise(power) <= share else -1
+        while abs(power) < _POWERS and (self._rise(power + step) <= share) == (step > 0):
+            power += step
+        return 4.0 ** -(power + min(step, 0))
+
+    def _rise(self, power: int) -> float:
+        if power not in self._rises:
+            eye = np.eye(self.d)
+            self._rises[power] = (self.value(4.0**power * eye) - self.value(0 * eye)) / self.d
+        return self._rises[power]
 
     def __repr__(self) -> str:
         return repr(self.penalty)

@@ -26,6 +26,7 @@ class Linear(Constraint):
 
     ``inner`` is a factor F of a matrix on the support that meets every inequality strictly.
     ``moves`` are the A_i as the support sees them, and ``live`` marks those that it sees at all.
+    ``tight`` marks the equalities, and any band so narrow that it is best met as one.
     """
 
     A: Array
@@ -36,6 +37,7 @@ class Linear(Constraint):
     moves: Array
     live: BoolArray
     is_diagonal: bool
+    tight: BoolArray
     witnesses = ("nu", "tau")
 
     @property
@@ -100,10 +102,6 @@ class Linear(Constraint):
         return norms, float(least - np.linalg.norm(error[held] / norms[held]) - 1e-12)
 
     @cached_property
-    def _equal(self) -> BoolArray:
-        return (self.lower == self.upper) & self.live
-
-    @cached_property
     def _room(self) -> tuple[Array, Array, float]:
         """The least slack of F F' in each constraint, which is negative for an equality, and the
         response of the equalities."""
@@ -111,7 +109,7 @@ class Linear(Constraint):
         error = gamma(3 * len(F) + 2) * self._sizes(np.linalg.norm(F, axis=1))
         values = np.trace(F.T @ self.A @ F, axis1=1, axis2=2)
         slack = np.minimum(self.upper - values, values - self.lower) - error
-        norms, least = self._response(F, error, self._equal)
+        norms, least = self._response(F, error, self.tight)
         return slack / norms, norms, least
 
     def _most_missed(self, metric: Metric) -> Array:
@@ -152,16 +150,17 @@ class Linear(Constraint):
     def settle_inwards(self, metric: Metric) -> Metric:
         """(1 - t) L L' + t F (I + D) F' is exactly feasible for some D of norm at most r < 1.
 
-        D makes up the equalities. The inequalities lose at most r of their slack in F F', and t is
+        D makes up the ``tight`` limits. The others lose at most r of their slack in F F', and t is
         large enough for the rest to outweigh what L L' misses. All is in units of ‖F'A F‖.
         """
         slack, norms, least = self._room
-        misses, equal = self._most_missed(metric) / norms, self._equal
+        misses, equal = self._most_missed(metric) / norms, self.tight
         unequal = self.live & ~equal
         radius = min(slack[unequal].min(initial=1.0), 1.0) / 2
-        spare = radius * least - np.linalg.norm(slack[equal])
+        spare = radius * least - np.linalg.norm(np.minimum(slack[equal], 0))
         if not (radius > 0 and spare > 0):
             return replace(metric, defect=math.inf)
+        misses = np.maximum(misses, 0)
         t = max(np.linalg.norm(misses[equal]) / spare, (misses[unequal] / radius).max(initial=0))
         if t == 0:
             return metric
