@@ -16,7 +16,8 @@ def tiny(seed, kappa, **options):
         triplets = [(i, i + 1, far) for i in (0, 2, 4, 6) for far in range(8, 12)]
     else:
         triplets = [(0, near, far) for near in (1, 2) for far in (3, 4, 5)]
-    options = {"n_metrics": 2, "lam": 0.05, **options}
+    penalty = "frobenius" if kappa == "ovs" else "l21"  # under a norm, OVS needs no search
+    options = {"n_metrics": 2, "lam": 0.05, "penalty": penalty, **options}
     return um.UM2LProblem(rng.normal(size=(12, 2)), triplets, kappa=kappa, **options)
 
 

@@ -11,7 +11,6 @@ from sklearn.svm import SVC, SVR
 import um2l_cvx as um
 from um2l_cvx._numerics.svm import candidates as smo
 from um2l_cvx.problems.kernels import svm_value
-from um2l_cvx.problems.models import gmkl
 
 SOLVERS = ["fast", "exact"]
 PENALTIES = ["l1", "l2", "squared_l2"]
@@ -211,7 +210,9 @@ def test_variants_share_the_kernels_and_keep_the_classes(monkeypatch):
     problem = um.GMKLProblem(bank(X), np.array(["no", "yes"])[LABELS])
     assert problem.replace(kernels=bank(X)[:2]).shape == (2,)
     copied = pickle.loads(pickle.dumps(problem))
-    monkeypatch.setattr(gmkl, "_as_kernel", None)  # a second test would fail
+    monkeypatch.setattr(
+        "um2l_cvx.problems.kernels.stack._as_kernel", None
+    )  # a second test would fail
     for name, value in {"C": 2.0, "lam": 3.0, "epsilon": 0.5, "penalty": "l2"}.items():
         variant = problem.replace(**{name: value})
         assert variant.kernels is problem.kernels

@@ -2,9 +2,9 @@
 
 A kernel of low rank is rarely PSD once its entries are rounded. So every error bound here also
 covers K + t diag(K), for any t from 0 to ``needed_ridge(K)``. A certificate then holds for each
-such set of kernels that is PSD, and for the kernels themselves if they are. Whatever their eigenvalues,
-its lower end is at most the dual formula and its upper end at least the primal formula, both
-evaluated exactly on the kernels as they are stored.
+such set of kernels that is PSD, and for the kernels themselves if they are. Whatever their
+eigenvalues, its lower end is at most the dual formula and its upper end at least the primal
+formula, both evaluated exactly on the kernels as they are stored.
 """
 
 import math

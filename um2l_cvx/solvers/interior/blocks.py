@@ -7,11 +7,12 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from um2l_cvx._base.forms import Forms
+from um2l_cvx._base.forms import Forms, overrides
 from um2l_cvx._base.types import Array, Witness
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx.presolve.embedded import Embedded
 from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.problems.penalties.custom import CustomTerm, Penalty
 from um2l_cvx.problems.penalties.frobenius import Frobenius
 from um2l_cvx.problems.penalties.l1 import L1
 from um2l_cvx.problems.penalties.l21 import L21
@@ -85,6 +86,30 @@ class _FrobeniusBlock(_LinearBlock):
     def linearise(self, R: Array, entries: Entries) -> Array:
         gram = R.T @ R
         return entries.kronecker(gram, 2 * self.penalty.lam / self.scale * gram)
+
+
+@newton_block.register(CustomTerm, when=lambda term: overrides(term.penalty, Penalty, "gradient"))
+class _CustomBlock(_LinearBlock):
+    """A smooth penalty of the caller's, whose second derivative comes from its gradients."""
+
+    def __init__(self, penalty: PenaltyTerm, scale: float, N: Array, mu: float) -> None:
+        super().__init__(penalty, scale, N, mu)
+        self._N = N
+
+    def gradient(self, N: Array) -> Array:
+        self._N = N
+        return super().gradient(N)
+
+    def linearise(self, R: Array, entries: Entries) -> Array:
+        N, here, rows = self._N, super().gradient(self._N), []
+        for unit in np.eye(len(entries.i)):
+            way = R @ entries.matrix(unit) @ R.T
+            step = 1e-6 * np.linalg.norm(N) / np.linalg.norm(way)
+            rows.append(entries.vector(R.T @ (super().gradient(N + step * way) - here) @ R) / step)
+        return symmetrize(np.array(rows))
+
+    def witness(self) -> Witness:
+        return {"Z": self.penalty.gradient(self._N)}
 
 
 @newton_block.register(UnitTrace)
