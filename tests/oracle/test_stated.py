@@ -33,7 +33,10 @@ def um2l_problems():
     turns = np.arange(len(TRIPLETS)) % 2
     yield "um2l acs", um2l(n_metrics=3, kappa="acs")
     yield "um2l ads near", um2l(n_metrics=2).fix(turns)
-    yield "um2l ovs idle metric", um2l(n_metrics=3, kappa="ovs").fix(turns, 1 - turns)
+    yield (
+        "um2l ovs idle metric",
+        um2l(n_metrics=3, kappa="ovs", penalty="l21").fix(turns, 1 - turns),
+    )
 
 
 def other_problems():
