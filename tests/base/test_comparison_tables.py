@@ -33,7 +33,7 @@ def test_a_response_log_gives_head_winner_and_the_other():
     found = read("time,winner,head,left,right", *rows)
     assert found.objects.tolist() == [[10, 7, 1], [10, 3, 5], [1, 4, 2]]
     assert found.columns.tolist() == [[2, 3, 4], [2, 4, 3], [2, 4, 3]]
-    assert (found.unused, found.is_log, found.weights) == ((0,), True, None)
+    assert found.weights is None
 
 
 @pytest.mark.parametrize("header", ["anchor,near,far,count", "i,j,k,Count"])

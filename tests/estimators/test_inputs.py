@@ -144,7 +144,7 @@ def test_frames_are_read_by_name(name):
 
 
 def test_a_column_of_unknown_meaning_is_not_passed_over():
-    with pytest.raises(um.InputError, match="'response' is no part"):
+    with pytest.raises(um.InputError, match="column 'response'"):
         GNMDS().fit(NAMED.assign(response=1))
 
 

@@ -3,9 +3,10 @@
 import io
 import sys
 from importlib.metadata import version
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from um2l_cvx.cli._apply import predict, transform
 from um2l_cvx.cli._check import crosscheck, demo, verify
@@ -15,6 +16,23 @@ from um2l_cvx.cli._export import export
 from um2l_cvx.cli._fit import fit
 from um2l_cvx.cli._models import models
 from um2l_cvx.cli._report import as_command
+
+
+class _Grouped(TyperCommand):
+    """Lists options under their titles, which Typer does only in its marked-up help."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        panels: dict[str, list[Any]] = {"Arguments": [], "Options": []}
+        for each in self.get_params(ctx):
+            plain = "Arguments" if each.param_type_name == "argument" else "Options"
+            title = getattr(each, "rich_help_panel", None)
+            if record := each.get_help_record(ctx):
+                panels.setdefault(title if isinstance(title, str) else plain, []).append(record)
+        for title, records in panels.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
 
 # Plain help and errors: usage errors quote what the user typed, which must not pass for markup.
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
@@ -31,7 +49,7 @@ _COMMANDS = (
     check_solver,
 )
 for _command in _COMMANDS:
-    app.command()(as_command(_command))
+    app.command(cls=_Grouped)(as_command(_command))
 
 
 def _show_version(asked: bool) -> None:

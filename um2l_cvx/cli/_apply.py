@@ -1,7 +1,7 @@
 """``um2l-cvx predict`` and ``um2l-cvx transform``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from typer import Argument, Option
@@ -11,12 +11,11 @@ from um2l_cvx.cli import _fitted
 from um2l_cvx.cli._options import Data, Force, TableOptions
 from um2l_cvx.cli._outputs import require_outputs, table_kind
 from um2l_cvx.cli._report import Report, summary, tell
-from um2l_cvx.cli._task import FOR_COMPARISONS, FOR_FEATURES, given, refuse_options
-from um2l_cvx.cli.tables.comparisons import read_comparisons
-from um2l_cvx.cli.tables.dataset import Dataset, read_dataset
-from um2l_cvx.cli.tables.preparation import Preparation
-from um2l_cvx.cli.tables.write import csv_text, write_table
+from um2l_cvx.cli._task import FOR_COMPARISONS, comparison_options, given, refuse_options
 from um2l_cvx.files import load
+
+if TYPE_CHECKING:
+    from um2l_cvx.cli.tables.dataset import Dataset
 
 _OFTEN_SEEN = 0.2  # of the rows; fewer may be the repeats that any table has
 
@@ -48,20 +47,19 @@ def predict(
     require_outputs([(out, table_kind())], [saved, data], force)
     model, _ = fitted = _load_model(saved)
     if _fitted.is_map(model):
-        refuse_options((name for name in given(table) if name in FOR_FEATURES), "a map")
+        from um2l_cvx.cli.tables.comparisons import read_comparisons
+
         objects = model.objects_.tolist() if model.objects_.dtype.kind == "U" else None
-        asked = _reading(model) | given(table)
+        anew = {"fitted_header": None} if table.columns or table.coding else {}
         found = read_comparisons(
             data,
             table.dialect,
             drop=table.drop or (),
             objects=objects or len(model.objects_),
-            index_base=asked.get("index_base", 0),
-            odd_one_out=asked.get("odd_one_out", False),
-            weights=asked.get("weights"),
             bare_width=model.n_features_in_,
+            **_reading(model) | comparison_options(table) | anew,
         )
-        X = found.rows
+        X, encoding = found.rows, found.encoding
         predictions = model.predict(X)
         if found.weights is not None and not found.weights.any():
             raise InputError(f"{data}: every count is 0, so there is nothing to score.")
@@ -69,7 +67,7 @@ def predict(
         columns = {"line": found.lines, "prediction": predictions.tolist()}
     else:
         dataset = _rows(*fitted, data, table)
-        X = dataset.X
+        X, encoding = dataset.X, dataset.encoding
         predictions = _fitted.predictions(model, X)
         scores = _scores(predictions, dataset, model)
         columns = {"id": dataset.row_names, "prediction": _in_place(predictions, dataset)}
@@ -83,7 +81,12 @@ def predict(
                 "model. um2l-cvx evaluate scores it on rows that it has not seen."
             )
     lines = {"lines": columns["line"]} if columns.get("line") else {}
-    return _deliver({"predictions": columns["prediction"], **lines, **scores}, columns, out, force)
+    return _deliver(
+        {"predictions": columns["prediction"], **lines, **scores, "encoding": encoding},
+        columns,
+        out,
+        force,
+    )
 
 
 def transform(
@@ -108,6 +111,7 @@ def transform(
     """
     require_outputs([(out, table_kind())], [saved, data], force)
     model, _ = fitted = _load_model(saved)
+    encoding = None
     if _fitted.is_map(model):
         base = (_reading(model) | given(table)).get("index_base")
         ids = model.objects_ + 1 if base and model.objects_.dtype.kind != "U" else model.objects_
@@ -119,12 +123,15 @@ def transform(
         raise InputError("Name the table to transform, after the model's file.")
     else:
         dataset = _rows(*fitted, data, table)
+        encoding = dataset.encoding
         rows = _in_place(model.set_output(transform="default").transform(dataset.X), dataset)
         titles, before = model.get_feature_names_out().tolist(), {"id": dataset.row_names}
         after = {"label": None if dataset.y is None else _in_place(dataset.y, dataset)}
     values = zip(*(row or [None] * len(titles) for row in rows), strict=True)
     columns = before | dict(zip(titles, values, strict=True)) | after
-    return _deliver({"columns": titles, "coordinates": rows}, columns, out, force)
+    return _deliver(
+        {"columns": titles, "coordinates": rows, "encoding": encoding}, columns, out, force
+    )
 
 
 def _load_model(path: Path) -> tuple[Any, list[str] | None]:
@@ -143,14 +150,13 @@ def _reading(model: Any) -> dict[str, Any]:
     return getattr(model, "reading_", {})
 
 
-def _rows(model: Any, names: list[str] | None, data: Path, table: TableOptions) -> Dataset:
+def _rows(model: Any, names: list[str] | None, data: Path, table: TableOptions) -> "Dataset":
+    from um2l_cvx._base.preparation import Schema
+    from um2l_cvx.cli.tables.dataset import read_dataset
+
     refuse_options((name for name in given(table) if name in FOR_COMPARISONS), "rows of features")
-    features, preparation = names or model.n_features_in_, None
-    if "preparation" in _reading(model):
-        saved = Preparation(**_reading(model)["preparation"])
-        if (saved.output_names or saved.width) == features:  # or it was since fitted on others
-            features, preparation = saved.names or len(saved.categories), saved
-    if table.missing == "impute" and preparation is None:
+    schema = Schema.of(_reading(model), names, model.n_features_in_)
+    if table.missing == "impute" and schema.preparation is None:
         raise InputError(
             "This model keeps no values to fill in. Fit it with --missing impute, or pass "
             "--missing drop here."
@@ -164,19 +170,22 @@ def _rows(model: Any, names: list[str] | None, data: Path, table: TableOptions) 
         unlabeled=None if unlabeled in (None, "auto") else str(unlabeled),
         row_id=table.row_id,
         drop=table.drop or (),
-        missing=table.missing or (preparation.missing if preparation else None),
-        features=features,
-        preparation=preparation,
+        keep=table.keep or (),
+        na=table.na or (),
+        missing=table.missing or (schema.preparation.missing if schema.preparation else None),
+        index_base=table.index_base,
+        schema=schema,
+        classes=[str(name) for name in getattr(model, "classes_", ())],
     )
 
 
-def _in_place(values: Any, dataset: Dataset) -> list[Any]:
+def _in_place(values: Any, dataset: "Dataset") -> list[Any]:
     """An entry for each row of the file, so that they line up: None for one that was left out."""
     entries = iter(values.tolist())
     return [next(entries) if kept else None for kept in dataset.kept]
 
 
-def _scores(predictions: Any, dataset: Dataset, model: Any) -> dict[str, float]:
+def _scores(predictions: Any, dataset: "Dataset", model: Any) -> dict[str, float]:
     truth = dataset.y
     if truth is not None and dataset.unlabeled is not None:
         predictions, truth = (each[truth != dataset.unlabeled] for each in (predictions, truth))
@@ -198,6 +207,10 @@ def _scores(predictions: Any, dataset: Dataset, model: Any) -> dict[str, float]:
 def _deliver(
     fields: dict[str, Any], columns: dict[str, Any], out: Path | None, force: bool
 ) -> Report:
+    from um2l_cvx.cli.tables.write import csv_text, write_table
+
+    if fields["encoding"] and not fields["encoding"].startswith("utf"):
+        tell("encoding", fields["encoding"])
     columns = {title: cells for title, cells in columns.items() if cells is not None}
     rows: list[Any] = [list(columns), *zip(*columns.values(), strict=True)]
     fields = {"n_samples": len(rows) - 1, "ids": columns.get("id"), **fields}

@@ -27,7 +27,6 @@ from um2l_cvx.cli._options import (
 )
 from um2l_cvx.cli._report import ZERO, Report, bounds, summary, working
 from um2l_cvx.cli._task import fittable, given, prepare, refuse_options
-from um2l_cvx.cli.tables.matrix import read_matrix
 from um2l_cvx.files._export import is_csdp_solution, read_csdp_solution, read_saved_or_exported
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.problem import Problem
@@ -136,6 +135,8 @@ def verify(
       um2l-cvx verify problem.json M.npy
       um2l-cvx verify lmnn iris.csv L.mat --label species --components
     """
+    from um2l_cvx.cli.tables.matrix import read_matrix
+
     if len(files) < 2:
         raise InputError("verify needs a problem and a matrix. See --help.")
     problems, scale = pose(files[:-1], table, source, options, seed)

@@ -15,7 +15,6 @@ from um2l_cvx.cli._external import Command
 from um2l_cvx.cli._options import Tolerance
 from um2l_cvx.cli._report import Report, bounds, working
 from um2l_cvx.cli._task import refuse_options
-from um2l_cvx.cli.tables.matrix import read_matrix
 from um2l_cvx.files._export import FORMATS, export, read_csdp_solution
 from um2l_cvx.problems.problem import Problem
 from um2l_cvx.testing._battery import battery
@@ -119,6 +118,8 @@ def _options(settings: list[str]) -> dict[str, Any]:
 def _answer(
     command: Command, paths: dict[Problem, Path], kind: str, factor: bool, problem: Problem
 ) -> Array:
+    from um2l_cvx.cli.tables.matrix import read_matrix
+
     answer = paths[problem].with_name(f"answer.{kind}")
     command.run(paths[problem], answer)
     try:

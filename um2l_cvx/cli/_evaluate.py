@@ -64,6 +64,7 @@ def evaluate(
     low, high = found.gain_interval
     lines = {
         "model": task.name + ", tuned in each fold" * fitting.tune,
+        "encoding": task.encoding,
         "measure": f"{found.measure_name} on held-out {found.items}, in {folds} folds",
         "score": f"{found.score:.3f} ± {found.score_std:.3f}",
         "baseline": f"{found.baseline:.3f} ± {found.baseline_std:.3f}  {found.baseline_name}",
@@ -72,5 +73,5 @@ def evaluate(
         "report": None if errors else report and str(report),
     }
     fields = {"model": task.name, "n_samples": len(task.sample.X), **asdict(found)}
-    fields |= {"verdict": found.verdict, "report": lines["report"]}
+    fields |= {"verdict": found.verdict, "report": lines["report"], "encoding": task.encoding}
     return Report(fields, f"{summary(lines)}\n\n{found.verdict}", errors=errors)

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument, Option
+from typer import Argument
 
 from um2l_cvx._base.errors import DataWarning, InputError, muted
 from um2l_cvx.cli._fitted import fit_in_view, in_file_units, is_map, n_rows_held, outcome
@@ -13,6 +13,7 @@ from um2l_cvx.cli._options import (
     FitOptions,
     Force,
     ModelOptions,
+    Output,
     Page,
     ReportNames,
     Seed,
@@ -31,12 +32,12 @@ def fit(
     model: ModelName,
     data: Data,
     *,
-    out: Annotated[Path | None, Option("--out", "-o", help="Save the model here.")] = None,
+    out: Annotated[Path | None, Output("--out", "-o", help="Save the model here.")] = None,
     matrix: Annotated[
-        Path | None, Option(help="Write the solution, in the format that the name says.")
+        Path | None, Output(help="Write the solution, in the format that the name says.")
     ] = None,
     components: Annotated[
-        Path | None, Option(help="Write L, with M = L'L, under the columns' names.")
+        Path | None, Output(help="Write L, with M = L'L, under the columns' names.")
     ] = None,
     report: Page = None,
     report_names: ReportNames = False,
@@ -101,6 +102,7 @@ def fit(
         "n_features": n_features,
         "n_classes": len(fitted.classes_) if hasattr(fitted, "classes_") else None,
         "n_objects": len(fitted.objects_) if is_map(fitted) else None,
+        "encoding": task.encoding,
         **({"chosen": fitted.best_params_} if fitting.tune else {}),
         **outcome(fitted),
         **dict.fromkeys(("out", "training_rows_saved", "report")),

@@ -17,7 +17,7 @@ def fit_in_view(task: Task) -> Any:
     """Fit on all the data, with progress if a terminal is watching."""
     quiet = {k: v for k, v in task.estimator.get_params(deep=False).items() if k == "verbose"}
     shown = {k: v or sys.stderr.isatty() for k, v in quiet.items()}
-    return task.estimator.set_params(**shown).fit(**task.sample.arguments).set_params(**quiet)
+    return task.sample.fit(task.estimator.set_params(**shown)).set_params(**quiet)
 
 
 def is_map(model: Any) -> bool:

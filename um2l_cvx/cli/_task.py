@@ -2,9 +2,11 @@
 
 import inspect
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.errors import InputError, warn
@@ -19,14 +21,15 @@ from um2l_cvx.cli._options import (
 )
 from um2l_cvx.cli._report import working
 from um2l_cvx.cli._sample import Sample, among
-from um2l_cvx.cli.tables.comparisons import read_comparisons
-from um2l_cvx.cli.tables.dataset import Dataset, read_dataset
-from um2l_cvx.cli.tables.table import Dialect
+from um2l_cvx.cli.tables import Dialect
 from um2l_cvx.files.json_problem import read_constraints
+
+if TYPE_CHECKING:
+    from um2l_cvx.cli.tables.dataset import Dataset
 
 _WIDTHS = {"triplets": 3, "quadruplets": 4, "links": 2, "similar": 2, "dissimilar": 2}
 #: The options among ``TableOptions`` for one kind of file only.
-FOR_FEATURES, FOR_COMPARISONS = ("label", "row_id", "missing"), ("index_base", "odd_one_out")
+FOR_FEATURES, FOR_COMPARISONS = ("label", "row_id", "na"), ("odd_one_out", "columns", "coding")
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,8 +37,9 @@ class Task:
     name: str
     estimator: Any
     sample: Sample
-    dataset: Dataset | None  # None for a map, whose data file holds comparisons
-    reading: dict[str, Any] = field(default_factory=dict)  # saved, to read later files alike
+    dataset: "Dataset | None"  # None for a map, whose data file holds comparisons
+    reading: dict[str, Any]  # saved, to read later files alike
+    encoding: str | None  # of the data file, if it is text
 
     @property
     def feature_names(self) -> list[str] | None:
@@ -79,7 +83,7 @@ def prepare(
     model = as_choice(model.lower(), "model", fittable())
     row = fittable()[model]
     compares = "comparisons" in row.inputs
-    allowed = {*row.inputs, *(["names"] if compares else ["keep", "one_hot", "unlabeled"])}
+    allowed = {*row.inputs, "groups", *(["names"] if compares else ["one_hot", "unlabeled"])}
     allowed |= {"task"} if row.regressor else set()
     plain = resolve(row.estimator or row.classifier or row.regressor)
     allowed |= {"weights"} if "sample_weight" in inspect.signature(plain.fit).parameters else set()
@@ -96,16 +100,27 @@ def prepare(
     if options.penalty is not None:
         params["penalty"] = as_penalty(options.penalty)
     if compares:
-        refuse_options((name for name in given(table) if name in FOR_FEATURES), model)
-        reading = {name: value for name, value in given(table).items() if name in FOR_COMPARISONS}
+        from um2l_cvx.cli.tables.comparisons import read_comparisons, require_base
+
+        reading = comparison_options(table)
         reading |= {} if source.weights is None else {"weights": source.weights}
         found = read_comparisons(
-            data, table.dialect, drop=table.drop or (), named=source.names, **reading
+            data,
+            table.dialect,
+            drop=table.drop or (),
+            keep=table.keep or (),
+            named=source.names,
+            groups=source.groups,
+            **reading,
         )
-        dataset, sample = None, Sample(found.rows, weights=found.weights)
+        if table.index_base is None:
+            require_base([found], data)
+        reading |= {"fitted_header": found.header} if table.columns or table.coding else {}
+        dataset, encoding = None, found.encoding
+        sample = Sample(found.rows, weights=found.weights, groups=found.groups)
     else:
         dataset, sample = _labelled(model, data, table, source, task == "regression")
-        reading = {"preparation": asdict(dataset.preparation)} if dataset.preparation else {}
+        reading, encoding = dataset.reading, dataset.encoding
         if source.unlabeled is not None:
             params["unlabeled"] = dataset.unlabeled
         if source.constraints is not None:
@@ -120,7 +135,7 @@ def prepare(
     estimator = _configured(blank, params, settings, model + " with --tune" * tune, seed)
     if "lam" in params and getattr(estimator, "penalty", True) is None and not tune:
         refuse_options(["lam"], f"{model} without --penalty")
-    return Task(model, estimator, sample, dataset, reading)
+    return Task(model, estimator, sample, dataset, reading, encoding)
 
 
 def _configured(
@@ -133,21 +148,35 @@ def _configured(
         as_choice(name, f"argument of {subject}", known)
         if name in params:
             raise InputError(f"{flag(name)} and --set both give {name}. Keep one.")
-    seeded = {"random_state": seed} if "random_state" in known else {}
-    estimator.set_params(**seeded | params | settings)
+    # The reader has settled what -1 means, and a fold's share of the labels must not reopen that.
+    usual = {k: v for k, v in {"random_state": seed, "unlabeled": None}.items() if k in known}
+    estimator.set_params(**usual | params | settings)
     return estimator
+
+
+def comparison_options(table: TableOptions) -> dict[str, Any]:
+    """The options that say how a map's data file is read, which the map keeps."""
+    refuse_options((name for name in given(table) if name in FOR_FEATURES), "a map")
+    if table.missing == "impute":
+        raise InputError("An answer cannot be filled in. Pass --missing drop.")
+    kept = (*FOR_COMPARISONS, "index_base", "missing")
+    return {name: value for name, value in given(table).items() if name in kept}
 
 
 def _labelled(
     model: str, data: Path, table: TableOptions, source: SourceOptions, regression: bool
-) -> tuple[Dataset, Sample]:
+) -> tuple["Dataset", Sample]:
+    from um2l_cvx.cli.tables.comparisons import read_comparisons, require_base
+    from um2l_cvx.cli.tables.dataset import read_dataset
+    from um2l_cvx.estimators._folds import row_blocks
+
     files = {name: path for name, path in given(source).items() if name in _WIDTHS}
     others = " or ".join(flag(name) for name in fittable()[model].inputs if name in _WIDTHS)
     needs_label = (
         f"{model} needs --label COLUMN{others and f', or {others} FILE'}. A column is a name, "
         "a number from 1, or 'last'."
     )
-    idle = {"index_base": not files, "odd_one_out": "triplets" not in files}
+    idle = dict.fromkeys(FOR_COMPARISONS, not (source.triplets or source.quadruplets))
     refuse_options(
         (name for name in given(table) if idle.get(name)),
         "a fit on labels or pairs" if files else "a fit on labels",
@@ -170,13 +199,15 @@ def _labelled(
         row_id=table.row_id,
         weights=source.weights,
         drop=table.drop or (),
-        keep=source.keep or (),
+        keep=table.keep or (),
+        na=table.na or (),
+        groups=source.groups,
+        index_base=None if files else table.index_base,
         one_hot=source.one_hot or (),
         missing=table.missing,
     )
-    listed = {}
-    for name, path in files.items():
-        found = read_comparisons(
+    listed = {
+        name: read_comparisons(
             path,
             Dialect(encoding=table.encoding),
             widths=[_WIDTHS[name]],
@@ -184,8 +215,22 @@ def _labelled(
             objects=dataset.row_names or len(dataset.kept),
             index_base=table.index_base,
             odd_one_out=bool(table.odd_one_out),
+            columns=table.columns,
+            coding=table.coding,
+            missing=table.missing,
         )
+        for name, path in files.items()
+    }
+    if files and table.index_base is None and table.row_id is None:
+        require_base(listed.values(), " with ".join(map(str, files.values())))
+    for name, found in listed.items():
         listed[name] = among(found, dataset.kept)  # --missing may have left some rows out
         if lost := len(found.rows) - len(listed[name].rows):
-            warn(f"{path}: comparisons left out with their rows: {lost} of {len(found.rows)}.")
-    return dataset, Sample(dataset.X, dataset.y, dataset.weights, listed)
+            warn(
+                f"{files[name]}: comparisons left out with their rows: {lost} of {len(found.rows)}."
+            )
+    groups, ids = dataset.groups, dataset.row_names or []
+    if len(set(ids)) < len(ids):
+        subjects = np.unique(ids, return_inverse=True)[1][dataset.kept]
+        groups = row_blocks(subjects[:, None].astype(float), groups)
+    return dataset, Sample(dataset.X, dataset.y, dataset.weights, groups, listed)

@@ -2,15 +2,17 @@
 
 import bz2
 import gzip
+import io
 import lzma
-import math
 import os
+import re
 import secrets
 import signal
 import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -21,7 +23,10 @@ PathLike: TypeAlias = str | os.PathLike[str]
 MAX_TEXT_BYTES = 2**28  # after decompression
 MAX_ARRAY_BYTES = 2**33  # of the arrays in one file
 
-_NARROW, _WIDE = ["utf_8", "cp1252"], ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp932", "gb18030", "cp949", "big5hkscs", *(f"cp{page}" for page in range(1250, 1257))),
+)
 _OTHERWISE = "It may be damaged, or in a format that is not read. Save the table as CSV or .xlsx."
 _COMPRESSED: dict[str, Any] = {".bz2": bz2.open, ".xz": lzma.open}
 
@@ -36,6 +41,10 @@ def refuse_above(size: int, limit: int, path: PathLike) -> None:
 
 def read_text(path: PathLike, encoding: str | None = None) -> str:
     """The text of a plain or compressed file."""
+    return decode(read_bytes(path), path, encoding)
+
+
+def read_bytes(path: PathLike) -> bytes:
     with open(path, "rb") as file:
         refuse_above(os.fstat(file.fileno()).st_size, MAX_TEXT_BYTES, path)
         gzipped = file.peek(2).startswith(b"\x1f\x8b")  # a pipe has no name to go by
@@ -48,19 +57,31 @@ def read_text(path: PathLike, encoding: str | None = None) -> str:
                 f"{path} is a damaged {kind} file ({error}). Copy it again."
             ) from error
     refuse_above(len(data), MAX_TEXT_BYTES, path)
-    return decode(data, path, encoding)
+    return data
+
+
+def encoding_of(data: bytes) -> str:
+    """Unicode, or a Windows code page.
+
+    chardet judges prose, so it is shown each unusual word of a table once, and no numbers. Accents
+    that all stand alone are too little for it, and are taken for Western ones.
+    """
+    sample = data[:4096]
+    if 0 not in sample and not sample.startswith((b"\xff\xfe", b"\xfe\xff")):
+        if data.isascii():
+            return "utf-8"
+        lines = islice((line for line in io.BytesIO(data) if not line.isascii()), 10_000)
+        words = dict.fromkeys(re.findall(rb'[^\s,;"]+', b"".join(lines)))
+        sample = b" ".join(word for word in words if not word.isascii())
+        if not re.search(rb"[\x80-\xff]{2}", sample):
+            return "cp1252"
+    from chardet import detect
+
+    return detect(sample, include_encodings=_ENCODINGS, compat_names=False)["encoding"] or "utf-8"
 
 
 def decode(data: bytes, path: PathLike, encoding: str | None = None) -> str:
-    """Text in UTF-8, UTF-16, UTF-32 or Windows-1252, unless another encoding is named."""
-    from charset_normalizer import from_bytes
-
-    if encoding is None:
-        # The library scores text as prose, which a table is not, so no score rules an encoding out.
-        # A wrong one makes longer UTF-8 than the right one. Wide encodings hold zero bytes.
-        found = from_bytes(data, cp_isolation=_WIDE if 0 in data else _NARROW, threshold=math.inf)
-        best = min(found, key=lambda match: len(str(match).encode()), default=None)
-        encoding = "utf-8" if best is None else best.encoding
+    encoding = encoding or encoding_of(data)
     try:
         text = data.decode(encoding)
     except LookupError:

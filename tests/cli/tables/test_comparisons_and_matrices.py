@@ -6,7 +6,7 @@ import pytest
 from helpers import REFERENCE, X8, Y8, reference_case, reference_names
 from scipy.io import savemat
 
-from um2l_cvx import DataWarning, InputError
+from um2l_cvx import InputError
 from um2l_cvx.cli.tables.comparisons import read_comparisons
 from um2l_cvx.cli.tables.matrix import read_matrix, write_matrix
 from um2l_cvx.files.json_problem import read_problem
@@ -29,6 +29,7 @@ def file(tmp_path):
         "0,1,2\n3,1,0\n",
         "i;j;k\n0;1;2\n3;1;0\n",
         "Judgements\n\n0 1 2\n3 1 0\n",
+        "id,a,b,c\n7,0,1,2\n8,3,1,0\n",
         "far,Anchor,near\n2,0,1\n0,3,1\n",
         "0.0e+00 1.0e+00 2.0e+00\n3.0e+00 1.0e+00 0.0e+00\n",
     ],
@@ -50,9 +51,9 @@ def test_a_log_of_answers_gives_head_winner_and_the_other(file, text):
     assert read_comparisons(file(text)).rows.tolist() == [[0, 1, 2], [3, 1, 0]]
 
 
-def test_answers_without_their_names_are_remarked_on(file):
-    with pytest.warns(DataWarning, match="head, left, right and winner"):
-        read_comparisons(file("0,1,2,1\n3,0,1,1\n2,3,0,0\n"))
+def test_answers_that_repeat_an_option_need_no_names(file):
+    found = read_comparisons(file("0,1,2,1\n3,0,1,1\n2,3,0,0\n"))
+    assert found.rows.tolist() == [[0, 1, 2], [3, 1, 0], [2, 0, 3]]
 
 
 def test_an_answer_is_not_taken_for_a_header(file):
@@ -86,10 +87,7 @@ def test_an_odd_one_out_gives_two_triplets_on_request(file, text):
 def test_counting_from_one(file):
     path = file("1,2,3\n4,2,1\n")
     assert read_comparisons(path, objects=4, index_base=1).rows.tolist() == [[0, 1, 2], [3, 1, 0]]
-    with pytest.warns(DataWarning, match="never names 0.*--index-base 1"):
-        read_comparisons(path, objects=6)
-    for options in ({"objects": 6, "index_base": 0}, {"objects": 100}):
-        assert read_comparisons(path, **options).rows[0].tolist() == [1, 2, 3]
+    assert read_comparisons(path, objects=6, index_base=0).rows[0].tolist() == [1, 2, 3]
     with pytest.raises(InputError, match="'0' is not a whole number from 1 to 4"):
         read_comparisons(file("0,2,3\n"), objects=4, index_base=1)
 
@@ -98,8 +96,7 @@ def test_named_triplets(file):
     rows = [line.split(",") for line in NAMED.splitlines()]
     assert read_comparisons(file(NAMED)).rows.tolist() == rows
     assert read_comparisons(file("anchor,near,far\n" + NAMED)).rows.tolist() == rows
-    with pytest.warns(DataWarning, match="read as a header"):
-        assert read_comparisons(file("x,y,z,\n" + NAMED.replace("\n", ",\n"))).rows.tolist() == rows
+    assert read_comparisons(file("x,y,z,\n" + NAMED.replace("\n", ",\n"))).rows.tolist() == rows
     positions = read_comparisons(file(NAMED), objects=["Di", "Cy", "Bo", "Ann"])
     assert positions.rows.tolist() == [[3, 2, 1], [2, 0, 3], [1, 3, 0]]
     assert read_comparisons(file("70,8,900\n"), named=True).rows.tolist() == [["70", "8", "900"]]
@@ -112,11 +109,9 @@ def test_named_triplets(file):
         ("0,2,1\n3,-1,0\n", None, "line 2, column 2"),
         ("0,1,2\n3,l,0\n4,5,6\n", None, "line 2, column 2.*--names"),
         ("1,2,3\n3,4,1\n", 4, "line 2, column 2.*count from 1"),
-        ("0,1\n1,2\n", None, "3 or 4 columns"),
-        ("id,a,b,c\n0,1,2,3\n1,0,3,2\n", None, "--drop id"),
-        ("anchor,near,far,seconds\n0,1,2,3\n1,0,3,2\n", None, "--drop seconds"),
-        ("id,a,b,c,count\n0,1,2,3,1\n1,0,3,2,1\n", None, "--drop id"),
-        (NAMED.replace("\n", ",sure\n"), None, "--drop 4"),
+        ("0,1\n1,2\n", None, "3 or 4 objects"),
+        ("anchor,near,far,seconds\n0,1,2,3\n1,0,3,2\n", None, "'seconds'.*no part of a comparison"),
+        (NAMED.replace("\n", ",sure\n"), None, "--columns"),
         (NAMED, ["Ann", "Bo", "Cy"], "line 2, column 2: no object is named 'Di'"),
         (NAMED, ["Ann", "Bo", "Cy", "Di", "Bo"], "several rows are named 'Bo'"),
     ],

@@ -13,10 +13,11 @@ from scipy import sparse
 from scipy.io import savemat
 
 from um2l_cvx import DataWarning, InputError, TooLargeError
-from um2l_cvx.cli.tables import table
+from um2l_cvx._base import table
+from um2l_cvx._base.preparation import Schema
+from um2l_cvx.cli.tables import Dialect
 from um2l_cvx.cli.tables.comparisons import read_comparisons
 from um2l_cvx.cli.tables.dataset import read_dataset
-from um2l_cvx.cli.tables.table import Dialect
 from um2l_cvx.files import disk
 
 X = [[5.125, 1400.25], [0, 3], [1 / 3, 0], [2.5, 1e-9]]
@@ -145,10 +146,15 @@ def test_a_faulty_cell_is_named_with_its_sheet(value):
 
 def test_sparse_files_line_up_whatever_columns_they_use():
     trained = read(write("a", "1 0:1 1:2 3:4\n2 2:3\n"))
-    later = read(write("b", "1 1:7\n1 2:5\n"), features=trained.feature_names)
+    later = read(write("b", "1 1:7\n1 2:5\n"), schema=Schema.of({}, trained.feature_names, 4))
     assert later.X.tolist() == [[0, 7, 0, 0], [0, 0, 5, 0]]
-    for features in (3, [*"abc"]):
-        assert read("b", features=features).X.tolist() == [[7, 0, 0], [0, 5, 0]]
+    for schema in Schema.of({}, None, 3), Schema.of({}, [*"abc"], 3):
+        with pytest.raises(InputError, match="--index-base"):
+            read("b", schema=schema)
+        assert read("b", schema=schema, index_base=1).X.tolist() == [[7, 0, 0], [0, 5, 0]]
+        assert read("b", schema=schema, index_base=0).X.tolist() == [[0, 7, 0], [0, 0, 5]]
+        assert read(write("c", "1 3:7\n"), schema=schema).X.tolist() == [[0, 0, 7]]
+        assert read(write("c", "1 0:7\n"), schema=schema).X.tolist() == [[7, 0, 0]]
 
 
 def test_labels_that_are_kept_apart_are_never_a_feature():

@@ -1,7 +1,7 @@
 import pytest
 
 from um2l_cvx import DataWarning, InputError, TooLargeError
-from um2l_cvx.cli.tables import table
+from um2l_cvx._base import table
 from um2l_cvx.cli.tables.dataset import read_dataset
 
 GAPS = "a;dose;kind\n1,5;none;x\n?;high;y\n4,5;;y\n9;none;\n3;none;x\n"
@@ -37,9 +37,11 @@ def test_a_first_row_of_gaps_is_no_header(read):
         assert read("?,?,x\n1,2,x\n3,4,y\n", missing="impute").X[0].tolist() == [2, 3]
 
 
-def test_categories_that_look_alike_are_remarked_on(read):
-    with pytest.warns(DataWarning, match="'Rye' and 'rye' are read as different categories"):
-        read("a,kind\nRye,x\nrye,y\n", one_hot=["a"])
+def test_categories_that_look_alike_are_refused(read):
+    text = "a,kind\nRye,x\nrye,y\n"
+    with pytest.raises(InputError, match=r"'Rye' and 'rye' are nearly the same.*--keep a"):
+        read(text, one_hot=["a"])
+    assert read(text, one_hot=["a"], keep=["a"]).feature_names == ["a=Rye", "a=rye"]
 
 
 def test_numbers_may_be_categories(read):
@@ -52,7 +54,7 @@ def test_numbers_may_be_categories(read):
         ("a,kind\n1,x\n2..5,y\n3,x\n", {"missing": "impute"}, "line 3.*not a finite number"),
         ("a,kind\n1,x\ninf,y\n3,x\n", {"missing": "drop"}, "line 3.*not a finite number"),
         ("a,b,kind\n1,,x\n2,,y\n", {"missing": "impute"}, "holds no values.*--drop b"),
-        ("a,b,kind\n1,,x\n2,,y\n", {"missing": "drop"}, "none is left.*--drop b"),
+        ("a,b,kind\n1,,x\n2,,y\n,3,y\n", {"missing": "drop"}, "none is left.*--drop b"),
         ("a,b,kind\n1,u,x\n2,,y\n", {"one_hot": ["b"]}, "line 3.*--missing drop"),
     ],
 )

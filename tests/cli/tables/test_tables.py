@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from um2l_cvx import DataWarning, InputError, TooLargeError
-from um2l_cvx.cli.tables import table
+from um2l_cvx._base import table
+from um2l_cvx._base.preparation import Schema
+from um2l_cvx.cli.tables import Dialect
 from um2l_cvx.cli.tables.dataset import read_dataset
-from um2l_cvx.cli.tables.table import Dialect
 from um2l_cvx.cli.tables.write import csv_text, write_csv
 from um2l_cvx.files import disk
 
@@ -148,7 +149,7 @@ FAULTS = [
     (CLEAN.replace("0.5,tea", "0.5"), "line 4, column 3.*label is missing"),
     (CLEAN.replace("0.5,tea", "0,5,tea"), "line 4, column 4: the row has 4 cells"),
     (CLEAN.replace(",Café\n-", ',"Café\n-'), "line 2, column 3: a quotation mark"),
-    (CLEAN + "3.5", "line 6, column 2"),
+    (CLEAN + "3.5", "line 6, column 3"),
     (CLEAN + "Total,14.5,1415.75\n", "line 6.*summary"),
     (GERMAN.replace("2,5", "2.5"), "column 1.*decimal mark"),
     ("a;kind\n1,234;x\n2,500;y\n", "line 2, column 1.*1.234 or 1234.*--decimal"),
@@ -195,16 +196,17 @@ def test_labels_are_numbers_only_if_nothing_is_lost(read):
     assert read("a,kind\n1,1\n2,1.0\n3,-1\n").y.tolist() == [1, 1, -1]
     assert read("a,kind\n1,01\n2,1\n").y.tolist() == ["01", "1"]
     assert read("a,kind\n1,None\n2,mild\n").y.tolist() == ["None", "mild"]
-    with pytest.warns(DataWarning, match="'tea' and 'Tea'"):
-        read("a,kind\n1,tea\n2,Tea\n")
 
 
 def test_a_model_s_columns_are_found_by_name(read):
-    assert read(CLEAN, label=None, features=["MASS", "size"]).X.tolist() == np.fliplr(X).tolist()
+    assert (
+        read(CLEAN, label=None, schema=Schema.of({}, ["MASS", "size"], 2)).X.tolist()
+        == np.fliplr(X).tolist()
+    )
     with pytest.raises(InputError, match=r"lacks 1 .* 'height'"):
-        read(CLEAN, features=["size", "height"])
+        read(CLEAN, schema=Schema.of({}, ["size", "height"], 2))
     with pytest.raises(InputError, match="fitted on 3"):
-        read(CLEAN, features=3)
+        read(CLEAN, schema=Schema.of({}, None, 3))
 
 
 def test_sizes_beyond_the_limits_are_refused(read, monkeypatch):

@@ -16,10 +16,10 @@ from scipy.special import stdtrit
 from um2l_cvx._base.checks import as_generator
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.processes import die_with_parent
-from um2l_cvx._base.types import BoolArray
 from um2l_cvx.cli._fitted import outcome
 from um2l_cvx.cli._task import Task
 from um2l_cvx.cli.evaluation.trials import Trial, trial_for
+from um2l_cvx.estimators._folds import Split
 
 MEASURES = {"accuracy": "accuracy", "r2": "R²", "auc": "area under the ROC curve"}
 
@@ -57,9 +57,10 @@ def cross_validate(task: Task, count: int, seed: int, n_jobs: int | None) -> Eva
     if n_jobs == 0:
         raise InputError("--n-jobs cannot be 0. Give a number of cores, or -1 for all.")
     trial, seed = trial_for(task), int(as_generator(seed).integers(2**32))
-    folds = trial.folds(count, seed)
+    folds = trial.folds(count, np.random.default_rng(seed))
     runs = Parallel(n_jobs, return_as="generator")(
-        delayed(_fold)(trial, folds == k, k + 1, seed, os.getpid()) for k in range(count)
+        delayed(_fold)(trial, split, number, seed, os.getpid())
+        for number, split in enumerate(folds, start=1)
     )
     console, piped = Console(stderr=True), not sys.stderr.isatty()
     shown = track(runs, "folds", count, console=console, transient=True, disable=piped)
@@ -87,17 +88,17 @@ def cross_validate(task: Task, count: int, seed: int, n_jobs: int | None) -> Eva
 
 
 def _fold(
-    trial: Trial, held: BoolArray, number: int, seed: int, caller: int
+    trial: Trial, split: Split, number: int, seed: int, caller: int
 ) -> tuple[dict[str, Any], list[str]]:
     die_with_parent(caller)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
-            model, score, baseline = trial.run(held, seed + number)
+            model, score, baseline = trial.run(*split, seed + number)
         except InputError as error:
             raise type(error)(f"In fold {number}: {error}") from error
     ended = outcome(model)
-    fields = {"score": score, "baseline": baseline, "n_held_out": int(held.sum())}
+    fields = {"score": score, "baseline": baseline, "n_held_out": int(split[1].sum())}
     fields |= {key: ended[key] for key in ("status", "relative_gap")}
     fields |= {"chosen": model.best_params_} if hasattr(model, "best_params_") else {}
     return fields, [str(each.message) for each in caught]

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone, is_regressor
 from sklearn.metrics import r2_score, roc_auc_score
-from sklearn.model_selection import StratifiedKFold
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import SVC, SVR
 
@@ -20,11 +19,9 @@ from um2l_cvx._numerics.stress import as_quadruplets
 from um2l_cvx.cli._fitted import predictions
 from um2l_cvx.cli._sample import Sample, some
 from um2l_cvx.cli._task import Task
-from um2l_cvx.cli.tables.preparation import prepared_again
 from um2l_cvx.estimators._base import column_scales
+from um2l_cvx.estimators._folds import Split, row_blocks, split_comparisons, split_rows
 from um2l_cvx.estimators._votes import vote
-
-NEVER = -1  # the fold of an item that cannot be scored, and so is always trained on
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,12 +33,15 @@ class Trial(ABC):
         """In words: the ``measure``, the ``items`` that are held out, and the ``baseline_name``."""
 
     @abstractmethod
-    def folds(self, count: int, seed: int) -> IntArray:
-        """The fold in which each item is held out."""
+    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
+        """For each fold, the items to train on and those to hold out."""
 
     @abstractmethod
-    def run(self, held: BoolArray, seed: int) -> tuple[Any, float, float]:
-        """A model fitted without the ``held`` items, its score on them, and the baseline's."""
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
+        """A model fitted on ``train``, its score on the ``held`` items, and the baseline's."""
+
+    def _blocks(self) -> IntArray:
+        return row_blocks(self.task.sample.X, self.task.sample.groups)
 
 
 def trial_for(task: Task) -> Trial:
@@ -63,14 +63,22 @@ def _require(found: int, count: int, what: str, least: int = 1) -> None:
         )
 
 
-def _dealt(rows: NDArray[Any], weights: Array | None, count: int, seed: int, what: str) -> IntArray:
-    """Folds in which all the answers about one set of objects stay together."""
+def _among_all(splits: list[Split], scored: BoolArray) -> list[Split]:
+    """Folds of the ``scored`` items as folds of all. The others are always trained on."""
+    whole = np.tile([~scored, np.zeros_like(scored)], (len(splits), 1, 1))
+    whole[:, :, scored] = splits
+    return [(train, held) for train, held in whole]
+
+
+def _dealt(
+    rows: IntArray,
+    weights: Array | None,
+    count: int,
+    rng: np.random.Generator,
+    blocks: IntArray | None = None,
+) -> list[Split]:
     scored = np.ones(len(rows), dtype=bool) if weights is None else weights > 0
-    questions = np.unique(np.sort(rows[scored], axis=1), axis=0, return_inverse=True)[1].ravel()
-    _require(distinct := int(questions.max(initial=-1)) + 1, count, f"distinct {what}")
-    folds = np.full(len(rows), NEVER)
-    folds[scored] = np.random.default_rng(seed).permutation(distinct)[questions] % count
-    return folds
+    return _among_all(split_comparisons(rows[scored], count, rng, blocks), scored)
 
 
 def _z_scores(X: Array, like: Array) -> Array:
@@ -78,25 +86,21 @@ def _z_scores(X: Array, like: Array) -> Array:
 
 
 class _OfRows(Trial):
-    def _scored(self) -> IntArray:
+    def _scored(self) -> BoolArray:
         sample, dataset = self.task.sample, self.task.dataset
         assert dataset is not None
         assert sample.y is not None
         counts = True if sample.weights is None else sample.weights > 0
-        return np.flatnonzero((sample.y != dataset.unlabeled) & counts)
+        return (sample.y != dataset.unlabeled) & counts
 
-    def run(self, held: BoolArray, seed: int) -> tuple[Any, float, float]:
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
         sample, dataset = self.task.sample, self.task.dataset
         assert dataset is not None
-        if dataset.preparation is not None and dataset.gaps is not None:
-            X = prepared_again(sample.X, dataset.gaps, dataset.preparation, ~held)
-            sample = replace(sample, X=X)
-        model = clone(self.task.estimator).fit(**sample.rows(~held).arguments)
-        test, known = (
-            sample.rows(held),
-            sample.rows(np.isin(range(len(held)), self._scored()) & ~held),
-        )
+        if dataset.preparation is not None:
+            sample = replace(sample, X=dataset.preparation.again(sample.X, dataset.gaps, train))
+        test, known = sample.rows(held), sample.rows(self._scored() & train)
         plain = self._baseline(_z_scores(known.X, known.X), known.y, _z_scores(test.X, known.X))
+        model = sample.rows(train).fit(clone(self.task.estimator))
         return model, self._score(predictions(model, test.X), test), self._score(plain, test)
 
     @abstractmethod
@@ -120,7 +124,7 @@ class OfLabels(_OfRows):
         name = voting if self._votes else "an SVM with one RBF kernel on standardised columns"
         return {"measure": "accuracy", "items": "rows", "baseline_name": name}
 
-    def folds(self, count: int, seed: int) -> IntArray:
+    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
         scored, y = self._scored(), self.task.sample.y
         assert y is not None
         sizes = np.unique(y[scored], return_counts=True)[1]
@@ -129,15 +133,18 @@ class OfLabels(_OfRows):
             warn(
                 f"A class has only {sizes.min()} rows, so some of the {count} folds never test it."
             )
-        shuffling = np.random.RandomState(np.random.default_rng(seed).bit_generator)
-        folds = np.full(len(y), NEVER)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # about that class
-            parts = StratifiedKFold(count, shuffle=True, random_state=shuffling)
-            for k, (_, test) in enumerate(parts.split(scored, y[scored])):
-                folds[scored[test]] = k
-        return folds
+        splits = _among_all(split_rows(self._blocks()[scored], count, rng, y[scored]), scored)
+        for number, (train, held) in enumerate(splits, start=1):
+            if not np.isin(y[held], y[train & scored]).any():
+                raise InputError(
+                    f"Fold {number} holds out only classes that it never trains on, so no answer "
+                    "could be right. Each class needs rows in several groups of --id or --groups."
+                )
+        return splits
 
     def _baseline(self, known: Array, y: Any, new: Array) -> NDArray[Any]:
+        if len(classes := np.unique(y)) == 1:  # which the fit will refuse
+            return classes.repeat(len(new))
         if not (count := self._votes):
             return SVC().fit(known, y).predict(new)
         classes, codes = np.unique(y, return_inverse=True)
@@ -154,11 +161,10 @@ class OfValues(_OfRows):
         name = "support vector regression with one RBF kernel on standardised columns"
         return {"measure": "r2", "items": "rows", "baseline_name": name}
 
-    def folds(self, count: int, seed: int) -> IntArray:
-        scored, folds = self._scored(), np.full(len(self.task.sample.X), NEVER)
-        _require(len(scored), count, "rows", least=2)
-        folds[scored] = np.random.default_rng(seed).permutation(len(scored)) % count
-        return folds
+    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
+        scored = self._scored()
+        _require(int(scored.sum()), count, "rows", least=2)
+        return _among_all(split_rows(self._blocks()[scored], count, rng), scored)
 
     def _baseline(self, known: Array, y: Any, new: Array) -> NDArray[Any]:
         return SVR().fit(known, _z_scores(y, y)).predict(new) * column_scales(y) + y.mean()
@@ -176,12 +182,18 @@ class _OfListed(Trial):
         weights = [np.ones(len(f.rows)) if f.weights is None else f.weights for f in listed]
         return np.vstack([as_quadruplets(f.rows) for f in listed]), np.concatenate(weights)
 
-    def _fit(self, held: BoolArray) -> Any:
+    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
+        """Each file is shared out on its own."""
+        blocks, sample = self._blocks(), self.task.sample
+        parts = [_dealt(f.rows, f.weights, count, rng, blocks) for f in sample.listed.values()]
+        return [tuple(np.hstack(splits)) for splits in zip(*parts, strict=True)]
+
+    def _fit(self, train: BoolArray) -> Any:
         sample = self.task.sample
         ends = np.cumsum([len(found.rows) for found in sample.listed.values()])
-        parts = zip(sample.listed.items(), np.split(held, ends[:-1]), strict=True)
-        listed = {role: some(found, ~out) for (role, found), out in parts}
-        return clone(self.task.estimator).fit(**replace(sample, listed=listed).arguments)
+        parts = zip(sample.listed.items(), np.split(train, ends[:-1]), strict=True)
+        listed = {role: some(found, kept) for (role, found), kept in parts}
+        return replace(sample, listed=listed).fit(clone(self.task.estimator))
 
     def _plain_scores(self, pairs: IntArray) -> Array:
         Z = _z_scores(self.task.sample.X, self.task.sample.X)
@@ -193,12 +205,8 @@ class OfOrders(_OfListed):
         name = "standardised Euclidean distance"
         return {"measure": "accuracy", "items": "comparisons", "baseline_name": name}
 
-    def folds(self, count: int, seed: int) -> IntArray:
-        listed = self.task.sample.listed.items()
-        return np.concatenate([_dealt(f.rows, f.weights, count, seed, role) for role, f in listed])
-
-    def run(self, held: BoolArray, seed: int) -> tuple[Any, float, float]:
-        model, X = self._fit(held), self.task.sample.X
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
+        model, X = self._fit(train), self.task.sample.X
         listed, counts = self._all()
         rows, weights = listed[held], counts[held]
         near, far = rows[:, :2], rows[:, 2:]
@@ -218,16 +226,13 @@ class OfPairs(_OfListed):
         name = "standardised Euclidean distance"
         return {"measure": "auc", "items": "pairs", "baseline_name": name}
 
-    def folds(self, count: int, seed: int) -> IntArray:
-        listed = self.task.sample.listed.items()
+    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
         if not self.task.sample.listed.keys() - {"dissimilar"}:
             raise InputError("Dissimilar pairs alone have no score. Add --similar FILE or --label.")
-        return np.concatenate(
-            [_dealt(f.rows, None, count, seed, "pairs in each file") for _, f in listed]
-        )
+        return super().folds(count, rng)
 
-    def run(self, held: BoolArray, seed: int) -> tuple[Any, float, float]:
-        model, sample, given = self._fit(held), self.task.sample, self._all()[0]
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
+        model, sample, given = self._fit(train), self.task.sample, self._all()[0]
         roles = np.repeat(list(sample.listed), [len(f.rows) for f in sample.listed.values()])
         alike, apart = given[held & (roles != "dissimilar")], given[held & (roles == "dissimilar")]
         if len(apart) == 0:
@@ -251,26 +256,31 @@ class OfMap(Trial):
         name = "the pair whose objects were more often judged near"
         return {"measure": "accuracy", "items": "comparisons", "baseline_name": name}
 
-    def folds(self, count: int, seed: int) -> IntArray:
+    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
         rows, stated = self._numbered(), self.task.estimator.n_objects
         if stated is not None and as_count(stated, "n_objects") <= rows.max():
             raise InputError(f"--n-objects is {stated}, but {rows.max() + 1} objects are compared.")
-        return _dealt(rows, self.task.sample.weights, count, seed, "comparisons")
+        sample = self.task.sample
+        if sample.groups is None:
+            return _dealt(rows, sample.weights, count, rng)
+        scored = np.ones(len(rows), dtype=bool) if sample.weights is None else sample.weights > 0
+        groups = np.unique(sample.groups[scored], return_inverse=True)[1]
+        return _among_all(split_rows(groups, count, rng), scored)
 
     def _numbered(self) -> IntArray:
         """An object that a fold never compares must still have a place, which a name would not."""
         X = self.task.sample.X
         return np.unique(X, return_inverse=True)[1].reshape(X.shape)
 
-    def run(self, held: BoolArray, seed: int) -> tuple[Any, float, float]:
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
         sample = replace(self.task.sample, X=self._numbered())
-        training, test, n = sample.rows(~held), sample.rows(held), int(sample.X.max()) + 1
+        training, test, n = sample.rows(train), sample.rows(held), int(sample.X.max()) + 1
         model = clone(self.task.estimator).set_params(n_objects=n)
         if unseen := n - len(np.unique(training.X)):
             warn(f"Objects that are only in held-out comparisons, and go to the origin: {unseen}.")
         with warnings.catch_warnings():  # its own remark would give them our numbers
             warnings.filterwarnings("ignore", r"\d+ objects are in no comparison")
-            model.fit(**training.arguments)
+            training.fit(model)
         weights = None if training.weights is None else training.weights.repeat(2)
         near, far = (
             np.bincount(side.ravel(), weights, n) + 0.5

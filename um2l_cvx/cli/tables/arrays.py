@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from um2l_cvx._base.cells import quoted
 from um2l_cvx._base.errors import InputError
-from um2l_cvx.cli.tables.containers import choose_part, is_binary, reading
-from um2l_cvx.cli.tables.numbers import NumberColumn, as_cell
-from um2l_cvx.cli.tables.table import Table, quoted, require_size
+from um2l_cvx._base.table import Table, require_size
+from um2l_cvx.cli.tables.containers import choose_part, first_bytes, is_binary, reading
 from um2l_cvx.files import disk
 from um2l_cvx.files.disk import PathLike
 
@@ -44,10 +45,9 @@ class Arrays:
 
 def open_arrays(path: PathLike) -> Arrays | None:
     """``None`` for a file of another kind."""
-    if not os.path.isfile(path):  # a pipe can be read only once
+    if not os.path.isfile(path):
         return None
-    with open(path, "rb") as file:
-        start, suffix = file.read(8), Path(path).suffix.lower()
+    start, suffix = first_bytes(path), Path(path).suffix.lower()
     if suffix == ".npy" or start.startswith(np.lib.format.MAGIC_PREFIX):
         with reading(path, ".npy file", _NUMPY_REMEDY):
             array = np.lib.format.open_memmap(path, mode="r")
@@ -55,7 +55,7 @@ def open_arrays(path: PathLike) -> Arrays | None:
     if suffix == ".npz":
         with reading(path, ".npz file", _NUMPY_REMEDY):
             return _open_npz(str(path))
-    if start.startswith(b"MATLAB ") or (suffix == ".mat" and is_binary(path)):
+    if start.startswith(b"MATLAB ") or (suffix == ".mat" and is_binary(start)):
         disk.refuse_above(os.path.getsize(path), disk.MAX_ARRAY_BYTES, path)
         with reading(path, "MATLAB file", MATLAB_REMEDY):
             return _open_mat(str(path))
@@ -118,45 +118,37 @@ def read_arrays(
     likely = [] if asked else usual or tables
     name = choose_part(arrays.path, "arrays", likely or list(shapes), asked, parts)
     path = f"{arrays.path}, array {quoted(name)}" if name else arrays.path
-    columns = _columns(arrays, name, path)
-    lines = range(1, len(columns[0]) + 1)
+    if len(shape := shapes[name]) not in (1, 2) or 0 in shape:
+        raise InputError(f"{path} has the shape {shape}, but a table has rows and columns.")
+    require_size(path, rows := shape[0], math.prod(shape[1:]))
+    frame = pd.DataFrame(_cells(arrays.read(name), path).reshape(rows, -1), range(1, rows + 1))
     if label is None or label == name:
-        return Table(path, None, columns, lines, unit="row")
+        return Table(path, None, frame, "row")
     if parts != FEATURES:
-        if len(lines) in shapes[label] and not any(part in shapes for part in FEATURES):
+        if rows in shapes[label] and not any(part in shapes for part in FEATURES):
             raise InputError(
                 f"{arrays.path} also holds {quoted(label)}, which may be the answers to its "
-                "comparisons. Put each comparison in its true order, and save them without it."
+                "comparisons. Save it as their last column, and name that with --columns."
             )
-        return Table(path, None, columns, lines, unit="row")
-    if math.prod(shapes[label]) != len(lines) or len(lines) not in shapes[label]:
+        return Table(path, None, frame, "row")
+    if math.prod(shapes[label]) != rows or rows not in shapes[label]:
         raise InputError(
-            f"{path} has {len(lines)} rows, but the labels {quoted(label)} have the shape "
+            f"{path} has {rows} rows, but the labels {quoted(label)} have the shape "
             f"{shapes[label]}. Give each example a row and one label; transpose the table if its "
             "examples are columns."
         )
-    columns.append(_cells(_dense(arrays.read(label)).ravel(), path))
-    keys = (label, "last")
-    return Table(path, None, columns, lines, unit="row", label=len(columns) - 1, label_keys=keys)
+    frame[last := frame.shape[1]] = _cells(arrays.read(label), path).ravel()
+    return Table(path, None, frame, "row", label=last, label_keys=(label, "last"))
 
 
-def _columns(arrays: Arrays, name: str, path: str) -> list[Sequence[str]]:
-    shape = arrays.shapes[name]
-    if len(shape) not in (1, 2) or 0 in shape:
-        raise InputError(f"{path} has the shape {shape}, but a table has rows and columns.")
-    require_size(path, shape[0], math.prod(shape[1:]))
-    return [_cells(column, path) for column in _dense(arrays.read(name)).reshape(shape[0], -1).T]
-
-
-def _dense(values: Any) -> Any:
-    return values.toarray() if hasattr(values, "toarray") else np.asarray(values)
-
-
-def _cells(values: Any, path: str) -> Sequence[str]:
+def _cells(values: Any, path: str) -> Any:
+    values = values.toarray() if hasattr(values, "toarray") else np.asarray(values)
     if values.dtype.kind in "biuf":
-        return NumberColumn(values)
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
     if values.dtype.kind in "US":
-        return list(map(as_cell, values.tolist()))
-    if values.dtype.kind == "O" and all(np.size(cell) <= 1 for cell in values):  # a cell array
-        return [as_cell(cell.item()) if cell.size else "" for cell in values]
+        return values.astype(object)
+    if values.dtype.kind == "O" and all(
+        np.size(cell) <= 1 for cell in values.flat
+    ):  # MATLAB's cells
+        return np.frompyfunc(lambda cell: cell.item() if cell.size else None, 1, 1)(values)
     raise InputError(f"{path} holds neither real numbers nor text, one value to a cell.")

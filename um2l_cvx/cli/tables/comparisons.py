@@ -1,39 +1,23 @@
 """Pairs, triplets and quadruplets from a table, as row numbers or as names."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain, combinations
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from um2l_cvx._base.comparison_tables import (
-    KNOWN_HEADERS,
-    TableComparisons,
-    is_tally,
-    read_by_name,
-)
+from um2l_cvx._base.cells import is_missing, is_number, quoted
+from um2l_cvx._base.comparison_tables import HEADERS, is_tally, read_by_name
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx.cli.tables.dataset import is_id_name
+from um2l_cvx._base.table import Table
+from um2l_cvx._base.types import IntArray
+from um2l_cvx.cli._sample import Comparisons
+from um2l_cvx.cli.tables import Dialect
 from um2l_cvx.cli.tables.formats import read_table
-from um2l_cvx.cli.tables.labels import warn_of_near_twins
-from um2l_cvx.cli.tables.numbers import is_number
-from um2l_cvx.cli.tables.table import Dialect, Table, quoted
+from um2l_cvx.cli.tables.layout import HeaderInDoubt
 from um2l_cvx.files.disk import PathLike
-
-#: The names that mark a header. "left" and "right" do not, since answers are also spelt so.
-_HEADERS = [name for name in KNOWN_HEADERS if name not in ("left", "right")]
-#: Row 0's absence is remarked on once this share of the rows is named.
-_OFTEN_NAMED = 1 / 3
-
-
-@dataclass(frozen=True, eq=False)
-class Comparisons:
-    rows: NDArray[Any]  # whole numbers from 0, or text where the file names its objects
-    weights: Array | None  # one a row, if the file has counts or votes
-    lines: list[int] | None = None  # where each came from, unless each line gave exactly one
 
 
 def read_comparisons(
@@ -43,104 +27,114 @@ def read_comparisons(
     widths: Collection[int] = (3, 4),
     role: str | None = None,
     drop: Collection[str] = (),
+    keep: Collection[str] = (),
     named: bool = False,
     objects: Sequence[str] | int | None = None,
     index_base: int | None = None,
     odd_one_out: bool = False,
+    columns: str | None = None,
+    coding: str | None = None,
+    missing: str | None = None,
     weights: str | None = None,
+    groups: str | None = None,
     bare_width: int | None = None,
+    fitted_header: list[str] | None = None,
 ) -> Comparisons:
     """Read comparisons. ``role`` is the option that gave the file, unless it is the data file.
 
     ``named`` reads even numbers as names. ``objects`` gives the number of objects, or their names,
     whose positions are then returned. ``index_base`` is the number of the first object.
 
-    ``weights`` names a column of counts. With ``bare_width`` the table need not have it: by name
-    it may be absent, and by position it is not looked for among that few columns.
+    ``weights`` names a column of counts. With ``bare_width``, a fitted map's, the table need not
+    have it. With ``fitted_header``, ``columns`` and ``coding`` hold only under that header.
     """
     parts = [role] if role else ["comparisons", "triplets", "quadruplets"]
-    table = read_table(
-        path, dialect, expected=[*_HEADERS, *drop, *filter(None, [weights])], parts=parts
-    )
-    columns = table.remaining(table.find_all(drop))
-    counted = None
+    expected = [*HEADERS, *drop, *filter(None, [weights, groups])]
+    try:
+        table = read_table(path, dialect, expected=expected, parts=parts)
+    except HeaderInDoubt as doubt:
+        if objects is None or isinstance(objects, int):
+            raise
+        header = set(objects).isdisjoint(doubt.cells)  # the known names settle it
+        table = read_table(path, replace(dialect or Dialect(), header=header), parts=parts)
+    grouped = [] if groups is None else [table.find(groups)]
+    used = table.remaining(table.find_all(drop).union(grouped))
+    names = found_header = [table.name(j) or f"({j + 1})" for j in used]
+    if fitted_header not in (None, found_header):
+        columns = coding = None
+    if columns is not None:
+        names = [name.strip() for name in columns.split(",")]
+        if len(names) != len(used):
+            raise InputError(
+                f"--columns has {len(names)} names, but {path} has {len(used)} columns."
+            )
+        used, names = (
+            [j for j, n in zip(used, names, strict=True) if n != "skip"],
+            [n for n in names if n != "skip"],
+        )
     if weights is not None:
         by_position = weights.lstrip("@-").isdigit() or weights.lower() in ("first", "last")
-        if not bare_width or table.matches(weights) or (by_position and len(columns) > bare_width):
-            counted = table.find(weights)
-            if counted not in columns:
+        if not bare_width or table.matches(weights) or (by_position and len(used) > bare_width):
+            if (counted := table.find(weights)) not in used:
                 raise InputError(f"{path}: {table.title(counted)} holds the weights. Keep it.")
-    found = _by_name(table, columns, odd_one_out, counted) if max(widths) > 2 else None
-    if found is None:
-        rows, counts, sources = np.arange(len(table)), None, np.tile(columns, (len(table), 1))
-    else:
-        rows, counts, sources = found.rows, found.weights, np.array(columns)[found.columns]
-    if len(rows) == 0:
-        raise InputError(f"{path}: every count is 0, so there are no comparisons.")
-    used = np.unique(sources).tolist()
-    spare = [] if found is None or found.is_log else [columns[j] for j in found.unused]
-    _require_comparisons(table, used, spare, widths, can_drop=role is None)
-    values = _objects(table, used, named, objects, index_base)
-    lines = (
-        None
-        if np.array_equal(rows, range(len(table)))
-        else [table.lines[row] for row in rows.tolist()]
-    )
-    return Comparisons(values[rows[:, None], np.searchsorted(used, sources)], counts, lines)
-
-
-def _by_name(
-    table: Table, columns: list[int], odd_one_out: bool, counted: int | None
-) -> TableComparisons | None:
-    names = [table.name(j) for j in columns]
-    if not any(names):
-        if not odd_one_out and counted is None:
-            return None
-        last = [j for j in columns if j != counted][-1]
-        names = ["odd" if odd_one_out and j == last else f"column {j + 1}" for j in columns]
-    if counted is not None and not is_tally(names[columns.index(counted)]):
-        names[columns.index(counted)] = "weight"
-    return read_by_name(
+            if not is_tally(names[used.index(counted)]):
+                names[used.index(counted)] = "weight"
+    if odd_one_out and table.names is None and columns is None:
+        names[max(at for at, name in enumerate(names) if name != "weight")] = "odd"
+    found = min(len(used), *widths) > 2 and read_by_name(
         names,
         [
-            table.numbers([j])[:, 0] if is_tally(name) else table.tidied(j)
-            for j, name in zip(columns, names, strict=True)
+            table.numbers([j])[:, 0] if is_tally(n) else table.words(j)
+            for j, n in zip(used, names, strict=True)
         ],
         odd_one_out=odd_one_out,
-        place=lambda row, at: table.place(row, columns[at]),
+        coding=coding.split(",") if coding else None,
+        lenient=missing == "drop",
+        quadruplets=4 in (min(widths), bare_width) or table.path.endswith("'quadruplets'"),
+        place=lambda row, at: table.place(row, used[at]),
+    )
+    rows, counts, sources = np.arange(len(table)), None, np.tile(used, (len(table), 1))
+    if found:
+        rows, counts, sources = found.rows, found.weights, np.array(used)[found.columns]
+    if sources.shape[1] not in widths:
+        raise InputError(
+            f"{table.path}, {table.unit} {table.frame.index[0]}: a comparison has "
+            f"{' or '.join(map(str, widths))} objects, but there are {sources.shape[1]}. Keep only "
+            "the columns that hold them."
+        )
+    used = np.unique(sources).tolist()
+    if missing == "drop":
+        gaps = np.any([list(map(is_missing, table.words(j))) for j in used], axis=0)
+        for row in np.flatnonzero(gaps)[:1].tolist():
+            warn(f"{table.place(row, used[0])}: an object is missing. Rows left out: {gaps.sum()}.")
+        whole = ~gaps[rows]
+        rows, sources, counts = (
+            rows[whole],
+            sources[whole],
+            None if counts is None else counts[whole],
+        )
+    if len(rows) == 0:
+        raise InputError(f"{path}: no comparison is left, or every count is 0.")
+    read, at = np.unique(rows, return_inverse=True)
+    part = replace(table, frame=table.frame.iloc[read], kept=used if keep else ())
+    values = _objects(part, used, named, objects, index_base)
+    return Comparisons(
+        values[at[:, None], np.searchsorted(used, sources)],
+        counts,
+        None if np.array_equal(rows, range(len(table))) else table.frame.index[rows].tolist(),
+        table.full(grouped[0], "group")[rows] if grouped else None,
+        table.encoding,
+        found_header,
     )
 
 
-def _require_comparisons(
-    table: Table, used: list[int], spare: list[int], widths: Collection[int], *, can_drop: bool
-) -> None:
-    """Refuse a column that would pass for an object, or be passed over, in silence."""
-    apart = [j for j in used if _stands_apart(table, j, used)]
-    if spare or (apart and len(used) - len(apart) in widths):
-        extra = spare or apart
-        flags = " ".join(table.flag("--drop", j) for j in extra)
-        remedy = f"Leave it out with {flags}" if can_drop else "Delete it."
+def require_base(found: Collection[Comparisons], path: object) -> None:
+    """Row numbers that never name row 0 may count from 1."""
+    if all(each.rows.dtype.kind == "i" and each.rows.min() > 0 for each in found):
         raise InputError(
-            f"{table.place(0, extra[0])}: this column is no part of a comparison. {remedy}"
+            f"{path} never names 0, so it may count from 1, as MATLAB and R do. Pass "
+            "--index-base 1 if it does, and --index-base 0 if it does not."
         )
-    if len(used) not in widths:
-        raise InputError(
-            f"{table.path}, {table.unit} {table.lines[0]}: a comparison has "
-            f"{' or '.join(map(str, widths))} columns, but there are {len(used)}. Keep only those "
-            f"that hold the objects{'; --drop leaves a column out' * can_drop}."
-        )
-    if len(used) == 4:
-        _, left, right, last = (np.array(table.columns[j]) for j in used)
-        if (
-            ((last == left) | (last == right)).all()
-            and (last != left).any()
-            and (last != right).any()
-        ):
-            warn(
-                f"{table.path} is read as quadruplets, but {table.title(used[3])} always repeats "
-                "one of the two before it. If it is an answer, name the columns head, left, right "
-                "and winner."
-            )
 
 
 def _objects(
@@ -150,75 +144,49 @@ def _objects(
     objects: Sequence[str] | int | None,
     base: int | None,
 ) -> NDArray[Any]:
-    cells = [table.text(j, "object") for j in columns]
-    distinct = sorted(set(chain(*cells)))
+    cells = np.column_stack([table.full(j, "object") for j in columns])
+    distinct = pd.unique(cells.ravel())
     if objects is None:
         named = named or 2 * sum(map(is_number, distinct)) < len(distinct)
     if base and (named or not isinstance(objects, int | None)):
         raise InputError(f"--index-base does not apply to {table.path}, which is read as names.")
     if objects is not None and not isinstance(objects, int):
-        return _positions(table, columns, cells, objects)
+        return _positions(table, columns, cells, pd.Index(objects))
     if named:
-        warn_of_near_twins(distinct, table.path, "objects")
-        return np.array(cells).T
+        table.refuse_twins(distinct, columns[0], "objects")
+        return cells.astype(str)
     try:
-        indices = _indices(table, columns, objects, base or 0)
+        return _indices(table, columns, objects, base or 0)
     except InputError as error:
         option = "--names" if objects is None else "--id and the column of the data that has them"
         raise InputError(f"{error} If these are names, pass {option}.") from None
-    size = objects or indices.max() + 1
-    if base is None and indices.min() > 0 and len(np.unique(indices)) >= _OFTEN_NAMED * size:
-        warn(
-            f"{table.path} is read as counting from 0, but it never names 0. If it counts from 1, "
-            "as MATLAB and R do, pass --index-base 1. --index-base 0 says that it does not."
-        )
-    return indices
-
-
-def _stands_apart(table: Table, column: int, columns: list[int]) -> bool:
-    """Whether it holds row ids, responses or remarks, which would pass for a fourth object."""
-    if len(columns) != 4:
-        return False
-    own = set(table.columns[column])
-    others = [set(table.columns[j]) for j in columns if j != column]
-    if is_id_name(table.name(column)) and not all(is_id_name(table.name(j)) for j in columns):
-        return True
-    if len(own) <= 2 and min(map(len, others)) > 6:
-        return True
-    shared = all(a & b for a, b in combinations(others, 2))
-    return shared and all(own.isdisjoint(other) for other in others)
 
 
 def _indices(table: Table, columns: list[int], size: int | None, base: int) -> IntArray:
     values = table.numbers(columns) - base
     limit = 2**31 if size is None else size
-    bad = (values != np.floor(values)) | (values < 0) | (values >= limit)
-    if bad.any():
-        row, at = np.argwhere(bad)[0]
+    for row, at in np.argwhere((values != np.floor(values)) | (values < 0) | (values >= limit))[:1]:
         hint = " If they count from 1, pass --index-base 1." * bool(
             not base and values.max() == size
         )
         raise InputError(
-            f"{table.place(row, columns[at])}: {quoted(table.columns[columns[at]][row])} is not a "
+            f"{table.place(row, columns[at])}: {quoted(table.words(columns[at])[row])} is not a "
             f"whole number from {base} to {limit - 1 + base}.{hint}"
         )
     return values.astype(np.int64)
 
 
 def _positions(
-    table: Table, columns: list[int], cells: list[list[str]], objects: Sequence[str]
+    table: Table, columns: list[int], cells: NDArray[Any], objects: pd.Index
 ) -> IntArray:
-    position: Mapping[str, int] = {name: at for at, name in enumerate(objects)}
-    if len(position) < len(objects):
-        twice = next(name for at, name in enumerate(objects) if position[name] != at)
+    for twice in objects[objects.duplicated()][:1]:
         raise InputError(
             f"{table.path} refers to rows by name, but several rows are named {quoted(twice)}."
         )
-    found = np.array([[position.get(name, -1) for name in column] for column in cells]).T
-    if (found < 0).any():
-        row, at = np.argwhere(found < 0)[0]
+    found = objects.get_indexer(cells.ravel()).reshape(cells.shape)
+    for row, at in np.argwhere(found < 0)[:1]:
         raise InputError(
-            f"{table.place(row, columns[at])}: no object is named {quoted(cells[at][row])}. "
+            f"{table.place(row, columns[at])}: no object is named {quoted(cells[row, at])}. "
             "Check its spelling."
         )
     return found

@@ -1,29 +1,37 @@
-"""What the readers of binary files share: choosing a part, and saying why a library failed."""
+"""What the readers share: choosing a part of a file, and saying why a library failed."""
 
 import os
-import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
+from um2l_cvx._base.cells import quoted
 from um2l_cvx._base.errors import InputError
-from um2l_cvx.cli.tables.table import quoted
-from um2l_cvx.files import disk
 from um2l_cvx.files.disk import PathLike
 
 
-def is_binary(path: PathLike) -> bool:
-    """Programs also write plain text under endings such as .mat and .xls."""
-    if not os.path.isfile(path):  # a pipe can be read only once
-        return False
+def first_bytes(path: PathLike) -> bytes:
+    """None of a pipe, which can be read only once."""
+    if not os.path.isfile(path):
+        return b""
     with open(path, "rb") as file:
-        head = file.read(4096)
-    return 0 in head and not head.startswith((b"\xff\xfe", b"\xfe\xff"))  # UTF-16 is text
+        return file.read(4096)
 
 
-def require_unpackable(archive: zipfile.ZipFile, path: PathLike) -> None:
-    """zipfile never gives more of a member than its declared size, so this bounds the work."""
-    size = sum(entry.file_size for entry in archive.infolist())
-    disk.refuse_above(size, disk.MAX_TEXT_BYTES, path)
+def is_binary(head: bytes) -> bool:
+    """Programs also write plain text under endings such as .mat and .xls. UTF-16 is text."""
+    return 0 in head and not head.startswith((b"\xff\xfe", b"\xfe\xff"))
+
+
+def require_library(module: str, extra: str, path: PathLike) -> Any:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"{path} needs {module.partition('.')[0]}, which cannot be imported ({error}). "
+            f"Install it with: pip install 'um2l-cvx[{extra}]'"
+        ) from error
 
 
 @contextmanager

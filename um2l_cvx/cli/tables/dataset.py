@@ -1,28 +1,34 @@
 """Features and labels from a table."""
 
 import re
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from um2l_cvx._base.cells import (
+    UNIT,
+    is_missing,
+    is_number,
+    near_twins,
+    parse_number,
+    possible_marks,
+    quoted,
+)
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx._base.types import Array
+from um2l_cvx._base.preparation import Features, Preparation, Schema
+from um2l_cvx._base.table import Table
+from um2l_cvx._base.types import Array, BoolArray
+from um2l_cvx.cli.tables import Dialect
 from um2l_cvx.cli.tables.formats import read_table
-from um2l_cvx.cli.tables.labels import find_label, missing_labels, read_labels
-from um2l_cvx.cli.tables.numbers import NumberColumn, is_missing
-from um2l_cvx.cli.tables.preparation import Preparation, prepare_features
-from um2l_cvx.cli.tables.table import Dialect, Table, quoted, require_size
+from um2l_cvx.cli.tables.screening import refuse_codes, refuse_leaks
+from um2l_cvx.estimators._labels import look_measured, may_mean_unlabeled, read_labels
 from um2l_cvx.files.disk import PathLike
 
-#: A column is remarked on as a likely id only with this many rows, and this share of them distinct.
-_ID_ROWS, _ID_DISTINCT = 10, 0.9
-_ID_DIGITS = 4  # the least length of an id that has no name to give it away
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|idx|index|key)|id[\W_].*|row[\W_]?(id|n\w*)?|no\.?|nr\.?|#)|.*[a-z]I[dD]"
-)
+_NEVER_A_CLASS = ("", "nan", "?", "#n/a", "<na>", "na", "n/a", "null")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +37,14 @@ class Dataset:
     feature_names: list[str] | None  # None unless each feature has a name of its own
     y: NDArray[Any] | None
     row_names: list[str] | None  # of every row in the file, whether kept or not
-    kept: NDArray[np.bool_]  # the file's rows that X and y hold
+    kept: BoolArray  # the file's rows that X and y hold
     preparation: Preparation | None
-    unlabeled: Any = None  # the mark of a row without a class, as y spells it
-    weights: Array | None = None
-    gaps: NDArray[np.bool_] | None = None  # by row of X and by column before its preparation
+    unlabeled: Any  # the mark of a row without a class, as y spells it
+    weights: Array | None
+    groups: NDArray[Any] | None
+    gaps: BoolArray  # by row of X and by column before its preparation
+    reading: dict[str, Any]  # what a model keeps, to read later tables alike
+    encoding: str | None
 
 
 def read_dataset(
@@ -48,73 +57,132 @@ def read_dataset(
     unlabeled: str | None = None,
     row_id: str | None = None,
     weights: str | None = None,
+    groups: str | None = None,
     drop: Collection[str] = (),
     keep: Collection[str] = (),
     one_hot: Collection[str] = (),
+    na: Collection[str] = (),
     missing: str | None = None,
-    features: Sequence[str] | int | None = None,
-    preparation: Preparation | None = None,
+    index_base: int | None = None,
+    schema: Schema | None = None,
+    classes: Collection[str] = (),
 ) -> Dataset:
-    """Every column is a feature but ``label``, ``row_id``, ``weights`` and those to ``drop``.
+    """Every column is a feature but those with a role, and those to ``drop``.
 
     With ``needs_label``, the format's own label stands in for ``label``; it is the message for a
-    file without one. ``keep`` vouches for columns that look like ids.
-
-    For a fitted model, ``features`` gives the names of the columns that it needs, or else their
-    number, and ``preparation`` what ``one_hot`` and ``missing`` learned.
+    file without one. ``schema`` asks for the columns of a fitted model, which has ``classes``.
     """
-    names = [] if features is None or isinstance(features, int) else list(features)
-    expected = [*filter(None, [label, row_id, weights]), *drop, *one_hot, *names]
-    table = read_table(path, dialect, expected=expected, label=label)
-    label_at = None if label is None else find_label(table, label)
+    roles = [row_id, weights, groups]
+    expected = [*filter(None, [label, *roles]), *drop, *one_hot, *((schema and schema.names) or ())]
+    table = read_table(
+        path,
+        dialect,
+        expected=expected,
+        label=label,
+        features=schema and (schema.names or schema.count),
+        index_base=index_base,
+    )
+    if index_base is not None and "first" not in table.label_keys:
+        raise InputError(
+            f"--index-base does not apply to {path}, which numbers no rows or columns."
+        )
+    label_at = None if label is None else _find_label(table, label)
     if label is None and needs_label is not None and (label_at := table.label) is None:
         raise InputError(needs_label)
-    if table.is_sparse and features is not None:
-        table = _with_zero_columns(table, features)
-    id_at = None if row_id is None else table.find(row_id)
-    weights_at = None if weights is None else table.find(weights)
+    id_at, weights_at, groups_at = (None if key is None else table.find(key) for key in roles)
     if weights_at is not None and weights_at in (label_at, id_at):
         raise InputError(f"{path}: {table.title(weights_at)} cannot hold the weights as well.")
     apart = table.label if table.label_keys else None
     taken = table.find_all(drop) | {
-        j for j in (label_at, id_at, weights_at, apart) if j is not None
+        j for j in (label_at, id_at, weights_at, groups_at, apart) if j is not None
     }
-    by_name = table.names and names and not (table.is_sparse and not names[0].endswith(":"))
-    columns = _named(table, names) if by_name else table.remaining(taken)
-    if not columns:
-        raise InputError(f"{path} has no columns left for features. Is --delimiter needed?")
-    needed = len(names) or features
-    if needed is not None and len(columns) != needed:
+    vouched = table.find_all(keep) | {j for j in (id_at, groups_at) if j is not None}
+    if label_at is not None and (
+        near_twins(classes) or any(c.lower() in _NEVER_A_CLASS for c in classes)
+    ):
+        vouched.add(label_at)  # as it must have been for the fit
+    table = replace(table, na=na, kept=vouched)
+    found = schema.features(table, taken) if schema else _features(table, taken, one_hot)
+    table = found.table
+    if schema is None or "keep" in schema.reading:
+        refuse_codes(found)
+    elif timed := [j for j in found.numeric if table.frame[j].dtype.kind == "m"]:
         raise InputError(
-            f"{path} has {len(columns)} columns of features, but the model was fitted on {needed}. "
-            "Set others aside with --label or --drop."
+            f"{table.place(0, timed[0])}: this model does not record its unit for durations. Fit "
+            "it again, or store the column as numbers in that unit."
         )
-    encoded = table.find_all(one_hot)
-    if stray := encoded.difference(columns):
-        raise InputError(f"{path}: {table.title(min(stray))} is no feature, so --one-hot is idle.")
-    if features is None:
-        for column in sorted(set(columns) - table.find_all(keep) - encoded):
-            refuse_id(table, column)
-    usable = np.ones(len(table), dtype=bool)
-    if missing is not None and label_at is not None:
-        usable = _labelled_rows(table, label_at, numeric_label, unlabeled)
-    X, kept, preparation, gaps = prepare_features(
-        table, columns, usable, one_hot=encoded, missing=missing, fitted=preparation
-    )
-    y, mark = None, None
-    rows = table if kept.all() else table.select(np.flatnonzero(kept))
+    usable, cells = np.ones(len(table), dtype=bool), None
     if label_at is not None:
-        if numeric_label:
-            y = rows.numbers([label_at], features=True)[:, 0]
-        else:
-            y, mark = read_labels(rows, label_at, unlabeled)
-    found = preparation.output_names if preparation else table.distinct_names(columns)
-    row_names = None if id_at is None else table.text(id_at, "name")
-    counts = None if weights_at is None else _weights(rows, weights_at)
-    return Dataset(X, found, y, row_names, kept, preparation, mark, counts, gaps)
+        cells, usable = _labelled(table, label_at, numeric_label, unlabeled, missing)
+    kept = found.rows(usable, missing)
+    y, mark = None if cells is None else cells[kept], None
+    if label_at is not None and y is not None and not numeric_label:
+        y, mark = _classes(table, label_at, y, unlabeled)
+    preparation = schema.preparation if schema else None
+    if schema is None:
+        for at in np.flatnonzero(found.gaps[kept].all(axis=0))[:1]:
+            raise _empty(table, found.columns[at])
+        labelled = kept.copy()
+        labelled[kept] = True if y is None or mark is None else y != mark
+        refuse_leaks(found, labelled, None if y is None else y[labelled[kept]], numeric_label)
+        if missing is not None or found.words:
+            preparation = Preparation.fit(found, kept, missing)
+    if preparation is None:
+        X = found.numbers if kept.all() else found.numbers[kept]
+    else:
+        X = preparation.transform(found, kept)
+    if schema is None and label_at is not None and y is not None and not numeric_label:
+        y, mark = _settled(table, label_at, y, mark, X)
+    reading: dict[str, Any] = {"preparation": asdict(preparation)} if preparation else {}
+    reading["keep"] = [at for at, j in enumerate(found.columns) if j in vouched]
+    reading["na"] = list(na)
+    return Dataset(
+        X=X,
+        feature_names=preparation.output_names
+        if preparation
+        else table.distinct_names(found.columns),
+        y=y,
+        row_names=None if id_at is None else table.full(id_at, "name").tolist(),
+        kept=kept,
+        preparation=preparation,
+        unlabeled=mark,
+        weights=None if weights_at is None else _weights(table, weights_at, kept),
+        groups=None if groups_at is None else table.full(groups_at, "group")[kept],
+        gaps=found.gaps[kept],
+        reading=reading,
+        encoding=table.encoding,
+    )
 
 
-def _weights(table: Table, column: int) -> Array:
+def _features(table: Table, taken: set[int], one_hot: Collection[str]) -> Features:
+    """A column that the file declares as categories needs no ``--one-hot``."""
+    if not (columns := table.remaining(taken)):
+        raise InputError(f"{table.path} has no columns left for features. Is --delimiter needed?")
+    named = [key for key in one_hot if key != "all" or table.matches(key)]
+    encoded = table.find_all(named)
+    if stray := encoded.difference(columns):
+        raise InputError(
+            f"{table.path}: {table.title(min(stray))} is no feature, so --one-hot is idle."
+        )
+    kinds = table.frame.dtypes.tolist()
+    encoded.update(j for j in columns if isinstance(kinds[j], pd.CategoricalDtype))
+    if len(named) < len(one_hot):
+        encoded.update(table.text_columns([j for j in columns if j not in encoded]))
+    found = Features(table, columns, encoded)
+    for at in np.flatnonzero(found.gaps.all(axis=0))[:1]:
+        raise _empty(table, columns[at])
+    return found
+
+
+def _empty(table: Table, column: int) -> InputError:
+    drop = table.flag("--drop", column)
+    return InputError(
+        f"{table.path}: {table.title(column)} holds no values. Leave it out with {drop}"
+    )
+
+
+def _weights(table: Table, column: int, rows: BoolArray) -> Array:
+    table = replace(table, frame=table.frame.loc[rows])
     values = table.numbers([column])[:, 0]
     if values.min() < 0:
         place = table.place(int(values.argmin()), column)
@@ -122,64 +190,92 @@ def _weights(table: Table, column: int) -> Array:
     return values
 
 
-def _labelled_rows(
-    table: Table, column: int, numeric: bool, unlabeled: str | None
-) -> NDArray[np.bool_]:
-    """A label is never made up, so a row without one is left out under either ``--missing``."""
-    if numeric:
-        absent = np.array(list(map(is_missing, table.columns[column])))
-    else:
-        absent = missing_labels(table, column, unlabeled)
-    if absent.any():
-        place = table.place(int(absent.argmax()), column)
-        warn(f"{place}: the label is missing. Rows left out for that: {absent.sum()}.")
-    return ~absent
-
-
-def _with_zero_columns(table: Table, features: Sequence[str] | int) -> Table:
-    """A sparse file ends at the last column that it uses, which may be before the model's last."""
-    names = list(table.names or ())
-    if isinstance(features, int) or not features[0].endswith(":"):
-        count = features if isinstance(features, int) else len(features)
-        absent = [f"zero {j}" for j in range(len(names) - 1, count)]
-    else:
-        absent = sorted(set(features).difference(names))
-    require_size(table.path, len(table), len(names) + len(absent))
-    zeros = [NumberColumn(np.zeros(len(table)))] * len(absent)
-    return replace(table, names=[*names, *absent], columns=[*table.columns, *zeros])
-
-
-def _named(table: Table, names: list[str]) -> list[int]:
-    absent = [name for name in names if not table.matches(name)]
-    if absent:
+def _find_label(table: Table, key: str) -> int:
+    if not table.label_keys or table.label is None:
+        return table.find(key)
+    if key.casefold() not in map(str.casefold, table.label_keys):
         raise InputError(
-            f"{table.path} lacks {len(absent)} of the model's {len(names)} features: "
-            f"{', '.join(map(quoted, absent[:10]))}. Name its columns as in the training file."
+            f"{table.path} keeps its labels apart from its features, and has none under "
+            f"{quoted(key)}. Pass --label {table.label_keys[0]}."
         )
-    return [table.find(name) for name in names]
+    return table.label
 
 
-def is_id_name(name: str) -> bool:
-    return bool(_ID_NAME.fullmatch(name))
+def _labelled(
+    table: Table, column: int, numeric: bool, unlabeled: str | None, missing: str | None
+) -> tuple[NDArray[Any], BoolArray]:
+    """The labels, and the rows that have one. None is made up, under either ``--missing``."""
+    if numeric:
+        cells = table.numbers([column], features=True, gaps=missing is not None)[:, 0]
+        absent = np.isnan(cells)
+    else:
+        cells = table.words(column)
+        distinct = set(pd.unique(cells)) - {unlabeled}
+        present = [cell for cell in distinct if not is_missing(cell)]
+        numerals = len(present) > 1 and all(map(_is_numeral, present))
+        # Among words, a word such as None is a class like any other.
+        none = [c for c in distinct.difference(present) if numerals or c.lower() in _NEVER_A_CLASS]
+        absent = (
+            pd.Series(cells).isin(set(none) & {""} if column in table.kept else none).to_numpy()
+        )
+    for row in np.flatnonzero(absent)[:1].tolist():
+        fault = f"{table.place(row, column)}: the label is missing"
+        if missing is None:
+            spelt = (
+                cells[row]
+                and f" If {quoted(cells[row])} is a class, pass {table.flag('--keep', column)}"
+            )
+            raise InputError(
+                f"{fault}. Fill it in, or leave such rows out with --missing drop.{spelt}"
+            )
+        warn(f"{fault}. Rows left out for that: {absent.sum()}.")
+    return cells, ~absent
 
 
-def refuse_id(table: Table, column: int) -> None:
-    """Row numbers would be learned from, and in a file sorted by class they give the class away."""
-    cells, name = table.columns[column], table.name(column)
-    if len(cells) < 3 or not cells[0].isdigit():
-        return
-    many = len(cells) >= _ID_ROWS
-    counts = many and any(
-        all(cell == str(row) for row, cell in enumerate(cells, start)) for start in (0, 1)
+def _classes(
+    table: Table, column: int, cells: NDArray[Any], unlabeled: str | None
+) -> tuple[NDArray[Any], Any]:
+    """Whole numbers if every label is one, so that 1 and 1.0 are one class; otherwise text.
+
+    Also returns what ``unlabeled``, the mark of a row without a class, has become among them.
+    """
+    codes, distinct = pd.factorize(cells)
+    spelt = [*distinct, *([] if unlabeled is None else [unlabeled])]
+    if all(map(_is_numeral, spelt)):
+        values = np.array([parse_number(cell, possible_marks(cell)[0]) for cell in spelt])
+        whole = ((values == np.floor(values)) & (np.abs(values) < 2**53)).all()
+        if whole and not any(re.match(r"0\d", cell) for cell in distinct):
+            return values.astype(np.int64)[codes], None if unlabeled is None else int(values[-1])
+        if not whole and len(distinct) > max(len(cells) / 4, 10) and column not in table.kept:
+            raise _measured(table, column, len(distinct))
+    table.refuse_twins(distinct, column, "classes")
+    return distinct.astype(str)[codes], unlabeled
+
+
+def _settled(
+    table: Table, column: int, y: NDArray[Any], mark: Any, X: Array
+) -> tuple[NDArray[Any], Any]:
+    """Refuse what an estimator would, but in the command line's words."""
+    labels = read_labels(y, len(y), mark)
+    if mark is None and column not in table.kept and may_mean_unlabeled(labels):
+        raise InputError(
+            f"{table.path}, {table.title(column)}: the label -1 often marks a row without a class. "
+            f"If so, pass --unlabeled=-1. If it is a class, pass {table.flag('--keep', column)}"
+        )
+    if not look_measured(labels, X):
+        return y, mark
+    if column not in table.kept:
+        raise _measured(table, column, len(labels.classes))
+    return y.astype(str), None if mark is None else str(mark)
+
+
+def _measured(table: Table, column: int, count: int) -> InputError:
+    return InputError(
+        f"{table.place(0, column)}: the labels look like {count} different measurements. Choose "
+        "another --label, or fit gmkl with --task regression. If they are classes, pass "
+        f"{table.flag('--keep', column)}"
     )
-    leads = many and column == 0 and not name and len(cells[0]) >= _ID_DIGITS
-    if not (counts or leads or is_id_name(name)) or not all(map(str.isdigit, cells)):
-        return
-    drop, keep = table.flag("--drop", column), table.flag("--keep", column)
-    advice = f"Leave it out with {drop}, or use it as a feature with {keep}"
-    distinct = len(set(cells)) > _ID_DISTINCT * len(cells)
-    if is_id_name(name) and (distinct or name.lower().endswith("id")):
-        raise InputError(f"{table.place(0, column)}: the column looks like an id. {advice}")
-    if counts or (leads and distinct):
-        sign = "counts the rows" if counts else "holds distinct large whole numbers"
-        warn(f"{table.path}: {table.title(column)} {sign}, as an id does. {advice}")
+
+
+def _is_numeral(cell: str) -> bool:
+    return is_number(cell) and not cell.isalpha() and not UNIT.search(cell)

@@ -1,84 +1,154 @@
-"""A table from delimited text, or from any grid of cells that people lay out by hand."""
+"""Delimited text. Its first lines give the layout, and pandas reads the rest."""
 
+import csv
+import io
 import re
-from collections.abc import Collection
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from itertools import chain, islice
+from typing import Any
 
-from um2l_cvx._base.errors import InputError, TooLargeError, warn
-from um2l_cvx.cli.tables import table
-from um2l_cvx.cli.tables.layout import Record, find_header, holds_units, split, usual_width
-from um2l_cvx.cli.tables.numbers import is_number
-from um2l_cvx.cli.tables.table import Dialect, Table, quoted, tidy_text
+import pandas as pd
 
-_SUMMARY = re.compile(r"(grand |sub)?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
+from um2l_cvx._base.cells import MISSING, is_number, proven_marks
+from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.table import Table, require_size
+from um2l_cvx.cli.tables import Dialect
+from um2l_cvx.cli.tables.containers import reading
+from um2l_cvx.cli.tables.layout import SAMPLE_ROWS, Layout, Record
+
+_DELIMITERS = ("\t", ";", "|", ",")  # in a tie, the first: it is the least likely inside a cell
+_HINT = re.compile(rb'"?sep=(.)"?[ ,;]*(?=\n)', re.IGNORECASE)  # Excel's first line
+_NA = sorted({*MISSING, *map(str.lower, MISSING), "NULL"})
+#: Before version 3.1, pandas rounds the last digit unless it is asked not to.
+_EXACT = {"float_precision": "round_trip"} if re.match(r"2\.|3\.0\.", pd.__version__) else {}
 
 
-def read_delimited(text: str, path: str, dialect: Dialect, expected: Collection[str]) -> Table:
+def read_delimited(
+    data: bytes, path: str, dialect: Dialect, expected: Collection[str], *, all_text: bool
+) -> Table:
+    """``data`` is UTF-8, with one kind of line end."""
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(dialect.delimiter or "")
     delimiter = delimiter or dialect.delimiter
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise InputError(f"The delimiter must be one character, tab or space, not {delimiter!r}.")
-    delimiter, stream = split(text, path, delimiter)
-    lines = max(text.count("\n"), text.count("\r"))
-    cells = lines + (0 if delimiter == " " else text.count(delimiter))
-    if lines > table.MAX_ROWS or cells > table.MAX_CELLS:
-        raise TooLargeError(
-            f"{path} has more than {table.MAX_ROWS:,} lines or {table.MAX_CELLS:,} cells, the "
-            "limit for a table. Use a part of it, or pass arrays from Python."
-        )
-    return from_records(list(stream), path, dialect, expected, delimiter)
-
-
-def from_records(
-    records: list[Record],
-    path: str,
-    dialect: Dialect,
-    expected: Collection[str],
-    delimiter: str = "",
-) -> Table:
-    """The table among these records, without its titles and notes."""
-    if not records:
-        raise InputError(f"{path} is empty.")
-    header, start = find_header(records, path, header=dialect.header, expected=expected)
-    rows = _data_rows(records[start:], header, path)
-    if header is not None and holds_units(rows):
-        line, cells = units = rows.pop(0)
-        warn(f"{path}, line {line}: {quoted(', '.join(units.filled))} is read as units; left out.")
-    width = usual_width(rows)
-    if header is not None:
-        width = max(j + 1 for j, cell in enumerate(header.cells) if cell or j < width)
-    for line, cells in rows:
-        if len(cells) != width:
-            _fit_row(cells, width, f"{path}, line {line}", delimiter)
-    names = header and [tidy_text(cell) for cell in header.cells[:width]]
-    columns = zip(*(row.cells for row in rows), strict=True)
-    return Table(path, names, list(columns), [row.line for row in rows], dialect.decimal)
-
-
-def _data_rows(records: list[Record], header: Record | None, path: str) -> list[Record]:
-    """Without comments, repeats of the header, and notes below the table."""
-    wide = bool(records) and usual_width(records) > 1
-    rows = [r for r in records if not (r.is_comment or (header and r.cells == header.cells))]
-    while wide and len(rows) > 1 and len(rows[-1].filled) == 1 and len(rows[0].filled) > 1:
-        note = rows[-1].filled[0]
-        if is_number(note) or any(note in row.cells for row in rows[:-1]):
-            break  # a row cut short, which is an error
-        warn(f"{path}, line {rows.pop().line}: {quoted(note)} is read as a note, and left out.")
-    if not rows:
-        raise InputError(f"{path} has no rows of data.")
-    last = rows[-1].filled[0]
-    if _SUMMARY.fullmatch(last) and not any(last in row.cells for row in rows[:-1]):
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
         raise InputError(
-            f"{path}, line {rows[-1].line}: {quoted(last)} begins a summary of the rows above, "
-            "which is not data. Delete that line."
+            f"The delimiter must be one ASCII character, tab or space, not {delimiter!r}."
         )
-    return rows
+    if hint := _HINT.match(data):
+        delimiter, data = delimiter or hint[1].decode(), data[hint.end() :]
+    count = data.count(b"\n") + (not data.endswith(b"\n"))
+    require_size(path, count, 0)
+    csv.field_size_limit(2**31 - 1)
+    delimiter = delimiter or _likely_delimiter(data[: 2**22])
+
+    def records(lines: Iterable[bytes], first: int = 1) -> Iterator[Record]:
+        return _records(lines, path, delimiter, first)
+
+    layout = Layout.find(records(io.BytesIO(data)), path, dialect.header, expected)
+    require_size(path, count - layout.start + 1, layout.width)
+    marks = proven_marks(islice(chain.from_iterable(row.cells for row in layout.rows), 5000))
+    # Without one mark that is known, pandas gets none, and leaves such numbers to the table.
+    known = [dialect.decimal] if dialect.decimal else list(marks) or ["."] * (delimiter == ",")
+    text = set(range(layout.width)).difference(() if all_text else layout.numeric)
+
+    def parse(width: int, text: Collection[int], **more: Any) -> pd.DataFrame:
+        stream = io.BytesIO(data)
+        for _ in range(layout.start - 1):
+            stream.readline()
+        with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+            return pd.read_csv(
+                stream,
+                sep=r"\s+" if delimiter == " " else delimiter,
+                decimal=known[0] if len(known) == 1 else "\a",
+                names=range(width),
+                index_col=False,
+                dtype=dict.fromkeys(text, object),
+                na_values={
+                    j: [""] if j in text or j >= layout.width else _NA for j in range(width)
+                },
+                keep_default_na=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                **_EXACT | more,
+            )
+
+    frame, widest = None, max(layout.width, *(len(row.cells) for row in layout.rows))
+    with suppress(pd.errors.ParserError):
+        frame = parse(widest + 1, text)  # the spare column shows a row that is too long
+    lines: Any = range(layout.start, count + 1)
+    if frame is None or len(frame) != len(lines):  # a longer row yet, or a cell of several lines
+        body = records(islice(io.BytesIO(data), layout.start - 1, None), layout.start)
+        lines, widths = zip(*((row.line, len(row.cells)) for row in body), strict=True)
+        require_size(path, len(lines), max(widths))
+        with reading(f"{path}, line {lines[-1]},", "row", "Is a quotation mark left open?"):
+            frame = parse(max(widest, *widths), text) if frame is None else frame
+    frame.index = index = pd.Index(lines)
+    split = cache(lambda: data.split(b"\n"))
+
+    def record(line: int) -> Record:
+        return next(records(map(split().__getitem__, range(line - 1, count)), line))
+
+    @cache
+    def spelt(j: int) -> pd.Series:
+        typed = j not in text and frame[j].notna().any()
+        return parse(j + 1, [j], usecols=[j])[j].set_axis(index) if typed else frame[j]
+
+    rows = layout.data(frame, record, delimiter)
+    return Table(
+        path,
+        layout.names,
+        rows,
+        spelt=spelt,
+        marks=marks,
+        decimal=dialect.decimal,
+        doubts_points=delimiter == ";",
+    )
 
 
-def _fit_row(cells: list[str], width: int, place: str, delimiter: str) -> None:
-    if any(cells[width:]):
-        comma = " Quote any value that holds a comma." if delimiter == "," else ""
-        raise InputError(
-            f"{place}, column {width + 1}: the row has {len(cells)} cells, but the table has "
-            f"{width} columns. Correct the row, or name the delimiter with --delimiter.{comma}"
-        )
-    cells[:] = cells[:width] + [""] * (width - len(cells))  # reported if they are needed
+def _records(lines: Iterable[bytes], path: str, delimiter: str, first: int) -> Iterator[Record]:
+    texts = (line.decode(errors="ignore") for line in lines)
+    if delimiter == " ":
+        texts = (text.replace("\t", " ").strip() + "\n" for text in texts)
+    reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
+    line = first
+    for cells in reader:
+        # A cell may span lines, but one that holds whole rows of numbers has swallowed them.
+        for number, cell in enumerate(cells if first + reader.line_num > line + 1 else (), start=1):
+            for parts in (later.split(delimiter) for later in cell.splitlines()[1:]):
+                if (
+                    len(parts) > 1
+                    and 2 * sum(map(is_number, map(str.strip, parts))) >= len(parts)
+                    and cell.count(delimiter) > 1
+                ):
+                    place = f"{path}, line {line}, column {number}"
+                    raise InputError(f"{place}: a quotation mark is left open.")
+        yield Record(line, list(map(str.strip, cells)))
+        line = first + reader.line_num
+
+
+def _likely_delimiter(head: bytes) -> str:
+    """The one that cuts most lines alike, and into the most numbers. Spaces are a last resort."""
+
+    def merit(delimiter: str) -> tuple[float, float]:
+        sample: list[Record] = []
+        with suppress(InputError):  # the full reading will report it
+            records = _records(io.BytesIO(head), "", delimiter, 1)
+            sample.extend(islice((each for each in records if each.filled), SAMPLE_ROWS))
+        rows = [record.cells for record in sample if not record.is_comment]
+        cut = [row[:40] for row in rows if len(row) > 1]
+        if not cut or (2 * len(cut) < len(rows) and len(rows[-1]) == 1):
+            return -1, 0
+        cells = [cell for row in cut for cell in row if cell]
+        alike = Counter(map(len, cut)).most_common(1)[0][1] / len(rows)
+        return round(alike * sum(map(is_number, cells)) / max(len(cells), 1), 1), round(alike, 1)
+
+    merits = {each: merit(each) for each in _DELIMITERS if each.encode() in head}
+    best = max(merits, key=merits.__getitem__, default=",")
+    score, spaced = merits.get(best, (-1, 0)), merit(" ")
+    # Without numbers to judge by, a line such as "1,5 2,5" is still better cut at its spaces.
+    if spaced > score and (score[0] < 0 or (best == "," and spaced[0] >= score[0] + 0.3)):
+        return " "
+    return best

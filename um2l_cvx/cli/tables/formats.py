@@ -1,24 +1,26 @@
 """Choose the reader for a file."""
 
-import os
+import io
+import re
 import zipfile
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.errors import InputError
-from um2l_cvx.cli.tables.arff import is_arff, read_arff
+from um2l_cvx._base.table import Table
+from um2l_cvx.cli.tables import Dialect, declared
 from um2l_cvx.cli.tables.arrays import FEATURES, MATLAB_REMEDY, open_arrays, read_arrays
-from um2l_cvx.cli.tables.containers import choose_part, is_binary, reading, require_unpackable
+from um2l_cvx.cli.tables.containers import choose_part, first_bytes, is_binary, reading
 from um2l_cvx.cli.tables.delimited import read_delimited
-from um2l_cvx.cli.tables.parquet import read_parquet
-from um2l_cvx.cli.tables.svmlight import is_svmlight, read_svmlight
-from um2l_cvx.cli.tables.table import Dialect, Table
 from um2l_cvx.cli.tables.workbook import read_workbook
-from um2l_cvx.files.disk import PathLike, decode, read_text
+from um2l_cvx.files import disk
+from um2l_cvx.files.disk import PathLike
 
-_TABLES = (".csv", ".tsv", ".data", ".arff")
+_TABLES = (".csv", ".tsv", ".data", ".arff", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 _UNREAD = (".xls", ".xlsb", ".ods", ".numbers")
+_PROSE = re.compile(r"(?i)(^|/)(readme|licen[cs]e|index$)|\.(md|pdf|docx?|html?|names|png|jpe?g)$")
 
 
 def read_table(
@@ -28,50 +30,78 @@ def read_table(
     expected: Collection[str] = (),
     parts: Sequence[str] = FEATURES,
     label: str | None = None,
+    features: list[str] | int | None = None,
+    index_base: int | None = None,
 ) -> Table:
     """Read a table in any format. ``expected`` holds column names that help to find the header.
 
     In a file of several sheets, arrays or members, ``parts`` are the names under which to look for
-    the table, and ``label`` may name the array of labels.
+    the table, and ``label`` may name the array of labels. The rest is for svmlight.
     """
-    dialect, name, suffix = dialect or Dialect(), str(path), Path(path).suffix.lower()
+    dialect, name, head = dialect or Dialect(), str(path), first_bytes(path)
+    suffix = Path(path).suffix.lower()
     if dialect.decimal is not None:
         as_choice(dialect.decimal, "decimal mark", (".", ","))
     if (arrays := open_arrays(path)) is not None:
         return read_arrays(arrays, dialect.sheet, parts, label)
-    if suffix in _UNREAD and is_binary(path):
+    if suffix in _UNREAD and is_binary(head):
         raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV or .xlsx.")
-    if os.path.isfile(path) and zipfile.is_zipfile(path):
-        with reading(path, "zip archive"), zipfile.ZipFile(path) as archive:
-            require_unpackable(archive, path)
+    if head and zipfile.is_zipfile(path):
+        with reading(path, "zip archive"), _opened(path, name) as archive:
             if "[Content_Types].xml" in archive.namelist():
-                return read_workbook(name, dialect, expected, parts)
-            member = _member(archive, name, dialect.sheet, parts)
-            name = f"{path}, {member}"
-            text = decode(archive.read(member), name, dialect.encoding)
+                return read_workbook(archive, name, dialect, expected, parts)
+            asked, _, sheet = re.sub(r"(\.xls[xm])/", "\\1\0", dialect.sheet or "").partition("\0")
+            member = _member(archive, name, asked or None, parts)
+            name, data = f"{path}, {member}", archive.read(member)
+            if data.startswith(b"PK\3\4"):
+                inner = _opened(io.BytesIO(data), name)
+                return read_workbook(
+                    inner, name, replace(dialect, sheet=sheet or None), expected, parts
+                )
+        if data.startswith(b"PAR1") and is_binary(data):
+            return declared.read_parquet(io.BytesIO(data), name)
     elif dialect.sheet is not None:
         raise InputError(f"--sheet does not apply to {path}, which is no workbook or archive.")
-    elif suffix in (".parquet", ".pq") and is_binary(path):
-        return read_parquet(name, dialect)
-    elif suffix in (".xlsx", ".xlsm", ".zip") and is_binary(path):
+    elif head.startswith(b"PAR1") and is_binary(head):
+        with open(path, "rb") as file:
+            return replace(declared.read_parquet(file, name), decimal=dialect.decimal)
+    elif suffix in (".xlsx", ".xlsm", ".zip", ".parquet") and is_binary(head):
         raise InputError(f"{path} is damaged, or protected by a password. Save or copy it again.")
     else:
-        text = read_text(path, dialect.encoding)
-    if text.startswith("# Created by Octave") and text.count("\n# name: ") > 1:
+        data = disk.read_bytes(path)
+    encoding = dialect.encoding or disk.encoding_of(data)
+    data = disk.decode(data, name, encoding).encode()
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
+    start = data[: 2**22].decode(errors="ignore")
+    if start.startswith("# Created by Octave") and data.count(b"\n# name: ") > 1:
         raise InputError(f"{name} holds several variables as text. {MATLAB_REMEDY}")
-    if is_arff(text):
-        return read_arff(text, name)
-    if is_svmlight(text):
-        return read_svmlight(text, name)
-    return read_delimited(text, name, dialect, expected)
+    if declared.is_arff(start):
+        table = declared.read_arff(data, name)
+    elif declared.is_svmlight(start):
+        table = declared.read_svmlight(data, name, features, index_base)
+    else:
+        table = read_delimited(data, name, dialect, expected, all_text=parts != FEATURES)
+    return replace(table, encoding=encoding)
+
+
+def _opened(file: PathLike | io.BytesIO, path: str) -> zipfile.ZipFile:
+    """zipfile never gives more of a member than its declared size, so this bounds the work."""
+    archive = zipfile.ZipFile(file)
+    disk.refuse_above(
+        sum(entry.file_size for entry in archive.infolist()), disk.MAX_TEXT_BYTES, path
+    )
+    return archive
 
 
 def _member(archive: zipfile.ZipFile, path: str, asked: str | None, parts: Sequence[str]) -> str:
     """The table in an archive, which may also hold a README, and what macOS adds."""
-    files = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
-    files = [name for name in files if not PurePosixPath(name).name.startswith(".")]
+    sizes = {entry.filename: entry.file_size for entry in archive.infolist() if not entry.is_dir()}
+    files = [name for name in sizes if not PurePosixPath(name).name.startswith(".")]
     if "manifest.json" in files and all(name.endswith((".json", ".npy")) for name in files):
         raise InputError(f"{path} is a saved model or problem, not a table.")
-    tables = [name for name in files if name.lower().endswith(_TABLES)]
-    usual = [name for name in files if PurePosixPath(name).stem in parts]
+    # A file of another ending may be the data, if it is larger than a table that may be a codebook.
+    least = min((sizes[name] for name in files if name.lower().endswith(_TABLES)), default=0)
+    tables = [name for name in files if name.lower().endswith(_TABLES) or sizes[name] > least]
+    tables = [name for name in tables if not _PROSE.search(name)]
+    usual = [name for name in files if PurePosixPath(name).stem in parts and ".xls" not in name]
     return choose_part(path, "files", files if asked else tables or files, asked, usual)

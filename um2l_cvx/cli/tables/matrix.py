@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from um2l_cvx._base.cells import as_text
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
+from um2l_cvx.cli.tables import Dialect
 from um2l_cvx.cli.tables.arrays import Arrays, open_arrays
 from um2l_cvx.cli.tables.formats import read_table
-from um2l_cvx.cli.tables.table import Dialect
 from um2l_cvx.cli.tables.write import write_table
 from um2l_cvx.files.disk import PathLike, replacing
 
@@ -59,18 +60,14 @@ def _fitted(found: tuple[int, ...], shape: tuple[int, ...], factor: bool) -> tup
 
 
 def _read_csv(path: PathLike, dialect: Dialect, shape: tuple[int, ...], factor: bool) -> Array:
-    if dialect.header is None and not factor and len(shape) > 1:
+    if dialect.header is None and not factor and len(shape) > 1 and os.path.isfile(path):
         # The shape settles whether a first line of numbers is a header.
-        rows = len(read_table(path, replace(dialect, header=False))) if os.path.isfile(path) else 0
-        if rows == math.prod(shape[:-1]) + 1 and _has_counting_header(path, dialect):
-            dialect = replace(dialect, header=True)
+        rows = read_table(path, replace(dialect, header=False)).frame
+        counts = list(map(as_text, rows.iloc[0].tolist())) == list(map(str, rows.columns))
+        if (extra := len(rows) - math.prod(shape[:-1])) == 0 or (extra == 1 and counts):
+            dialect = replace(dialect, header=bool(extra))
     table = read_table(path, dialect)
     return table.numbers(table.remaining(()))
-
-
-def _has_counting_header(path: PathLike, dialect: Dialect) -> bool:
-    first = [cells[0] for cells in read_table(path, replace(dialect, header=False)).columns]
-    return first == [str(j) for j in range(len(first))]
 
 
 def _candidate(arrays: Arrays, variable: str | None, shape: tuple[int, ...], factor: bool) -> Any:
@@ -120,6 +117,6 @@ def holds_matrix(path: PathLike, shape: tuple[int, ...] | None) -> bool:
         alone = set(arrays.shapes) in ({""}, {"M"})
     else:
         table = read_table(path)
-        alone = table.names in (None, [str(j) for j in range(len(table.columns))])
+        alone = table.names in (None, [str(j) for j in range(table.width)])
         table.numbers(table.remaining(()))
     return alone and (shape is None or read_matrix(path, shape).shape == shape)

@@ -1,59 +1,109 @@
 """A sheet of an Excel workbook."""
 
+import re
 import warnings
+import zipfile
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from um2l_cvx.cli.tables.containers import choose_part, reading
-from um2l_cvx.cli.tables.delimited import from_records
-from um2l_cvx.cli.tables.layout import Record
-from um2l_cvx.cli.tables.numbers import as_cell, is_number
-from um2l_cvx.cli.tables.table import Dialect, Table, quoted, require_size
-from um2l_cvx.cli.tables.write import require_library
+import pandas as pd
+
+from um2l_cvx._base.cells import as_text, is_number, quoted
+from um2l_cvx._base.table import Table, require_size
+from um2l_cvx.cli.tables import Dialect
+from um2l_cvx.cli.tables.containers import choose_part, reading, require_library
+from um2l_cvx.cli.tables.layout import Layout, Record
 from um2l_cvx.files import disk
+
+# openpyxl shows neither of these while it streams values.
+_MERGED = re.compile(r'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_FORMULA = re.compile(r'<(?:\w+:)?c r="([A-Z]+\d+)"([^>]*)>\s*<(?:\w+:)?f[ />]')
 
 
 def read_workbook(
-    path: str, dialect: Dialect, expected: Collection[str], parts: Sequence[str]
+    archive: zipfile.ZipFile,
+    path: str,
+    dialect: Dialect,
+    expected: Collection[str],
+    parts: Sequence[str],
 ) -> Table:
     """Numbers are read as stored, not as shown, and formulas as their last computed values."""
     openpyxl = require_library("openpyxl", "excel", path)
-    with reading(path, "workbook"), open(path, "rb") as file, warnings.catch_warnings():
+    with reading(path, "workbook"), warnings.catch_warnings():
         # It warns of styles and extensions that it would lose on saving.
         warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        book = openpyxl.load_workbook(archive.fp, read_only=True, data_only=True, keep_links=False)
         names = [
             sheet.title
             for sheet in book.worksheets
             if dialect.sheet or (sheet.sheet_state == "visible" and _has_data(sheet, path))
         ]
-        name = choose_part(path, "sheets", names, dialect.sheet, parts)
-        records = list(_records(book[name], path))
-    width = max((len(record.cells) for record in records), default=0)
-    for record in records:
-        record.cells.extend([""] * (width - len(record.cells)))
-    return from_records(records, f"{path}, sheet {quoted(name)}", dialect, expected)
+        sheet = book[choose_part(path, "sheets", names, dialect.sheet, parts)]
+        grid = dict(_rows(sheet, path))
+        markup = sheet._get_source().read().decode(errors="ignore")  # noqa: SLF001
+        stale = any(
+            b'fullCalcOnLoad="1"' in archive.read(name)
+            for name in archive.namelist()
+            if name.endswith("workbook.xml")
+        )
+    path, width = f"{path}, sheet {quoted(sheet.title)}", max(map(len, grid.values()), default=0)
+    for values in grid.values():
+        values.extend([None] * (width - len(values)))
+    for left, top, _, bottom in map(openpyxl.utils.range_boundaries, _MERGED.findall(markup)):
+        for line in range(top + 1, min(bottom, next(reversed(grid), 0)) + 1):
+            if top in grid and line in grid and left <= width:
+                grid[line][left - 1] = grid[top][left - 1]
+
+    # A program that cannot compute a formula stores no value, or 0 and a request to compute.
+    formulas = {}
+    for cell, attributes in _FORMULA.findall(markup):
+        line, column = openpyxl.utils.coordinate_to_tuple(cell)
+        if line in grid and column <= width and 't="str"' not in attributes:
+            formulas[line, column - 1] = grid[line][column - 1]
+    stale = stale and not any(formulas.values())
+    unknown = [cell for cell, value in formulas.items() if stale or value is None]
+    for line, column in unknown:
+        grid[line][column] = 0
+
+    def record(line: int) -> Record:
+        return Record(line, list(map(as_text, grid[line])))
+
+    layout = Layout.find(map(record, grid), path, dialect.header, expected)
+    frame = pd.DataFrame(list(grid.values()), list(grid), dtype=object).loc[layout.start :]
+    table = Table(
+        path, layout.names, layout.data(frame, record, "").infer_objects(), decimal=dialect.decimal
+    )
+    faults = {
+        column: f"{path}, line {line}, {table.title(column)}: the formula was never computed. Open "
+        "the workbook in a spreadsheet program, and save it again."
+        for line, column in reversed(unknown)
+        if line in table.frame.index and column < table.width
+    }
+    return replace(table, faults=faults)
 
 
 def _has_data(sheet: Any, path: str) -> bool:
     """Lines of prose, as on a sheet of notes, are no table."""
-    return any(len(row.filled) > 1 or is_number(row.filled[0]) for row in _records(sheet, path))
+    rows = (list(filter(None, map(as_text, values))) for _, values in _rows(sheet, path))
+    return any(len(cells) > 1 or any(map(is_number, cells)) for cells in rows)
 
 
-def _records(sheet: Any, path: str) -> Iterator[Record]:
-    """The rows that are not blank, each up to its last value."""
+def _rows(sheet: Any, path: str) -> Iterator[tuple[int, list[Any]]]:
+    """The rows that have cells, by their lines."""
     sheet.reset_dimensions()  # the size that a sheet declares is often wrong
     count = width = size = 0
     for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        count, width = count + bool(values), max(width, len(values))
         require_size(path, line, 0)
-        count += bool(values)
-        width = max(width, len(values))
         require_size(path, count, width)
-        blank = values.count(None) == len(values)
-        cells = [] if blank else ["" if value is None else as_cell(value) for value in values]
-        while cells and not cells[-1]:
-            cells.pop()
-        size += sum(map(len, cells))  # a workbook stores a repeated text only once
+        texts = [value for value in filter(None, values) if isinstance(value, str)]
+        size += sum(map(len, texts))  # a workbook stores a repeated text only once
         disk.refuse_above(size, disk.MAX_TEXT_BYTES, path)
-        if cells:
-            yield Record(line, cells)
+        if values:
+            yield (
+                line,
+                [None if isinstance(v, str) and not v.strip() else v for v in values]
+                if texts
+                else list(values),
+            )

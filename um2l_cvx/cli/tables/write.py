@@ -8,17 +8,17 @@ import lzma
 import re
 from collections.abc import Iterable, Sequence
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from um2l_cvx._base.cells import is_formula
 from um2l_cvx._base.errors import InputError
+from um2l_cvx.cli.tables.containers import require_library
 from um2l_cvx.files.disk import PathLike, replacing
 
-_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
 _PACKERS: dict[str, Any] = {
     ".gz": partial(gzip.compress, mtime=0),
     ".bz2": bz2.compress,
@@ -27,27 +27,9 @@ _PACKERS: dict[str, Any] = {
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")  # in XML
 
 
-def require_library(module: str, extra: str, path: PathLike) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"{path} needs {module.partition('.')[0]}, which cannot be imported ({error}). "
-            f"Install it with: pip install 'um2l-cvx[{extra}]'"
-        ) from error
-
-
-def _is_formula(text: str) -> bool:
-    return text.lstrip("' ").startswith(_FORMULA)
-
-
 def guarded(value: object) -> object:
     """Text that a spreadsheet would run as a formula, behind the apostrophe that keeps it text."""
-    return f"'{value}" if isinstance(value, str) and _is_formula(value) else value
-
-
-def unguarded(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and _is_formula(cell) else cell
+    return f"'{value}" if isinstance(value, str) and is_formula(value) else value
 
 
 def csv_text(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
