@@ -24,7 +24,7 @@ from contextlib import contextmanager
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from fractions import Fraction
 from functools import lru_cache
-from itertools import compress, islice, repeat
+from itertools import compress, islice, repeat, starmap
 from threading import RLock
 from typing import Any, NamedTuple
 
@@ -56,10 +56,10 @@ def require(condition: object, fault: str) -> None:
 
 def number(value: Json) -> fmpq:
     """A JSON number stands for the nearest double, and a string for the number that it spells."""
-    if isinstance(value, float | int) and not isinstance(value, bool):
-        return fmpq(*float(value).as_integer_ratio())
-    if isinstance(value, fmpq):
+    if type(value) is fmpq:
         return value
+    if isinstance(value, float) or type(value) is int:
+        return fmpq(*float(value).as_integer_ratio())
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]+(/[0-9]+)?", value):
         return fmpq(value)
     if isinstance(value, str) and re.fullmatch(r"-?[0-9.]+([eE][-+]?[0-9]{1,4})?", value):
@@ -73,9 +73,14 @@ def nonnegative(value: Json, name: str) -> fmpq:
 
 
 def numbers(values: Json, count: int | None = None) -> list[fmpq]:
-    require(isinstance(values, list), f"{values!r:.40} is not a list")
+    require(isinstance(values, list), "a list of numbers is no list")
     require(count in (None, len(values)), f"a list has {len(values)} numbers, and needs {count}")
     return list(map(number, values))
+
+
+def weights_of(values: Json, count: int | None = None) -> list[fmpq]:
+    require(min(weights := numbers(values, count)) >= 0, "a weight is negative")
+    return weights
 
 
 def matrix(rows: Json, shape: Pair | None = None) -> fmpq_mat:
@@ -420,7 +425,7 @@ class Semidefinite(Free):
 
     def __init__(self, shape: Json, penalties: Json, diagonal: Json = False, rank: Json = None):
         super().__init__(shape, penalties)
-        self.diagonal, self.rank = flag(diagonal), None if rank is None else number(rank)
+        self.diagonal, self.rank = flag(diagonal), rank
         self.face = self._face()
 
     def seen(self, A: fmpq_mat) -> fmpq_mat:
@@ -444,8 +449,7 @@ class Semidefinite(Free):
     def admit(self, given: Json) -> Point:
         if isinstance(given, dict):
             L = matrix(given["factor"])
-            weights = numbers(given["weights"], L.ncols())
-            require(min(weights) >= 0, "its factor has a negative weight")
+            weights = weights_of(given["weights"], L.ncols())
             spanning = times_diagonal(L, weights)
             x = Point(matrix(spanning * L.transpose(), self.shape), L, weights)
         else:
@@ -479,36 +483,37 @@ def _entropy(a: fmpq) -> arb:
 
 
 #: The loss, its conjugate at a slope that it can have, and its greatest slope.
-LOSSES: dict[str, tuple[Callable[[fmpq], Any], Callable[[fmpq], Any], int | None]] = {
-    "hinge": (lambda r: max(r, ZERO), lambda a: ZERO, 1),
-    "smooth_hinge": (_smooth_hinge, lambda a: a * a / 2, 1),
+LOSSES: dict[str, tuple[Callable[[fmpq], Any], Callable[[fmpq], Any], fmpq | None]] = {
+    "hinge": (lambda r: max(r, ZERO), lambda a: ZERO, ONE),
+    "smooth_hinge": (_smooth_hinge, lambda a: a * a / 2, ONE),
     "squared_hinge": (lambda r: max(r, ZERO) ** 2, lambda a: a * a / 4, None),
-    "logistic": (_logistic, _entropy, 1),
+    "logistic": (_logistic, _entropy, ONE),
 }
 
 
 class Loss:
-    """sum_t weights_t loss(margins_t + v_t). A weight and a margin serve ``run`` positions."""
+    """sum_t weights_t loss(margins_t - v_t). A weight and a margin serve ``run`` positions."""
 
     def __init__(self, name: str, weights: Json, margins: Json) -> None:
         require(name in LOSSES, f"{name!r} is not one of the losses {', '.join(LOSSES)}")
         self.loss, self.dual, self.steepest = LOSSES[name]
-        self.weights = [nonnegative(each, "a weight") for each in weights]
+        self.weights = weights_of(weights)
         self.margins, self.run = numbers(margins, len(self.weights)), 1
         self.count = len(self.weights)
 
     def value(self, measured: Values) -> fmpq | arb:
         weights, margins, run = self.weights, self.margins, self.run
-        return sum(weights[t // run] * self.loss(margins[t // run] + v) for t, v in measured)
+        return sum(weights[t // run] * self.loss(margins[t // run] - v) for t, v in measured)
 
     def conjugate(self, slopes: Slopes) -> fmpq | arb:
         total = ZERO
         for t, slope in slopes.items():
             if slope:
                 weight, margin = self.weights[t // self.run], self.margins[t // self.run]
-                within = self.steepest is None or slope <= weight * self.steepest
-                require(slope > 0 and weight and within, "a slope is not one of the loss")
-                total += weight * self.dual(slope / weight) - slope * margin
+                alpha = -slope / weight if weight else -ONE
+                within = alpha > ZERO and (self.steepest is None or alpha <= self.steepest)
+                require(within, "a slope is not one of the loss")
+                total += weight * self.dual(alpha) + slope * margin
         return total
 
 
@@ -572,7 +577,7 @@ class Residuals:
     [sqrt a - sqrt b]+² >= s a / (1 + s) - s b."""
 
     def __init__(self, weights: Json) -> None:
-        self.weights = [nonnegative(each, "a weight") for each in weights]
+        self.weights = weights_of(weights)
         self.count = 2 * len(self.weights)
 
     def _sides(self, v: list[fmpq]) -> Iterator[tuple[fmpq, fmpq, fmpq]]:
@@ -608,7 +613,7 @@ class Squares:
     """sum prices (v - targets)²."""
 
     def __init__(self, prices: Json, targets: Json) -> None:
-        self.prices = [nonnegative(each, "a price") for each in prices]
+        self.prices = weights_of(prices)
         self.targets, self.count = numbers(targets, len(prices)), len(prices)
 
     def value(self, measured: Values) -> fmpq:
@@ -638,7 +643,8 @@ class Rows:
         return A if self.X is None else self.X * A
 
     def pairs(self, given: Json) -> list[Pair]:
-        return [(i, j) for i, j in (indices(pair, self.n) for pair in given)]
+        indices([i for pair in given for i in pair], self.n)
+        return [(i, j) for i, j in given]
 
     def distance(self, x: Point) -> Callable[[int, int], fmpq]:
         """d_M, from two matrices whose rows have the products x_i' M x_j."""
@@ -683,8 +689,11 @@ class Distances:
         return [S, fmpq_mat([[-sum(weights)]])] if self.threshold else [S]
 
 
-class Comparisons:
-    """near - far, for quadruplets (a, b, c, d) of a near and a far pair, or for triplets (a, b, c),
+_OPERATORS: dict[str, Callable[[Any], fmpq]] = {"sum": sum, "max": max, "min": min}
+
+
+class Leads:
+    """far - near, for quadruplets (a, b, c, d) of a near and a far pair, or for triplets (a, b, c),
     which stand for (a, b, a, c). A side combines its pair's distances under the K metrics: by
     "sum", by a row of K weights for each comparison, by "max" if near, or by "min" if far."""
 
@@ -692,7 +701,9 @@ class Comparisons:
         self, X: Json, comparisons: Json, K: int = 1, near: Json = "sum", far: Json = "sum"
     ):
         self.rows, self.K, self.count = Rows(X), K, len(comparisons)
-        self.listed = [indices(each, self.rows.n) for each in comparisons]
+        indices([i for each in comparisons for i in each], self.rows.n)
+        quadruplets = (row if len(row) == 4 else (*row[:2], row[0], *row[2:]) for row in comparisons)
+        self.listed = [((a, b), (c, d)) for a, b, c, d in quadruplets]
         self.rules = {"near": near, "far": far}
         for side, convex in ("near", "max"), ("far", "min"):
             if isinstance(rule := self.rules[side], str):
@@ -701,23 +712,18 @@ class Comparisons:
                 self.rules[side] = matrix(rule, (self.count, K)).tolist()
 
     def pairs(self, t: int) -> tuple[Pair, Pair]:
-        a, b, *rest = self.listed[t]
-        c, d = (a, *rest) if len(rest) == 1 else rest
-        return (a, b), (c, d)
+        return self.listed[t]
 
     def __call__(self, x: Sequence[Point]) -> Values:
         require(len(x) == self.K, "the variables are not one for each metric")
         distances = [self.rows.distance(each) for each in x]
+        sides = zip(self.rules.values(), zip(*self.listed, strict=True), strict=True)
+        near, far = (self._combined(rule, pairs, distances) for rule, pairs in sides)
+        return enumerate(map(operator.sub, far, near))
 
-        def combine(rule: Any, t: int, pair: Pair) -> fmpq:
-            each = [distance(*pair) for distance in distances]
-            if isinstance(rule, str):
-                return {"sum": sum, "max": max, "min": min}[rule](each)  # type: ignore[operator]
-            return dot(rule[t], each)
-
-        for t in range(self.count):
-            near, far = self.pairs(t)
-            yield t, combine(self.rules["near"], t, near) - combine(self.rules["far"], t, far)
+    def _combined(self, rule: Json, pairs: Sequence[Pair], distances: list[Any]) -> Iterator[fmpq]:
+        each = zip(*(starmap(distance, pairs) for distance in distances), strict=True)
+        return map(_OPERATORS[rule], each) if isinstance(rule, str) else map(dot, rule, each)
 
     def _shares(self, side: str, slopes: Slopes, multipliers: Json) -> list[list[fmpq]]:
         """Each metric's share of each slope. A maximum or minimum is bounded by any mean."""
@@ -727,7 +733,7 @@ class Comparisons:
         shares = [numbers(row, self.K) for row in multipliers[side]]
         for row, slope in zip(shares, slopes.values(), strict=True):
             require(
-                slope >= 0 and min(row) >= 0 and sum(row) == 1, "shares are not those of a mean"
+                slope <= 0 and min(row) >= 0 and sum(row) == 1, "shares are not those of a mean"
             )
         return shares
 
@@ -736,12 +742,12 @@ class Comparisons:
         pairs = [pair for t in slopes for pair in self.pairs(t)]
         rows = list(zip(slopes.values(), near, far, strict=True))
         return [
-            self.rows.scatter(pairs, [w for a, n, f in rows for w in (a * n[k], -a * f[k])])
+            self.rows.scatter(pairs, [w for a, n, f in rows for w in (-a * n[k], a * f[k])])
             for k in range(self.K)
         ]
 
 
-class Impostors(Comparisons):
+class Impostors(Leads):
     """LMNN's triplets: the target pair p = (i, j) with any row l of another class, at position
     n p + l. Those in which l lies further from i than the margin beyond j may go unmeasured, since
     their loss is 0."""
@@ -776,11 +782,11 @@ class Impostors(Comparisons):
             lengths = map(math.dist, repeat(tuple(floats[i])), places[self.y[i]])
             for impostor in compress(others[self.y[i]], map(radius.__ge__, lengths)):
                 far = distance(i, impostor)
-                yield from ((n * p + impostor, near - far) for p, near in targets)
+                yield from ((n * p + impostor, far - near) for p, near in targets)
 
 
-class BasisComparisons(Comparisons):
-    """Comparisons under M = sum_b x_b v_b v_b', over the rows of a basis."""
+class BasisLeads(Leads):
+    """Leads under M = sum_b x_b v_b v_b', over the rows of a basis."""
 
     def __init__(self, X: Json, comparisons: Json, basis: Json) -> None:
         super().__init__(X, comparisons)
@@ -795,9 +801,9 @@ class BasisComparisons(Comparisons):
         return [fmpq_mat([list(map(dot, (self.V * S).tolist(), self.V.tolist()))])]
 
 
-class Similarities:
-    """x_a' W (x_c - x_b) for triplets (a, b, c), after scaling the rows to length 1 if asked. Those
-    rows are balls, so a number may be a little more, which can only raise a loss."""
+class SimilarityLeads:
+    """x_a' W (x_b - x_c) for triplets (a, b, c), after scaling the rows to length 1 if asked. Those
+    rows are balls, so a number may be a little less, which can only raise a loss."""
 
     def __init__(self, X: Json, triplets: Json, normalize: Json) -> None:
         self.kind, self.rows = arb_mat if flag(normalize) else fmpq_mat, matrix(X).tolist()
@@ -808,12 +814,12 @@ class Similarities:
 
     def _difference(self, t: int) -> list[Any]:
         _, b, c = self.triplets[t]
-        return list(map(operator.sub, self.rows[c], self.rows[b]))
+        return list(map(operator.sub, self.rows[b], self.rows[c]))
 
     def __call__(self, x: Sequence[Point]) -> Values:
         mapped = (self.kind(self.rows) * x[0].value).tolist()
         for t, (a, _, _) in enumerate(self.triplets):
-            yield t, above(dot(mapped[a], self._difference(t)))
+            yield t, -above(-dot(mapped[a], self._difference(t)))
 
     def adjoint(self, slopes: Slopes, multipliers: Json) -> list[fmpq_mat]:
         pulled = [[ZERO] * len(row) for row in self.rows]
@@ -844,7 +850,7 @@ class Sparse:
         return [fmpq_mat(*self.shape, entries)]
 
 
-MEASURES = Distances, Comparisons, BasisComparisons, Similarities, Sparse
+MEASURES = Distances, Leads, BasisLeads, SimilarityLeads, Sparse
 
 
 # Data terms. Each has value(x, point), or a little more, and minorant(multipliers), which has a
@@ -861,7 +867,7 @@ class Fitted:
         require(
             getattr(self.fit, "count", count) == count, "the fit and the measure differ in size"
         )
-        is_exact = not isinstance(self.measure, Similarities)
+        is_exact = not isinstance(self.measure, SimilarityLeads)
         require(is_exact or isinstance(self.fit, Loss), "similarities need a loss")
 
     def value(self, x: Sequence[Point], point: Json) -> fmpq:
@@ -912,14 +918,16 @@ class SVM:
         require(is_semidefinite(K), "its shift leaves the combined kernel indefinite")
         return self.primal(a, (fmpq_mat([a]) * K).entries(), number(point["intercept"]), shift)
 
+    def slope(self, beta: list[fmpq]) -> fmpq_mat:
+        return -fmpq_mat([[dot((fmpq_mat([beta]) * K).entries(), beta) for K in self.kernels]]) / 2
+
     def minorant(self, multipliers: Json) -> Minorant:
         beta = numbers(multipliers["beta"], len(self.y))
         alpha = [max(sign * beta[i], ZERO) for i, sign, _ in self.hinges]
         require(sum(beta) == 0 and max(alpha) <= self.C, "beta is unbalanced, or larger than C")
         require(sum(alpha) == sum(map(abs, beta)), "a beta has the wrong sign")
-        forms = [dot((fmpq_mat([beta]) * K).entries(), beta) for K in self.kernels]
         gain = dot(alpha, (margin for _, _, margin in self.hinges))
-        return [-fmpq_mat([forms]) / 2], gain - self.ridge * dot(beta, beta) / 2
+        return [self.slope(beta)], gain - self.ridge * dot(beta, beta) / 2
 
 
 class QuadraticForm:
@@ -1093,10 +1101,10 @@ def metric(
 
 def summed_loss(name: Json, weights: Json, margin: Json, count: int, scale: fmpq | None) -> Loss:
     """The weighted sum times the scale, or with no scale the weighted mean."""
-    each = [ONE] * count if weights is None else numbers(weights, count)
+    each = [ONE] * count if weights is None else weights_of(weights, count)
     factor = 1 / sum(each) if scale is None else scale
     margins = margin if isinstance(margin, list) else [number(margin)] * count
-    return Loss(name, [factor * nonnegative(weight, "a weight") for weight in each], margins)
+    return Loss(name, [factor * weight for weight in each], margins)
 
 
 KAPPAS = {"ads": ("min", "min"), "ovs": ("min", "max"), "rgs": ("max", "min"), "acs": ("sum",) * 2}
@@ -1131,12 +1139,12 @@ def um2l(
     fix: Json = None,
     **options: Json,
 ) -> Composite:
-    """The mean loss of near - far, plus each metric's penalty."""
+    """The mean loss of the leads, plus each metric's penalty."""
     (K,), rules = indices([n_metrics], MAX_METRICS + 1), {}
     for side, place in ("near", 1), ("far", -1):
         seconds = indices([row[place] for row in triplets], len(X))
         rules[side] = _rule(kappa, K, side, seconds, (fix or {}).get(side))
-    measure = term(Comparisons, X=X, comparisons=triplets, K=K, **rules)
+    measure = term(Leads, X=X, comparisons=triplets, K=K, **rules)
     choices = penalty if isinstance(penalty, list) else [penalty] * K
     require(len(choices) == K, "the penalties are not one for each metric")
     metrics = [metric(len(X[0]), choice, pull=None, **options) for choice in choices]
@@ -1162,7 +1170,7 @@ def lmnn(
     require((triplets is None) == (y is not None) == (targets is not None), "give triplets or y")
     pairs = sorted(set(rows.pairs(targets if triplets is None else [t[:2] for t in triplets])))
     if triplets is not None:
-        measure = term(Comparisons, X=rows.X, comparisons=triplets)
+        measure = term(Leads, X=rows.X, comparisons=triplets)
         fit = summed_loss(loss, weights, margin, len(triplets), mu)
     else:
         is_table = len(targets) == rows.n and all(i not in row for i, row in enumerate(targets))
@@ -1190,7 +1198,7 @@ def gnmds(
     """The summed losses, plus lam times the trace of a Gram matrix whose entries sum to 0."""
     (n,) = indices([n_objects], MAX_OBJECTS + 1)
     centring = {"A": fmpq_mat([[1] * n] * n), "upper": 0, "name": "centring"}
-    measure = term(Comparisons, X=n, comparisons=comparisons)
+    measure = term(Leads, X=n, comparisons=comparisons)
     fit = summed_loss(loss, weights, margin, len(comparisons), ONE)
     return Composite(
         Fitted(measure, fit), [metric(n, "trace", lam, [*constraints, centring], rank=rank)]
@@ -1282,11 +1290,11 @@ def bounds(problem: Composite | Conic, point: Json, multipliers: Json) -> tuple[
 
 
 @well_formed()
-def check(proof: Json) -> tuple[fmpq | None, fmpq | None]:
+def check(problem: Composite | Conic, proof: Json) -> tuple[fmpq | None, fmpq | None]:
     """The bounds that the proof claims, once they are shown. None stands for an infinite one."""
     lower = None if proof["lower"] == "-inf" else number(proof["lower"])
     upper = None if proof["upper"] == "inf" else number(proof["upper"])
-    low, high = bounds(read(proof), proof["point"], proof["multipliers"])
+    low, high = bounds(problem, proof["point"], proof["multipliers"])
     holds = lower is None or (low is not None and lower <= low)
     holds &= upper is None or (high is not None and high <= upper)
     require(holds, f"it claims {interval(lower, upper)}, but shows only {interval(low, high)}")
@@ -1314,7 +1322,7 @@ def main(arguments: Sequence[str]) -> int:
     try:
         with open(arguments[0], "rb") as file:
             proof = json.load(file, object_pairs_hook=_without_repeats)
-        shown = interval(*check(proof))
+        shown = interval(*check(read(proof), proof))
     except Invalid as error:
         print(f"The proof in {arguments[0]} does not hold: {error}.", file=sys.stderr)
         return 1

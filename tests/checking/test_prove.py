@@ -1,4 +1,3 @@
-import itertools
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,11 +11,9 @@ import pytest
 from helpers import X8, Y8, blobs, reference_case, reference_names
 
 import um2l_cvx as um
-from um2l_cvx.checking import exact
-from um2l_cvx.checking._proving import _margins
-from um2l_cvx.checking._proving._impostors import close_triplets
-from um2l_cvx.checking._proving._rational import Rational, round_down, round_up
-from um2l_cvx.checking._proving._semidefinite import is_semidefinite
+from um2l_cvx import check_proof
+from um2l_cvx.checking._proving import ExactProblem, _search
+from um2l_cvx.checking._proving._ladders import exact_matrix, round_down, round_up
 from um2l_cvx.problems.problem import Score
 
 pytestmark = pytest.mark.filterwarnings("error::um2l_cvx.CertificateWarning")
@@ -208,48 +205,27 @@ class Parabola(um.Problem):
         return {}
 
 
-def test_an_outside_model_is_refused_by_name_until_it_registers():
-    class Outside(Parabola):
-        pass
-
+def test_an_outside_model_is_refused_by_name():
     solution = um.Solution(np.array([0.5]), 1.25, um.Status.INACCURATE, um.Certificate(1, 2, 1))
-    with pytest.raises(um.InputError, match="no exact form of the model Outside"):
-        um.prove(Outside(), solution)
-
-    @exact.exact_model.register(Outside)
-    class ExactOutside(exact.ExactModel):
-        def __init__(self, problem):
-            pass
-
-        def primal(self, factor, multipliers):
-            return Fraction(factor[0]) ** 2 + 1
-
-        def dual(self, multipliers):
-            return Fraction(1)
-
-        def find_factor(self, x):
-            return x
-
-        def find_multipliers(self, x, given):
-            return {}
-
-    proof = um.prove(Outside(), solution).check()
-    assert (proof.lower, proof.upper) == (1, 1.25)
+    with pytest.raises(um.InputError, match="no exact form of the model Parabola"):
+        um.prove(Parabola(), solution)
 
 
-def test_a_term_is_found_by_its_name_or_its_very_class():
+def test_a_subclass_of_a_model_is_proved_as_that_model():
+    class Tagged(um.LMNNProblem):
+        def __init__(self, tag):
+            super().__init__(X, TRIPLETS)
+
+    assert assert_tight(Tagged("mine")).relative_gap < 1e-6
+
+
+def test_a_subclass_of_a_term_is_not_taken_for_that_term():
     class Doubled(um.WeightedTrace):
         pass
 
-    with pytest.raises(um.InputError, match="no exact form of the loss 'ramp'"):
-        exact.exact_loss("ramp")
-    with pytest.raises(um.InputError, match="no exact form of the penalty Doubled"):
-        exact.exact_penalty(Doubled(np.eye(2)), Fraction(1), 2)
-    exact.exact_penalty.register(Doubled)(
-        lambda choice, lam, d: exact.exact_penalty(um.WeightedTrace(choice.B), 2 * lam, d)
-    )
-    penalty = exact.exact_penalty(Doubled(np.eye(2)), Fraction(1), 2)
-    assert penalty.value(Rational.of([[3.0], [4.0]])) == 50
+    problem = um.UM2LProblem(X, TRIPLETS, penalty=Doubled(np.eye(3)))
+    with pytest.raises(um.InputError, match="Doubled.*no exact form"):
+        um.prove(problem, np.eye(3))
 
 
 def test_itml_encloses_an_optimum_known_in_closed_form():
@@ -298,8 +274,7 @@ def test_gmkl_pays_for_a_kernel_that_is_indefinite_by_rounding():
     problem = um.GMKLProblem([X @ X.T], y == 0)
     proof = um.prove(problem, um.solve(problem))
     assert proof.relative_gap < 1e-6
-    w, K = Fraction(proof.factor[0]), Rational.of(problem.kernels[0])
-    assert not is_semidefinite(K * w)
+    assert not check_proof.is_semidefinite(exact_matrix(problem.kernels[0]))
     unshifted = {**proof.multipliers, "shift": np.zeros(1)}
     with pytest.raises(um.InputError, match="indefinite"):
         replace(proof, multipliers=unshifted).check()
@@ -343,10 +318,10 @@ def test_a_proof_that_is_wide_for_another_reason_does_not_blame_the_columns(monk
     points = X.copy()
     points[0, :2] = 1e20  # two columns that only look dependent
     problem = um.LMNNProblem(points, TRIPLETS)
-    assert exact.exact_model(problem).obstacle({}) is None
+    assert ExactProblem(problem).obstacle({}) is None
     problem = um.UM2LProblem(np.c_[X, X @ [0.1, 0.7, 0.3]], TRIPLETS, penalty="trace")
     solution = um.solve(problem)
-    monkeypatch.setattr(_margins, "SHRINK", [0.5] * 10)
+    monkeypatch.setattr(_search, "SHRINK", [0.5] * 10)
     assert um.prove(problem, solution).relative_gap > 0.1
 
 
@@ -366,39 +341,7 @@ def test_flint_is_needed_only_to_prove():
     assert "um2l-cvx[prove]" in result.stderr
 
 
-@pytest.mark.parametrize("rank", [1, 4, 6])
-def test_semidefiniteness_is_decided_far_below_rounding(rank):
-    rng = np.random.default_rng(rank)
-    L = Rational.of(rng.normal(size=(6, rank)) * 10.0 ** rng.integers(-8, 8, size=(6, 1)))
-    A = L @ L.T
-    tiny = A.with_top(np.diag(A.top.diagonal())) * Fraction(1, 10**40)
-    assert is_semidefinite(A)
-    assert is_semidefinite(A + tiny)
-    assert is_semidefinite(A - tiny) == (rank == 6)
-
-
-@pytest.mark.parametrize("spread", [1e-9, 1, 1e7, 1e15])
-def test_screening_misses_no_impostor(spread):
-    rng = np.random.default_rng(0)
-    labels = np.arange(24) % 2
-    points = rng.integers(3, size=(24, 2)) * (1 - 1e-16 * rng.integers(3, size=(24, 2)))
-    points[12:] += spread
-    targets = np.column_stack([np.arange(24), np.arange(24) ^ 2])
-    found = np.concatenate(list(close_triplets(Rational.of(points), targets, labels, 1.0))).tolist()
-
-    def distance(i, j):
-        return sum((Fraction(a) - Fraction(b)) ** 2 for a, b in points[[i, j]].T)
-
-    for (i, j), far in itertools.product(targets.tolist(), range(24)):
-        if labels[i] != labels[far] and distance(i, far) < 1 + distance(i, j):
-            assert found.count([i, j, far]) == 1
-
-
 def test_rounding_is_directed():
-    for value in Fraction(1, 3), Fraction(-1, 10), Fraction(1, 10**400):
-        assert Fraction(round_down(value)) < value < Fraction(round_up(value))
-    assert round_up(Fraction(10**400)) == np.inf
-    values = Rational.of([2.0, 0.3])
-    assert ((values.roots_down() * values.roots_down() - values).top < 0).all()
-    assert ((values.roots_up() * values.roots_up() - values).top > 0).all()
-    assert (values.reciprocals_up() * values).total() > 2
+    for value in flint.fmpq(1, 3), flint.fmpq(-1, 10), flint.fmpq(1, 10**400):
+        assert check_proof.number(round_down(value)) < value < check_proof.number(round_up(value))
+    assert round_up(flint.fmpq(10**400)) == np.inf

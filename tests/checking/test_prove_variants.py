@@ -10,7 +10,6 @@ import pytest
 from helpers import REFERENCE, blobs
 
 import um2l_cvx as um
-from um2l_cvx.checking import exact
 
 pytestmark = pytest.mark.filterwarnings("error::um2l_cvx.CertificateWarning")
 
@@ -80,11 +79,13 @@ def test_encloses_a_logistic_optimum_known_in_closed_form():
 
 
 @pytest.mark.parametrize("name", ["limits", "equalities", "faces", "diagonal within limits"])
-def test_the_point_meets_the_constraints_exactly(name):
+def test_the_point_meets_the_constraints_exactly(name, tmp_path):
     problem = um.LMNNProblem(X, TRIPLETS, **OPTIONS[name])
-    (terms,), proof = exact.exact_model(problem).metrics, tight_proof(problem)
-    L = np.array(terms.primal_domain.admit(exact.Rational.of(proof.factor[0])).fractions())
-    M = L.reshape(4, -1) @ L.reshape(4, -1).T
+    um.export(tight_proof(problem), tmp_path / "p.json")
+    (point,) = json.loads((tmp_path / "p.json").read_text())["point"]["x"]
+    L, weights = (np.array(point[name], dtype=object) for name in ("factor", "weights"))
+    L, weights = np.vectorize(Fraction)(L), np.vectorize(Fraction)(weights)
+    M = L * weights @ L.T
     for each in problem.constraints:
         assert each.lower <= (np.vectorize(Fraction)(each.A) * M).sum() <= each.upper
 
@@ -157,7 +158,7 @@ def test_more_equalities_than_the_rank_are_refused():
         um.prove(problem, x)
 
 
-def test_a_term_of_the_callers_is_refused_by_name_until_it_registers():
+def test_a_term_of_the_callers_is_refused_by_name():
     class Ramp(um.Loss):
         cap = 1.0
 
@@ -175,11 +176,6 @@ def test_a_term_of_the_callers_is_refused_by_name_until_it_registers():
             return (Z * Z).sum() / 4
 
     solution = um.solve(um.LMNNProblem(X, TRIPLETS, penalty={"frobenius": 1, "trace": 1}))
-    problem = um.LMNNProblem(X, TRIPLETS, loss=Ramp(), penalty={Ridge(): 1, "trace": 1})
-    with pytest.raises(um.InputError, match="no exact form of the penalty Ridge"):
-        um.prove(problem, solution)
-    exact.exact_penalty.register(Ridge)(lambda _, lam, d: exact.exact_penalty("frobenius", lam, d))
-    with pytest.raises(um.InputError, match="no exact form of the loss Ramp"):
-        um.prove(problem, solution)
-    exact.exact_loss.register(Ramp)(lambda _: exact.exact_loss("hinge"))
-    assert um.prove(problem, solution).upper == pytest.approx(solution.objective)
+    for name, options in ("Ramp", {"loss": Ramp()}), ("Ridge", {"penalty": {Ridge(): 1, "l1": 1}}):
+        with pytest.raises(um.InputError, match=f"{name}.*no exact form"):
+            um.prove(um.LMNNProblem(X, TRIPLETS, **options), solution)

@@ -14,10 +14,11 @@ from um2l_cvx._run import Request
 from um2l_cvx._solve import one_blas_thread, solve_quietly
 from um2l_cvx.checking._candidates import read_candidate
 from um2l_cvx.problems import Problem
+from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.problem import require_problem
 
 if TYPE_CHECKING:
-    from um2l_cvx.checking._proving._model import ExactModel
+    from um2l_cvx.checking._proving import ExactProblem
 
 _MULTIPLIER_TOL = 1e-7  # for a candidate that brings no multipliers
 _NARROW = 5e-6  # a relative gap this small needs no explaining
@@ -35,15 +36,10 @@ class Proof:
     from ``prove``.
 
     Attributes:
-        factor: A (K, d, r) array. The feasible point is M_k = L_k L_k', multiplied out exactly, and
-            then scaled to unit trace, centred, put on the budget or on the constraints, as the
-            problem asks. For ITML it is M itself, and for GMKL the weights.
-        multipliers: An exactly feasible dual point. For MMC, ``weights`` and a ``ratio`` that is at
-            least lambda_max(H, S). For ITML, ``alpha``. For GMKL, ``beta`` times ``scale``; also
-            the SVM's ``coefficients``, and a ``shift`` of the diagonal that makes the combined
-            kernel PSD. Otherwise ``alpha``, its ``index``, a ``U`` for each penalty of each metric,
-            and ``nu`` for any constraints, which together lie above each S_k. All count ``scale``
-            times.
+        factor: The primal evidence: the solution itself, or for a PSD matrix without a log
+            determinant a (K, d, r) array, which stands for M_k = L_k L_k'.
+        multipliers: The dual evidence. Both are completed to exactly feasible points, say by
+            centring or scaling them in rationals, and ``export`` writes those points.
     """
 
     problem: Problem = field(repr=False)
@@ -55,8 +51,10 @@ class Proof:
     @property
     def zero(self) -> bool:
         """Whether the optimum is shown to be 0, and the enclosure is negligibly wide."""
-        near = -ZERO_TOL * self.problem.zero_scale <= self.lower <= 0
-        return near and self.problem.bracket(self.upper, 0.0, {}).zero
+        if not self.lower <= 0 <= self.upper or self.lower == self.upper:
+            return self.lower == 0 == self.upper
+        near = max(-self.lower, self.upper) <= ZERO_TOL * self.problem.zero_scale
+        return near and self.problem.bracket(self.upper, 0.0, {}, self._point()).zero
 
     @property
     def relative_gap(self) -> float:
@@ -67,23 +65,36 @@ class Proof:
         return width if math.isinf(width) else width / self.problem.gap_scale(objective)
 
     def check(self) -> "Proof":
-        """Derive both bounds again from the evidence, with no solver, and return this proof.
+        """Have ``check_proof`` test both bounds, with no solver, and return this proof.
 
         Raises:
             InputError: If the evidence is not feasible, or proves less than is claimed.
         """
-        exact = _exact_form(self.problem)
-        numbers = isinstance(self.lower, float) and isinstance(self.upper, float)
-        if not numbers or not isinstance(self.multipliers, Mapping):
-            raise InputError("The proof does not hold: it needs two floats and named multipliers.")
-        with one_blas_thread():
-            lower, upper = _enclosure(self.problem, exact, self.factor, self.multipliers)
-        if not (self.lower <= lower and upper <= self.upper):
-            raise InputError(
-                f"The proof does not hold: it claims [{self.lower!r}, {self.upper!r}], but its "
-                f"evidence shows only [{lower!r}, {upper!r}]. Make a new one with prove."
-            )
+        _checked(self)
         return self
+
+    def _point(self) -> Array | None:
+        """The candidate that the factor stands for, in floats."""
+        L, shape = self.factor, self.problem.shape
+        if isinstance(self.problem, MarginProblem):
+            L = (L @ L.swapaxes(1, 2)).reshape(shape)
+        return self.problem.make_feasible(L) if (L.shape, L.dtype) == (shape, float) else None
+
+
+def _checked(proof: Proof) -> Any:
+    exact = _exact_form(proof.problem)
+    numbers = isinstance(proof.lower, float) and isinstance(proof.upper, float)
+    if not numbers or not isinstance(proof.multipliers, Mapping):
+        raise InputError("The proof does not hold: it needs two floats and named multipliers.")
+    return exact.checked(proof.lower, proof.upper, proof.factor, proof.multipliers)
+
+
+def proof_text(proof: Proof) -> str:
+    """The JSON that ``check_proof.py`` reads. A proof that does not hold is refused."""
+    content = _checked(proof)
+    from um2l_cvx.checking._proving import json_text
+
+    return json_text(content)
 
 
 def prove(problem: Problem, solution: Any) -> Proof:
@@ -93,7 +104,7 @@ def prove(problem: Problem, solution: Any) -> Proof:
     floating-point certificate that the enclosure contradicts gives a ``CertificateWarning``.
 
     Args:
-        problem: A problem of convex UM²L, LMNN, GNMDS, MMC, ITML or GMKL. With ``rank``, the lower
+        problem: A convex problem of the catalogue, or a CVXPY program. With ``rank``, the lower
             bound is that of the convex problem, and the upper one is at a point of that rank.
         solution: A ``Solution`` of it. Any candidate that ``verify`` takes will do too; the problem
             is then solved for the multipliers.
@@ -109,10 +120,10 @@ def prove(problem: Problem, solution: Any) -> Proof:
     with one_blas_thread():
         x = problem.make_feasible(candidate.x)
         bound, repaired = problem.bound(given)
-        rounded = problem.bracket(problem.score(x, repaired).value, bound, repaired)
-        factor = frozen(exact.find_factor(x))
-        multipliers = {name: frozen(a) for name, a in exact.find_multipliers(x, repaired).items()}
-        lower, upper = _enclosure(problem, exact, factor, multipliers)
+        rounded = problem.bracket(problem.score(x, repaired).value, bound, repaired, x)
+        factor, found = exact.find(x, repaired)
+    factor, multipliers = frozen(factor), {name: frozen(each) for name, each in found.items()}
+    lower, upper = exact.enclosure(factor, multipliers)
     proof = Proof(problem=problem, lower=lower, upper=upper, factor=factor, multipliers=multipliers)
     _compare(
         proof, exact, rounded, solution.certificate if isinstance(solution, Solution) else None
@@ -120,7 +131,7 @@ def prove(problem: Problem, solution: Any) -> Proof:
     return proof
 
 
-def _exact_form(problem: Problem) -> "ExactModel":
+def _exact_form(problem: Problem) -> "ExactProblem":
     if not require_problem(problem).has_bound:
         problem.require_convex("A proof")
     if find_spec("flint") is None:
@@ -128,25 +139,13 @@ def _exact_form(problem: Problem) -> "ExactModel":
             "Proofs need python-flint, for exact arithmetic. Install it with: "
             "pip install 'um2l-cvx[prove]'"
         )
-    from um2l_cvx.checking._proving import exact_model
+    from um2l_cvx.checking._proving import ExactProblem
 
-    return exact_model(problem)
-
-
-def _enclosure(
-    problem: Problem, exact: "ExactModel", factor: Array, multipliers: Multipliers
-) -> tuple[float, float]:
-    """The bounds that the evidence proves, rounded outwards. Raises if it is not feasible."""
-    from um2l_cvx.checking._proving import round_down, round_up
-
-    dual, primal = exact.dual(multipliers), exact.primal(factor, multipliers)
-    if problem.maximize:
-        return round_down(primal), round_up(dual)
-    return round_down(dual), round_up(primal)
+    return ExactProblem(problem)
 
 
 def _compare(
-    proof: Proof, exact: "ExactModel", rounded: Certificate, carried: Certificate | None
+    proof: Proof, exact: "ExactProblem", rounded: Certificate, carried: Certificate | None
 ) -> None:
     """Warn if the floating-point bounds are wrong, or if the proof cannot come close to them."""
     enclosure = f"[{proof.lower!r}, {proof.upper!r}]"
@@ -170,7 +169,7 @@ def _compare(
         )
 
 
-def _contradicts(certificate: Certificate, proof: Proof, exact: "ExactModel") -> bool:
+def _contradicts(certificate: Certificate, proof: Proof, exact: "ExactProblem") -> bool:
     too_high, too_low = certificate.lower > proof.upper, certificate.upper < proof.lower
     dual, primal = (too_low, too_high) if proof.problem.maximize else (too_high, too_low)
     # A dual bound that leaves out rounding noise, and says so, is not for points that use it.

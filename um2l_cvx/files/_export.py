@@ -12,6 +12,7 @@ from um2l_cvx._base.checks import as_choice, as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
 from um2l_cvx._solve import formulate
+from um2l_cvx.checking._prove import Proof, proof_text
 from um2l_cvx.files import json_problem
 from um2l_cvx.files._archive import load
 from um2l_cvx.files._export_arguments import describe, json_text
@@ -24,14 +25,22 @@ ARRAY_FORMATS, CONIC_FORMATS = (".npz", ".mat"), (".dat-s", ".cbf")
 FORMATS = (".json", *ARRAY_FORMATS, *CONIC_FORMATS)
 
 
-def export(problem: Problem, path: PathLike) -> None:
+def export(problem: Problem | Proof, path: PathLike) -> None:
     """Write a problem for a solver in any language. The ending of ``path`` chooses the format.
 
     ``.json``, ``.npz`` and ``.mat`` hold the problem's arguments, and ``read_problem`` reads them
     back. Indices count from 0, but from 1 in ``.mat``. ``.dat-s`` (sparse SDPA) and ``.cbf`` hold
     the conic program of ``formulate``, so the problem must be convex. The file appears only once it
     is complete.
+
+    A ``Proof`` is written as ``.json``, with its problem and the exact points that
+    ``check_proof.py`` tests.
     """
+    if isinstance(problem, Proof):
+        as_choice(Path(path).suffix.lower(), "ending of an exported proof", [".json"])
+        require_writable(path)
+        _write_lines([proof_text(problem)], path)
+        return
     problem = require_problem(problem)
     suffix = as_choice(Path(path).suffix.lower(), "ending of an exported file", FORMATS)
     require_writable(path)
@@ -39,6 +48,10 @@ def export(problem: Problem, path: PathLike) -> None:
         write_arrays(describe(problem), path, matlab=suffix == ".mat")
         return
     lines = [json_text(problem, path)] if suffix == ".json" else _conic_lines(problem, suffix)
+    _write_lines(lines, path)
+
+
+def _write_lines(lines: Iterable[str], path: PathLike) -> None:
     with replacing(path) as file:
         file.writelines(f"{line}\n".encode("ascii") for line in lines)
 

@@ -1,10 +1,10 @@
-"""Exact arithmetic behind ``prove``. Importing this package needs python-flint.
+"""The search for the exact points that ``check_proof`` tests. Importing this needs python-flint.
 
-A method whose name begins with ``find`` proposes evidence, and need not be right. The rest checks
-it: it reads a problem's inputs, and shares no arithmetic with the floating-point objectives.
+A ``Proof`` keeps its evidence as floats. ``_search`` and ``_kernels`` find that evidence, and
+``_points`` completes it to exactly feasible rational points. Neither need be right. Only
+``_statements`` is trusted beside the checker, to say which problem is meant.
 """
 
-from um2l_cvx.checking._proving import models as models  # which register themselves
-from um2l_cvx.checking._proving._model import exact_model as exact_model
-from um2l_cvx.checking._proving._rational import round_down as round_down
-from um2l_cvx.checking._proving._rational import round_up as round_up
+from um2l_cvx.checking._proving import _search as _search  # which registers its forms
+from um2l_cvx.checking._proving._exact_problem import ExactProblem as ExactProblem
+from um2l_cvx.checking._proving._exact_problem import json_text as json_text

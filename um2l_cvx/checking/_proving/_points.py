@@ -1,52 +1,203 @@
-"""What a margin model measures: rows of features, or objects that have none."""
+"""Complete a proof's evidence, which is floats, to the exact points that the checker tests.
 
-from dataclasses import dataclass
-from fractions import Fraction
-from functools import cached_property
+Saved proofs hold that evidence, so what each of its arrays stands for must never change.
+"""
 
-from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx.checking._proving._rational import Rational, laplacian, scatter
-from um2l_cvx.checking._proving._search import rounded_columns
+from collections.abc import Iterator
+from typing import Any
 
+import numpy as np
+from flint import arb, fmpq
 
-@dataclass(frozen=True, eq=False)
-class ExactPoints:
-    """The rows of X."""
+from um2l_cvx import check_proof as exact
+from um2l_cvx._base.checks import as_floats
+from um2l_cvx._base.forms import Forms
+from um2l_cvx._base.types import Array, Multipliers
+from um2l_cvx.check_proof import ONE, ZERO, Composite, Json, number, require
+from um2l_cvx.checking._proving._feasible import column_weights, limits_of, on_face
+from um2l_cvx.checking._proving._ladders import exact_list, exact_matrix
+from um2l_cvx.problems import Problem
+from um2l_cvx.problems.dual_input import named_multiplier
 
-    X: Array
-
-    @cached_property
-    def rows(self) -> Rational:
-        return Rational.of(self.X)
-
-    def admit(self, L: Rational) -> Rational:
-        """The factor of a feasible matrix."""
-        return L
-
-    def mapped(self, L: Rational) -> Rational:
-        return self.rows @ L
-
-    def scatter(self, pairs: IntArray, weights: Rational) -> Rational:
-        return scatter(self.rows, pairs, weights)
-
-    def obstacle(self, pairs: IntArray) -> str | None:
-        return rounded_columns(self.X, pairs)
+#: ``dual_point(model.data, problem, model, multipliers)``
+dual_point: Forms[Json] = Forms("dual point")
+#: ``slopes_of(fit, problem, measure, multipliers)``: the data term's multipliers, before any scale.
+slopes_of: Forms[Json] = Forms("slopes")
 
 
-@dataclass(frozen=True)
-class ExactObjects:
-    """The n unit vectors, under a centred Gram matrix."""
+def scalar(multipliers: Multipliers, name: str) -> fmpq:
+    return exact.nonnegative(named_multiplier(multipliers, name, (1,)).item(), f"its {name}")
 
-    n: int
 
-    def admit(self, L: Rational) -> Rational:
-        return L - L.with_top(L.top.sum(axis=0)) * Fraction(1, self.n)
+def has(variable: exact.Free, kind: type) -> bool:
+    return any(isinstance(penalty, kind) for penalty in variable.penalties)
 
-    def mapped(self, L: Rational) -> Rational:
-        return L
 
-    def scatter(self, pairs: IntArray, weights: Rational) -> Rational:
-        return laplacian(self.n, pairs, weights)
+def is_budget(variable: exact.Free) -> bool:
+    return bool(limits_of(variable, "budget"))
 
-    def obstacle(self, pairs: IntArray) -> None:
+
+# The primal side
+
+
+def variables(problem: Problem, model: Composite, factor: Array) -> list[Json] | None:
+    """The value of each variable; None if the objective is infinite there."""
+    first, given = model.variables[0], as_floats(factor, "The proof's factor")
+    if isinstance(first, exact.Semidefinite) and not has(first, exact.LogDet):
+        metrics = [each for each in model.variables if isinstance(each, exact.Semidefinite)]
+        size = len(metrics), first.shape[0]
+        require(given.ndim == 3 and given.shape[:2] == size, f"its factor must be {(*size, 'r')}")
+        factors = [on_face(each, exact_matrix(L)) for each, L in zip(metrics, given, strict=True)]
+        each = zip(metrics, factors, strict=True)
+        return [{"factor": L, "weights": column_weights(metric, L)} for metric, L in each]
+    require(given.shape == problem.shape, f"its factor must be {problem.shape}")
+    x = exact_matrix(given)
+    if isinstance(first, exact.Semidefinite):
+        M = exact.symmetric_part(x)
+        return [M] if M.det() and exact.is_semidefinite(M) else None
+    for trace in limits_of(first, "trace"):
+        require((reached := exact.inner(trace.A, x)) > 0, "its weights give no positive trace")
+        x *= trace.upper / reached
+    return [x]
+
+
+# The slopes of each fit
+
+
+def _alpha(multipliers: Multipliers, count: int, name: str = "alpha") -> list[fmpq]:
+    return exact_list(named_multiplier(multipliers, name, (count,)))
+
+
+@slopes_of.register(exact.Loss)
+def _loss(fit: exact.Loss, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
+    """With an ``index``, each maximum or minimum splits a comparison's alpha among the metrics."""
+    if "index" not in multipliers:
+        alpha = _alpha(multipliers, fit.count)
+        return {"slopes": [-w * a for w, a in zip(fit.weights, alpha, strict=True)]}
+    given = as_floats(multipliers.get("alpha"), "The multiplier 'alpha'", ndim=1)
+    index = named_multiplier(multipliers, "index", given.shape)
+    rules = getattr(measure, "rules", {})
+    split = {side: measure.K for side, rule in rules.items() if rule in ("max", "min")}
+    shape = fit.count, *split.values()
+    inside = (index == np.floor(index)) & (index >= 0) & (index < np.prod(shape, dtype=float))
+    require(inside.all() and (given >= 0).all(), "an alpha is negative, or names no comparison")
+    index, given = index[given > 0].astype(np.int64), given[given > 0]
+    comparison, *choices = np.unravel_index(index, shape)
+    distinct, position = np.unique(comparison, return_inverse=True)
+    alpha, totals = np.array(exact_list(given), dtype=object), np.full(len(distinct), ZERO)
+    np.add.at(totals, position, alpha)
+    found = {"index": distinct.tolist()}
+    each = zip(found["index"], totals, strict=True)
+    found["slopes"] = [-fit.weights[t // fit.run] * a for t, a in each]
+    for side, choice in zip(split, choices, strict=True):
+        shares = np.full((len(distinct), measure.K), ZERO)
+        np.add.at(shares, (position, choice), alpha / totals[position])
+        found[side] = shares.tolist()
+    return found
+
+
+@slopes_of.register(exact.Slacks)
+def _slacks(fit: exact.Slacks, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
+    each = zip(fit.signs, _alpha(multipliers, fit.count), fit.bounds, strict=True)
+    return {"slopes": [sign * alpha / bound for sign, alpha, bound in each]}
+
+
+@slopes_of.register(exact.Residuals)
+def _residuals(fit: exact.Residuals, problem: Problem, measure: Any, given: Multipliers) -> Json:
+    """s / (1 + s) is rounded down, so that all the slopes share a denominator."""
+    alpha, unit = _alpha(given, len(fit.weights)), 2**exact.BITS
+    require(min(alpha) >= 0, "a multiplier is negative")
+    each = list(zip(fit.weights, alpha, strict=True))
+    near = [w * (unit * s / (1 + s)).floor() / unit for w, s in each]
+    return {"slopes": near + [-w * s for w, s in each]}
+
+
+@slopes_of.register(exact.AbsoluteValues)
+def _absolute(fit: Any, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
+    return {"slopes": exact_list(named_multiplier(multipliers, "U", problem.shape))}
+
+
+@slopes_of.register(exact.Squares)
+def _squares(fit: exact.Squares, problem: Any, measure: Any, multipliers: Multipliers) -> Json:
+    R = named_multiplier(multipliers, "residuals", problem.X.shape)
+    Q = named_multiplier(multipliers, "differences", (len(problem.links), problem.shape[1]))
+    offsets = exact_list(np.r_[-R.ravel(), Q.ravel()])
+    return {"slopes": [2 * p * offset for p, offset in zip(fit.prices, offsets, strict=True)]}
+
+
+@slopes_of.register(exact.Roots)
+def _roots(fit: Any, problem: Any, measure: Any, multipliers: Multipliers) -> Json:
+    apart = problem.terms.fit.apart
+    return {"slopes": exact_list(-named_multiplier(multipliers, "weights", apart.shape)[apart])}
+
+
+@slopes_of.register(exact.Total)
+def _total(fit: Any, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
+    return {"slopes": [-ONE] * measure.count}
+
+
+@slopes_of.register(exact.Minimum)
+def _minimum(fit: Any, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
+    return {"slopes": [-u for u in _alpha(multipliers, measure.count, "weights")]}
+
+
+def scaled(found: Json, scale: fmpq) -> Json:
+    return found | {"slopes": [slope * scale for slope in found["slopes"]]}
+
+
+# The witnesses of the penalties
+
+
+def witness(metric: exact.Semidefinite, penalty: Any, U: Array, scale: fmpq = ONE) -> Json:
+    """What a margin model's U stands for."""
+    if isinstance(penalty, exact.Linear):
         return None
+    if isinstance(penalty, exact.Constraint):  # the unit trace
+        return number(U[0, 0]) * scale
+    if isinstance(penalty, exact.Quadratic):
+        return exact.symmetric_part(exact_matrix(U)) * scale
+    return exact.identity(len(U)) * penalty.lam if metric.diagonal else exact_matrix(U) * scale
+
+
+def priced(metric: exact.Free) -> list[Any]:
+    """The penalties that have a U. The caller's constraints and the centring follow them."""
+    later = limits_of(metric, "constraints", "centring")
+    return metric.penalties[: len(metric.penalties) - len(later)]
+
+
+def witnesses(model: Composite, multipliers: Multipliers, scale: fmpq) -> Iterator[list[Json]]:
+    """For each variable of a margin model, from ``U`` and ``nu``."""
+    metrics = [each for each in model.variables if isinstance(each, exact.Semidefinite)]
+    count, m = sum(map(len, map(priced, metrics))), len(limits_of(metrics[0], "constraints"))
+    U = iter(named_multiplier(multipliers, "U", (count, *metrics[0].shape)))
+    nu = (
+        named_multiplier(multipliers, "nu", (len(metrics), m)) if m else np.zeros((len(metrics), 0))
+    )
+    for metric, own in zip(metrics, nu, strict=True):
+        found = [witness(metric, penalty, next(U), scale) for penalty in priced(metric)]
+        found += [each * scale for each in exact_list(own)]
+        yield found + [ZERO] * len(limits_of(metric, "centring"))
+
+
+@dual_point.register(exact.Fitted)
+def _fitted(data: exact.Fitted, problem: Problem, model: Composite, given: Multipliers) -> Json:
+    found, first = slopes_of(data.fit, problem, data.measure, given), model.variables[0]
+    if "index" in given:
+        scale = scalar(given, "scale")
+        return scaled(found, scale) | {"witnesses": list(witnesses(model, given, scale))}
+    if is_budget(first):
+        scale = _budget_scale(data.fit, found["slopes"], ratio := scalar(given, "ratio"))
+        return scaled(found, scale) | {"witnesses": [[ratio * scale]]}
+    if type(first) is exact.Orthant:  # shrunk until no weight gains more than its price
+        (slope,), (penalty,) = data.minorant(found)[0], first.penalties
+        each = zip(slope.entries(), penalty.B.entries(), strict=True)
+        found = scaled(found, min((price / -s for s, price in each if -s > price), default=ONE))
+    return found | {"witnesses": [[None] * len(first.penalties)]}
+
+
+@exact.precision()
+def _budget_scale(fit: Any, slopes: list[fmpq], ratio: fmpq) -> fmpq:
+    """The scale of the slopes at which the bound is best."""
+    if isinstance(fit, exact.Roots) and ratio > 0 and slopes:
+        return exact.above((fit.conjugate(dict(enumerate(slopes))) / arb(ratio)).sqrt())
+    return -1 / sum(slopes) if isinstance(fit, exact.Minimum) else ONE

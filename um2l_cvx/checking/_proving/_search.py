@@ -1,56 +1,212 @@
-"""Helpers for proposing evidence, which is checked later."""
+"""Find the evidence for a problem whose data term is a fit of some measure."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from flint import fmpq, fmpq_mat
+from scipy.linalg import eigvalsh
 
-from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx._numerics.linalg import EPS, gram_factor
-from um2l_cvx.checking._proving._rational import Rational, scatter
-from um2l_cvx.checking._proving._semidefinite import independent_columns
+from um2l_cvx import check_proof as exact
+from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.types import Array, Multipliers, Witness
+from um2l_cvx._numerics.linalg import project_psd
+from um2l_cvx.check_proof import ONE, ZERO, Composite, is_semidefinite, number
+from um2l_cvx.checking._proving._feasible import find_feasible, limits_of, restrict
+from um2l_cvx.checking._proving._forms import evidence
+from um2l_cvx.checking._proving._ladders import (
+    GROW,
+    PAD,
+    SHRINK,
+    exact_list,
+    exact_matrix,
+    first_rung,
+    floats,
+    nearest,
+    part,
+)
+from um2l_cvx.checking._proving._points import (
+    dual_point,
+    has,
+    is_budget,
+    priced,
+    scaled,
+    slopes_of,
+    witness,
+    witnesses,
+)
+from um2l_cvx.problems import PLMLWeightsProblem
+from um2l_cvx.problems.composite import CompositeProblem
+from um2l_cvx.problems.margins.problem import MarginProblem
+from um2l_cvx.problems.penalties.linear import Linear
 
-#: Ladders of ever larger corrections: factors that shrink, factors that grow, and shares to add.
-SHRINK = [1.0, *(1 - 2.0 ** np.arange(-52, 0)), *(2.0 ** -np.arange(2, 40)), 0.0]
-GROW = [1.0, *(1 + 2.0 ** np.arange(-52, 40))]
-PAD = [0.0, *(4.0 ** np.arange(-45, 2))]
-_EAGER_RUNGS = (0, 4, 8)  # tried before any bisection, since one of them nearly always holds
+Evidence = tuple[Array, dict[str, Array]]
 
-_NOISE = 64 * EPS  # a direction that varies by less, relative to the values, is rounding noise
+_NEGLIGIBLE = 1e-30  # a multiplier below this share of the largest would only lengthen the integers
+_ROUNDS = 8  # each copes with about twelve more digits of a condition number
 
 
-def first_rung(ladder: Sequence[float], holds: Callable[[float], bool]) -> float | None:
-    """An early rung that holds, given that all later ones then do."""
-    for position in _EAGER_RUNGS:
-        if holds(ladder[position]):
-            return ladder[position]
-    position = bisect_left(ladder, True, lo=_EAGER_RUNGS[-1] + 1, key=holds)
-    return ladder[position] if position < len(ladder) else None
-
-
-def factors_of(x: Array) -> Array:
-    """A (K, d, r) array L with L_k L_k' next to each of the PSD matrices in x."""
-    return stack_factors([gram_factor(M) for M in x.reshape(-1, *x.shape[-2:])])
-
-
-def stack_factors(factors: Sequence[Array]) -> Array:
+def _stacked(factors: list[Array]) -> Array:
     width = max(1, *(L.shape[1] for L in factors))
     return np.stack([np.pad(L, ((0, 0), (0, width - L.shape[1]))) for L in factors])
 
 
-def rounded_columns(X: Array, pairs: IntArray) -> str | None:
-    """The obstacle, if the pairs differ along some direction, but only by rounding errors."""
-    exact = scatter(Rational.of(X), pairs, Rational.of(np.ones(len(pairs))))
-    basis = independent_columns(exact.top)
-    first, second = X[:, basis][pairs.T]
-    sizes = np.abs(first) + np.abs(second)
-    # Each column and then each pair gets its own unit, so that a few huge values hide nothing.
-    columns = np.array([np.median(column[column > 0]) for column in sizes.T])
-    rows = np.maximum(np.linalg.norm(sizes / columns, axis=1, keepdims=True), EPS)
-    spectrum = np.linalg.svd((first - second) / columns / rows, compute_uv=False)
-    if spectrum.min(initial=np.inf) > _NOISE * np.sqrt(len(pairs)):
-        return None
-    return (
-        "Some columns are dependent up to rounding: taken as exact, their rounding errors are one "
-        "more feature. Drop such columns."
-    )
+@evidence.register(PLMLWeightsProblem)
+def _as_given(problem: Any, model: Composite, x: Array, given: Multipliers) -> Evidence:
+    return x.copy(), {name: np.array(each) for name, each in given.items()}
+
+
+@evidence.register(CompositeProblem)
+def _composite(
+    problem: CompositeProblem, model: Composite, x: Array, given: Multipliers
+) -> Evidence:
+    (variable,), (factor, found) = model.variables, _as_given(problem, model, x, given)
+    if is_budget(variable):
+        slopes = slopes_of(model.data.fit, problem, model.data.measure, found)
+        (slope,) = model.data.measure.adjoint(model.data.slopes(slopes), slopes)
+        found["ratio"] = np.array([_ratio(variable, -slope)])
+    if has(variable, exact.LogDet):
+
+        def shrunk(rung: float) -> dict[str, Array]:
+            return {name: rung * each for name, each in found.items()}
+
+        def holds(rung: float) -> bool:
+            return model.dual(dual_point(model.data, problem, model, shrunk(rung))) is not None
+
+        return factor, shrunk(first_rung(SHRINK, holds) or 0.0)
+    if isinstance(variable, exact.Semidefinite):
+        factor = _stacked([find_feasible(variable, x, None)])
+    return factor, found
+
+
+def _ratio(metric: exact.Semidefinite, H: fmpq_mat) -> float:
+    """A number that is at least the greatest <H, M> within the budget."""
+    S = metric.penalties[0].A
+    if metric.diagonal:
+        each = zip(exact.diagonal_of(H), exact.diagonal_of(S), strict=True)
+        ratio = nearest(max((a / b for a, b in each if b), default=ZERO))
+    else:
+        ratio = _largest_ratio(H, S)
+    growth = first_rung(GROW, lambda by: is_semidefinite(metric.seen(S * number(ratio * by) - H)))
+    if growth is None:
+        raise InputError(
+            "No finite bound can be proved. With X taken as exact, a dissimilar pair that counts "
+            "differs along a direction in which no similar pair does. Drop the columns that are "
+            "combinations of others."
+        )
+    return ratio * growth
+
+
+def _largest_ratio(H: fmpq_mat, S: fmpq_mat) -> float:
+    """An estimate of lambda_max(H, S) in the range of the PSD matrix S, however ill-conditioned.
+
+    Both matrices go through the same exact congruences, until floats can resolve S.
+    """
+    if not (basis := exact.independent_columns(S)):
+        return 0.0
+    H, S = part(H, basis, basis), part(S, basis, basis)
+    for _ in range(_ROUNDS):
+        W = exact_matrix(np.diag(floats(S).diagonal() ** -0.5))
+        values, vectors = np.linalg.eigh(floats(W * S * W))
+        W *= exact_matrix(vectors / np.sqrt(np.maximum(values, 1e-15 * values[-1])))
+        H, S = W.transpose() * H * W, W.transpose() * S * W
+        if values[0] > 1e-12 * values[-1]:
+            break
+    return max(float(eigvalsh(floats(H), floats(S))[-1]), 0.0)
+
+
+# The margin models
+
+
+@evidence.register(MarginProblem)
+def _margins(problem: MarginProblem, model: Composite, x: Array, given: Multipliers) -> Evidence:
+    data, factors, U, nu = model.data, [], [], []
+    index, alpha, _ = problem.margins.unpack(given)
+    keep = alpha > _NEGLIGIBLE * alpha.max(initial=0)
+    found = {"alpha": alpha[keep], "index": index[keep]}
+    unscaled = slopes_of(data.fit, problem, data.measure, found)
+    slopes = data.measure.adjoint(data.slopes(unscaled), unscaled)
+    hints = problem.margins.witnesses(given)
+    for k, M in enumerate(problem.stack(x)):
+        metric = model.variables[k]
+        inner = [g.inner for g in problem.margins.constraints(k) if isinstance(g, Linear)]
+        factors.append(find_feasible(metric, M, inner[0] if inner else None))
+        nu.append(_nu(metric, hints[k]))
+        U += _witnesses(metric, -slopes[k], nu[k], hints[k])
+    found["U"] = np.reshape(U, (-1, *model.variables[0].shape))
+    found |= {"nu": np.stack(nu)} if nu[0].size else {}
+
+    def holds(rung: float) -> bool:
+        """A negative bound is passed over, since the last rung gives 0."""
+        scale = number(rung)
+        each = zip(model.variables, slopes, witnesses(model, found, scale), strict=True)
+        rest = sum(variable.bound(slope * scale, own) for variable, slope, own in each)
+        return rest >= exact.above(data.fit.conjugate(data.slopes(scaled(unscaled, scale))))
+
+    if (scale := first_rung(SHRINK, holds)) is None:
+        raise InputError(
+            "No finite bound can be proved. Taken as exact, the B of WeightedTrace has a negative "
+            "eigenvalue the size of a rounding error. Add a small multiple of the identity to it."
+        )
+    return _stacked(factors), found | {"scale": np.array([scale])}
+
+
+def _nu(metric: exact.Semidefinite, hint: Witness) -> Array:
+    """The constraints' multipliers, without those that lean on no limit."""
+    limits = limits_of(metric, "constraints")
+    each = zip(limits, hint.get("nu", np.zeros(len(limits))), strict=True)
+    return np.array([0.0 if (c.upper if nu > 0 else c.lower) is None else nu for c, nu in each])
+
+
+def _witnesses(metric: exact.Semidefinite, S: fmpq_mat, nu: Array, hint: Witness) -> list[Array]:
+    """A U for each penalty, such that their slopes together lie above S. Each starts from its hint,
+    and those that can rise most cheaply share what is left."""
+    penalties = priced(metric)
+    starts = [_start(penalty, hint, S.nrows()) for penalty in penalties]
+    freedoms = [_freedom(metric, penalty) for penalty in penalties]
+    if not any(freedoms):
+        return starts
+    slopes = [_slope(metric, penalty, U) for penalty, U in zip(penalties, starts, strict=True)]
+    each = zip(limits_of(metric, "constraints"), exact_list(nu), strict=True)
+    left = restrict(metric, S - sum([c.A * own for c, own in each] + slopes[1:], slopes[0]))
+    shares = [
+        (freedom == max(freedoms)) * (p.lam if isinstance(p, exact.Quadratic) else ONE)
+        for p, freedom in zip(penalties, freedoms, strict=True)
+    ]
+    return [
+        _raised(metric, penalty, start, slope + left * (share / sum(shares))) if share else start
+        for penalty, start, slope, share in zip(penalties, starts, slopes, shares, strict=True)
+    ]
+
+
+def _freedom(metric: exact.Semidefinite, penalty: Any) -> int:
+    """How freely a penalty's slope can rise: in any way, by a multiple of I, a little, or not."""
+    if isinstance(penalty, exact.Quadratic | exact.Constraint):
+        return 3 if isinstance(penalty, exact.Quadratic) else 2
+    return int(not (metric.diagonal or isinstance(penalty, exact.Linear)))
+
+
+def _start(penalty: Any, hint: Witness, d: int) -> Array:
+    if isinstance(penalty, exact.Quadratic):  # the gradient at M = 0, which costs least
+        return -2 * nearest(penalty.lam * penalty.centre) * np.eye(d)
+    if isinstance(penalty, exact.Constraint):
+        return hint.get("tau", 0.0) * np.eye(d)
+    name = {exact.RowLengths: "U", exact.EntrySizes: "V"}.get(type(penalty), "")
+    return hint.get(name, np.zeros((d, d)))
+
+
+def _slope(metric: exact.Semidefinite, penalty: Any, U: Array) -> fmpq_mat:
+    own: fmpq | fmpq_mat = witness(metric, penalty, U)
+    is_slope = isinstance(penalty, exact.Penalty)
+    return exact.symmetric_part(own if is_slope else penalty.minorant(own)[0])
+
+
+def _raised(metric: exact.Semidefinite, penalty: Any, U: Array, S: fmpq_mat) -> Array:
+    """A cheap U whose slope lies above S."""
+    near, eye = floats(S), np.eye(len(U))
+    if isinstance(penalty, exact.Quadratic):
+        U = U + project_psd(near - U)
+    if isinstance(penalty, exact.Constraint):
+        U = np.linalg.eigvalsh(near)[-1] * eye
+    unit = (np.linalg.norm(near) + np.linalg.norm(U)) * eye
+    pad = first_rung(PAD, lambda by: is_semidefinite(_slope(metric, penalty, U + by * unit) - S))
+    return U + (pad or 0.0) * unit
