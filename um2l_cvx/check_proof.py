@@ -605,7 +605,8 @@ class AbsoluteValues:
         return sum(self.prices[t] * abs(v) for t, v in measured)
 
     def conjugate(self, slopes: Slopes) -> fmpq:
-        require(all(abs(a) <= self.prices[t] for t, a in slopes.items()), "a slope is too steep")
+        within = all(abs(slope) <= self.prices[t] for t, slope in slopes.items())
+        require(within, "a slope exceeds its price")
         return ZERO
 
 
@@ -702,7 +703,9 @@ class Leads:
     ):
         self.rows, self.K, self.count = Rows(X), K, len(comparisons)
         indices([i for each in comparisons for i in each], self.rows.n)
-        quadruplets = (row if len(row) == 4 else (*row[:2], row[0], *row[2:]) for row in comparisons)
+        quadruplets = (
+            row if len(row) == 4 else (*row[:2], row[0], *row[2:]) for row in comparisons
+        )
         self.listed = [((a, b), (c, d)) for a, b, c, d in quadruplets]
         self.rules = {"near": near, "far": far}
         for side, convex in ("near", "max"), ("far", "min"):
@@ -882,8 +885,7 @@ class Fitted:
 
     def minorant(self, multipliers: Json) -> Minorant:
         slopes = self.slopes(multipliers)
-        constant = -above(self.fit.conjugate(slopes))
-        return self.measure.adjoint(slopes, multipliers), constant
+        return self.measure.adjoint(slopes, multipliers), -above(self.fit.conjugate(slopes))
 
 
 class SVM:
@@ -968,9 +970,9 @@ class Composite:
     @precision()
     def primal(self, point: Json) -> fmpq:
         x = [each.admit(given) for each, given in zip(self.variables, point["x"], strict=True)]
-        total = self.data.value(x, point)
-        for variable, own in zip(self.variables, x, strict=True):
-            total += sum(above(penalty.value(own.value)) for penalty in variable.penalties)
+        each = zip(self.variables, x, strict=True)
+        total = sum(above(g.value(own.value)) for variable, own in each for g in variable.penalties)
+        total += self.data.value(x, point)
         return -total if self.maximize else total
 
     @precision()

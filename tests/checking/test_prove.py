@@ -1,3 +1,5 @@
+import gzip
+import pickle
 import subprocess
 import sys
 from dataclasses import replace
@@ -224,7 +226,7 @@ def test_a_subclass_of_a_term_is_not_taken_for_that_term():
         pass
 
     problem = um.UM2LProblem(X, TRIPLETS, penalty=Doubled(np.eye(3)))
-    with pytest.raises(um.InputError, match="Doubled.*no exact form"):
+    with pytest.raises(um.InputError, match=r"Doubled.*no exact form"):
         um.prove(problem, np.eye(3))
 
 
@@ -330,6 +332,26 @@ def test_proofs_saved_by_version_0_1_still_check():
     assert len(paths) == 4
     for path in paths:
         assert um.load(path).check().relative_gap < 1e-5
+
+
+def test_proofs_of_every_model_in_format_2_and_in_a_pickle_still_check():
+    """The release that wrote format 2 made these, with one prover for each model."""
+    folder = Path(__file__).parent / "proofs_format_2"
+    saved = [um.load(path) for path in sorted(folder.glob("*.proof"))]
+    pickled = pickle.loads(gzip.decompress((folder / "proofs.pkl.gz").read_bytes()))
+    for proofs in saved, pickled:
+        assert len({type(proof.problem) for proof in proofs}) == 15
+        for proof in proofs:
+            assert proof.check().relative_gap < 1e-5
+
+
+@pytest.mark.parametrize("name", ["bilinear", "easy_mkl", "plml_weights"])
+def test_a_bound_of_zero_needs_no_good_multipliers(name):
+    proof = um.load(Path(__file__).parent / "proofs_format_2" / f"{name}.proof")
+    poor = {key: np.ones_like(value) for key, value in proof.multipliers.items()}
+    assert replace(proof, multipliers=poor, lower=0.0).check()
+    with pytest.raises(um.InputError, match="shows only"):
+        replace(proof, multipliers=poor, lower=1e-300).check()
 
 
 def test_flint_is_needed_only_to_prove():
