@@ -310,7 +310,7 @@ class LogDet(Penalty):
         require(self.volume and is_semidefinite(self.P), "the prior is not definite")
 
     def _log_volume(self, M: fmpq_mat, name: str) -> arb:
-        require(is_semidefinite(M) and (volume := M.det()), f"{name} is not definite")
+        require((volume := M.det()) and is_semidefinite(M), f"{name} is not definite")
         return arb(volume / self.volume).log()
 
     def value(self, M: fmpq_mat) -> arb:
@@ -963,7 +963,8 @@ class Composite:
     """Minimise a data term plus each variable's penalties, or maximise the negative of that."""
 
     def __init__(self, data: Json, variables: Json, maximize: Json = False) -> None:
-        self.data = data if isinstance(data, Fitted) else build(data, Fitted, SVM, QuadraticForm)
+        kinds = Fitted, SVM, QuadraticForm
+        self.data: Any = data if isinstance(data, Fitted) else build(data, *kinds)
         self.variables = [build(each, Free, Orthant, Simplices, Semidefinite) for each in variables]
         self.maximize = flag(maximize)
 

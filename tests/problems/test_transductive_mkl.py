@@ -30,7 +30,7 @@ def test_the_stated_program_and_a_proof_agree(nonnegative):
     assert problem.certify(program.read_x(), program.read_multipliers()).within(1e-4)
     proof = um.prove(problem, found).check()
     assert found.certificate.lower <= proof.lower <= proof.upper <= found.objective * (1 + 1e-12)
-    with pytest.raises(um.InputError, match="its kernel is indefinite|a negative weight"):
+    with pytest.raises(um.InputError, match=r"its kernel is indefinite|a negative weight"):
         replace(proof, factor=np.array([1.0, -1, 0])).check()
 
 

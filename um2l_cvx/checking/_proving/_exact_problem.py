@@ -70,7 +70,7 @@ class ExactProblem:
             return plain({"point": factor, "multipliers": dict(multipliers)})
         with check_proof.well_formed():
             x = variables(problem, model, factor)
-            point = None if x is None else {"x": x}
+            point = {"x": x} if x else None
             if point and isinstance(model.data, check_proof.SVM):
                 point |= svm_point(model.data, point["x"][0], multipliers)
             dual = dual_point(model.data, problem, model, multipliers)

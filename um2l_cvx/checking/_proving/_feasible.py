@@ -18,6 +18,7 @@ from um2l_cvx.check_proof import (
     dot,
     independent_columns,
     null_space,
+    number,
 )
 from um2l_cvx.checking._proving._ladders import exact_matrix, floats, nearest, part
 
@@ -73,7 +74,7 @@ def column_weights(metric: Semidefinite, L: fmpq_mat) -> list[fmpq]:
     if equalities := _equalities(metric):
         G = _shares(equalities, L)
         rows, columns = independent_columns(G.transpose()), independent_columns(G)
-        lacks = [each.lower - sum(row) for each, row in zip(equalities, G.tolist(), strict=True)]
+        lacks = [number(c.lower) - sum(row) for c, row in zip(equalities, G.tolist(), strict=True)]
         change = part(G, rows, columns).solve(fmpq_mat(len(rows), 1, [lacks[i] for i in rows]))
         for j, more in zip(columns, change.entries(), strict=True):
             weights[j] += more

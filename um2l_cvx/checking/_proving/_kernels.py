@@ -41,7 +41,7 @@ def _shift(K: fmpq_mat) -> float:
 @evidence.register(GMKLProblem)
 @evidence.register(TransductiveMKLProblem)
 def _svm_evidence(problem: Any, model: Composite, x: Array, given: Multipliers) -> Evidence:
-    svm, (weights,) = model.data, variables(problem, model, x) or ()
+    svm, (weights,) = model.data, variables(problem, model, x)
     found = {"beta": np.zeros(len(svm.y))} | {name: np.array(each) for name, each in given.items()}
     K = exact.combined(svm.kernels, weights, svm.ridge)
     shift, best = number(_shift(K)), problem.svm(x)[0]

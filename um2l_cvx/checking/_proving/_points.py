@@ -40,8 +40,8 @@ def is_budget(variable: exact.Free) -> bool:
 # The primal side
 
 
-def variables(problem: Problem, model: Composite, factor: Array) -> list[Json] | None:
-    """The value of each variable; None if the objective is infinite there."""
+def variables(problem: Problem, model: Composite, factor: Array) -> list[Json]:
+    """The value of each variable, or of none if the objective is infinite there."""
     first, given = model.variables[0], as_floats(factor, "The proof's factor")
     if isinstance(first, exact.Semidefinite) and not has(first, exact.LogDet):
         metrics = [each for each in model.variables if isinstance(each, exact.Semidefinite)]
@@ -54,7 +54,7 @@ def variables(problem: Problem, model: Composite, factor: Array) -> list[Json] |
     x = exact_matrix(given)
     if isinstance(first, exact.Semidefinite):
         M = exact.symmetric_part(x)
-        return [M] if M.det() and exact.is_semidefinite(M) else None
+        return [M] if M.det() and exact.is_semidefinite(M) else []
     for trace in limits_of(first, "trace"):
         require((reached := exact.inner(trace.A, x)) > 0, "its weights give no positive trace")
         x *= trace.upper / reached
@@ -72,8 +72,8 @@ def _alpha(multipliers: Multipliers, count: int, name: str = "alpha") -> list[fm
 def _loss(fit: exact.Loss, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
     """With an ``index``, each maximum or minimum splits a comparison's alpha among the metrics."""
     if "index" not in multipliers:
-        alpha = _alpha(multipliers, fit.count)
-        return {"slopes": [-w * a for w, a in zip(fit.weights, alpha, strict=True)]}
+        weighted = zip(fit.weights, _alpha(multipliers, fit.count), strict=True)
+        return {"slopes": [-w * a for w, a in weighted]}
     given = as_floats(multipliers.get("alpha"), "The multiplier 'alpha'", ndim=1)
     index = named_multiplier(multipliers, "index", given.shape)
     rules = getattr(measure, "rules", {})
@@ -81,10 +81,10 @@ def _loss(fit: exact.Loss, problem: Problem, measure: Any, multipliers: Multipli
     shape = fit.count, *split.values()
     inside = (index == np.floor(index)) & (index >= 0) & (index < np.prod(shape, dtype=float))
     require(inside.all() and (given >= 0).all(), "an alpha is negative, or names no comparison")
-    index, given = index[given > 0].astype(np.int64), given[given > 0]
-    comparison, *choices = np.unravel_index(index, shape)
+    comparison, *choices = np.unravel_index(index[given > 0].astype(np.int64), shape)
     distinct, position = np.unique(comparison, return_inverse=True)
-    alpha, totals = np.array(exact_list(given), dtype=object), np.full(len(distinct), ZERO)
+    alpha = np.array(exact_list(given[given > 0]), dtype=object)
+    totals = np.full(len(distinct), ZERO)
     np.add.at(totals, position, alpha)
     found = {"index": distinct.tolist()}
     each = zip(found["index"], totals, strict=True)
