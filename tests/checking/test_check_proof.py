@@ -201,6 +201,65 @@ def altered(proof, path, rng):
     return result
 
 
+def negated(tree):
+    return mapped(tree, lambda v: str(-v))
+
+
+def doubled(tree):
+    return mapped(tree, lambda v: str(2 * v))
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "change", "reason"),
+    [
+        ("um2l", "multipliers near 0", doubled, "shares"),
+        ("um2l", "multipliers far 0", lambda _: [2, -1, 0], "shares"),
+        ("um2l", "multipliers index", lambda old: [old[1], *old[1:]], "repeated"),
+        ("um2l", "multipliers witnesses 1 1", lambda _: [[1] * 3] * 3, "larger than lam"),
+        ("um2l", "point x 0 weights", negated, "negative"),
+        ("lmnn", "multipliers index 0", lambda _: 0, "anchor's class"),
+        ("lmnn", "point x 0", lambda _: np.eye(3).tolist(), "as a factor"),
+        ("lmnn_constrained", "multipliers witnesses 0 3", lambda _: -1, "lacks"),
+        ("gnmds", "point x 0 factor 0", doubled, "centring"),
+        ("mmc", "point x 0", lambda _: (-np.eye(3)).tolist(), "not semidefinite"),
+        ("itml", "point x 0", lambda _: np.diag([1, 1, 0]).tolist(), "not definite"),
+        ("itml", "multipliers slopes", negated, "wrong sign"),
+        ("itml", "multipliers slopes 0", lambda _: 4, "reaches gamma"),
+        ("gmkl", "multipliers beta", negated, "wrong sign"),
+        ("gmkl", "args kernels", negated, "shift leaves"),
+        ("easy_mkl", "args data Q", negated, "Q indefinite"),
+        ("easy_mkl", "args variables 0 groups", lambda old: old[1:], "malformed"),
+        ("transductive_mkl", "multipliers witnesses 0 1", negated, "multiplier is indefinite"),
+        (
+            "transductive_mkl",
+            "args variables 0 penalties 1 ridge",
+            lambda _: -1,
+            "kernel is indefinite",
+        ),
+        ("cosine", "args data fit", lambda _: {"type": "Minimum"}, "need a loss"),
+        ("lsml", "args data fit weights", lambda old: old[1:], "differ in size"),
+        ("conic", "args cones power 0", lambda _: 1.25, "exponent"),
+        ("conic", "args cones exp", lambda _: 0, "cover"),
+        ("conic", "point 3", lambda _: "2.0000000001", "psd"),
+        ("conic", "point 4", lambda _: "1e-30", "exp"),
+        ("conic", "point 5", lambda _: "2.0000000001", "power"),
+        ("conic", "multipliers y 2", lambda _: "1.2499999999", "soc"),
+        ("conic", "multipliers y 7", lambda _: "0.2499999999", "psd"),
+        ("conic", "multipliers y 10", lambda _: "0.9999999999", "exp"),
+        ("conic", "multipliers y 12", lambda _: "1.4999999999", "power"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_each_condition_is_tested(name, place, change, reason):
+    holder = proof = content(name) | {"lower": "-inf", "upper": "inf"}
+    *path, last = (int(key) if key.isdigit() else key for key in place.split())
+    for key in path:
+        holder = holder[key]
+    holder[last] = change(holder[last])
+    with pytest.raises(Invalid, match=reason):
+        check(proof)
+
+
 def shown(problem, point, multipliers):
     """Each bound that the checker would accept, on its own."""
     for given in (point, None), (None, multipliers):
