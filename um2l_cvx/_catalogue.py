@@ -201,6 +201,7 @@ BUILT_IN = (
         classifier=_ESTIMATOR + "TransductiveMKLClassifier",
         battery="um2l_cvx.testing.further.transductive_mkl:battery",
     ),
+    Model("PairProblem", "pairs", problems.PairProblem, battery=_BATTERY + "pairs"),
     Model("SVMProblem", None, SVMProblem),
 )
 

@@ -125,7 +125,7 @@ class Framed:
             rows = margins.comparisons.rows(margins.scan(raised, reach=1e-6, limit=2**21)[1].keys)
             gain = rows.margins(margins.points, push)
             free = margins.free_rows(rows) & (gain > 0)
-            wanted = margins.fit_of(rows.keys).margin + beyond
+            wanted = margins.fit_of(rows.keys).margin + beyond + margins.threshold(raised)
             needed = (wanted - rows.margins(margins.points, raised))[free] / gain[free]
             if needed.max(initial=0) <= 0:
                 break

@@ -15,6 +15,7 @@ from um2l_cvx.problems.margins.multipliers import NAMES
 from um2l_cvx.problems.margins.options import metric_penalty
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.models.lmnn import LMNNProblem
+from um2l_cvx.problems.models.pairs import PairProblem
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.penalties import penalty_terms
 from um2l_cvx.problems.penalties.unit_trace import UnitTrace
@@ -57,7 +58,8 @@ def _(problem: UM2LProblem) -> Reduction | None:
 
 
 @reduction_of.register(LMNNProblem)
-def _into_twin(problem: UM2LProblem | LMNNProblem) -> Reduction | None:
+@reduction_of.register(PairProblem)
+def _into_twin(problem: MarginProblem) -> Reduction | None:
     margins, points = problem.margins, problem.margins.points
     if points.d < max(WIDE, len(points.used) + 1) or not has_twin(margins):
         return None

@@ -18,6 +18,7 @@ from um2l_cvx.problems.models.itml import ITMLProblem
 from um2l_cvx.problems.models.lmnn import LMNNProblem
 from um2l_cvx.problems.models.lsml import LSMLProblem
 from um2l_cvx.problems.models.mmc import MMCProblem
+from um2l_cvx.problems.models.pairs import PairProblem
 from um2l_cvx.problems.models.plml import PLMLProblem
 from um2l_cvx.problems.models.plml_weights import PLMLWeightsProblem
 from um2l_cvx.problems.models.product_gmkl import ProductGMKLProblem
@@ -46,6 +47,7 @@ __all__ = [
     "MMCProblem",
     "PLMLProblem",
     "PLMLWeightsProblem",
+    "PairProblem",
     "Penalty",
     "Problem",
     "ProductGMKLProblem",

@@ -16,6 +16,7 @@ from um2l_cvx.problems import (
     ITMLProblem,
     LMNNProblem,
     MMCProblem,
+    PairProblem,
     ProductGMKLProblem,
     UM2LProblem,
     feature_distances,
@@ -120,3 +121,12 @@ def gmkl(rng: np.random.Generator) -> Cases:
 def product_gmkl(rng: np.random.Generator) -> Cases:
     tables = without(hard_tables(rng), UNUSED).items()
     return {name: partial(ProductGMKLProblem, feature_distances(X), y) for name, (X, y) in tables}
+
+
+def pairs(rng: np.random.Generator) -> Cases:
+    cases: Cases = {}
+    for name, (X, y) in hard_tables(rng).items():
+        similar, dissimilar = links_of(X, y)
+        signs = np.repeat([1, -1], [len(similar), len(dissimilar)])
+        cases[name] = partial(PairProblem, X, np.vstack([similar, dissimilar]), signs)
+    return cases

@@ -181,7 +181,7 @@ class Listed(Comparisons):
         if reach is None:
             return Scan(least, most, np.zeros(0, dtype=np.int64))
         near, far = nears[1], fars[1]
-        shortfall, slack = fit.margin + near - far, reach * (fit.unit + near)
+        shortfall, slack = fit.shifted(fit.margin + near - far), reach * (fit.unit + near)
         floor = np.maximum(shortfall, 0) if fit.loss.vanishes else shortfall
         close = np.flatnonzero(shortfall >= floor - slack)
         if self.width == 1:

@@ -70,7 +70,7 @@ class LinearConstraint:
         object.__setattr__(self, "A", frozen(A))
 
 
-def as_constraints(given: Any, d: int) -> tuple[LinearConstraint, ...]:
+def as_constraints(given: Any, d: int, size: str = "") -> tuple[LinearConstraint, ...]:
     items = [given] if isinstance(given, LinearConstraint | Mapping) else given
     if not isinstance(items, Iterable | None) or isinstance(items, str):
         raise InputError(f"constraints must be a list of LinearConstraint, not {given!r}.")
@@ -85,7 +85,8 @@ def as_constraints(given: Any, d: int) -> tuple[LinearConstraint, ...]:
                 f"constraints[{at}] must be a LinearConstraint, or a mapping with its A and limits."
             )
         if item.A.shape != (d, d):
-            raise InputError(f"constraints[{at}].A is {item.A.shape}, but X has {d} columns.")
+            size = size or f"X has {d} columns"
+            raise InputError(f"constraints[{at}].A is {item.A.shape}, but {size}.")
         found.append(item)
     if len(found) * max(d * d, len(found)) > MAX_ENTRIES:
         raise TooLargeError(

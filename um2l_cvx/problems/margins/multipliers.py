@@ -87,6 +87,8 @@ def by_rows(source: Comparisons, rows: Rows, alpha: Array, fit: DataFit) -> Dual
     alpha = alpha / np.maximum(totals / cap, 1)[rows.group]
     if not fit.is_uniform:
         fit = fit.of(source.owners(rows.keys))
+    if fit.signs is not None:
+        alpha = totals = fit.balanced(np.minimum(alpha, cap))
     weighted = fit.weigh(alpha)
     slip = gamma(1) * (rows.entries() + source.width + fit.scale_roundings + 8)
     sums = rows.split(weighted @ rows.matrix + slip * rows.unsigned_sums(weighted))

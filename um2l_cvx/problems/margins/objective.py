@@ -12,6 +12,7 @@ from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witness
 from um2l_cvx._base.workers import in_turn
+from um2l_cvx.problems.losses import LOSSES
 from um2l_cvx.problems.margins import multipliers as forms
 from um2l_cvx.problems.margins.comparisons import Comparisons, Rows, Scan
 from um2l_cvx.problems.margins.fit import DataFit
@@ -90,6 +91,13 @@ class Margins:
             return Score(math.inf, math.inf)
         return Score(float(value + rounding), float(1.01 * error + 2 * rounding))
 
+    def threshold(self, M: Array) -> float:
+        """The middle one of the best at M; 0 for a fit that has none to choose."""
+        if self.fit.signs is None:
+            return 0.0
+        rows = self.comparisons.rows(np.arange(self.comparisons.count))
+        return self.fit.middle_threshold(self.fit.margin - rows.margins(self.points, M))
+
     def penalty(self, M: Array) -> float:
         return sum(g.value(metric) for g, metric in zip(self.penalties, M, strict=True))
 
@@ -100,7 +108,8 @@ class Margins:
     def losses_at_zero(self) -> Array:
         """At M = 0, summed over the comparisons that share a weight and a margin."""
         counts = self.comparisons.counts()
-        return self.fit.weigh(self.fit.loss.value(self.fit.margin + np.zeros(len(counts)))) * counts
+        shortfall = self.fit.shifted(self.fit.margin + np.zeros(len(counts)))
+        return self.fit.weigh(self.fit.loss.value(shortfall)) * counts
 
     # An optimum of zero
 
@@ -121,17 +130,28 @@ class Margins:
         view = self.whitened.get(0)
         if len(self.penalties) > 1 or view is None or view.subspace.cells is None:
             return False
-        vanishes = self.fit.loss.value(np.array([-1e100]))[0] < _NO_LOSS
         charged = self.losses_at_zero > 0
         escapes = self.comparisons.all_escape(view.subspace.cells, charged)
-        return bool(vanishes and escapes and not self.minimisers().any())
+        return bool(self._loss_dies_away and escapes and not self.minimisers().any())
+
+    @property
+    def _loss_dies_away(self) -> bool:
+        return bool(self.fit.loss.value(np.array([-1e100]))[0] < _NO_LOSS)
+
+    def along_a_ray(self) -> "Margins | None":
+        """For a loss that is never quite zero: margins under the hinge, such that multiples of a
+        point that scores zero there take this objective to zero. None if multiples have a cost."""
+        is_linear = all(isinstance(g, DataTerm) for each in self.penalties for g in each.parts)
+        if not (is_linear and self._loss_dies_away):
+            return None
+        return replace(self, fit=replace(self.fit, loss=LOSSES["hinge"], margin=self.fit.unit))
 
     def costless_part(self, M: Array) -> Array:
         """Each metric without what its penalty charges for."""
         parts = self.minimisers()
         for k, penalty in enumerate(self.penalties):
             costs = [g for g in penalty.parts if not isinstance(g, Constraint | CustomTerm)]
-            if not costs:
+            if all(g.is_nil for g in costs):
                 parts[k] = M[k]
             elif all(isinstance(g, DataTerm) for g in costs):
                 view = self.whitened.get(k)

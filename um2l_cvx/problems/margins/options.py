@@ -17,7 +17,7 @@ from um2l_cvx.problems.penalties.unit_trace import UnitTrace
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.support import Support
 
-_LARGEST = 1e30  # of a weight or a margin, and the inverse of the least that their largest may be
+LARGEST = 1e30  # of a weight or a margin, and the inverse of the least that their largest may be
 
 
 def _per_item(values: ArrayLike, name: str, count: int, item: str) -> Array:
@@ -30,7 +30,7 @@ def _per_item(values: ArrayLike, name: str, count: int, item: str) -> Array:
     if (array < 0).any():
         at = int(array.argmin())
         raise InputError(f"{name} cannot be negative, but {name}[{at}] is {array[at]:g}.")
-    if array.any() and not 1 / _LARGEST <= array.max() <= _LARGEST:
+    if array.any() and not 1 / LARGEST <= array.max() <= LARGEST:
         raise InputError(f"The largest of {name} is {array.max():.1e}. Rescale them towards 1.")
     return values if is_frozen(values) and values.dtype == array.dtype else frozen(array)
 
@@ -47,7 +47,7 @@ def as_weights(weights: ArrayLike | None, count: int, item: str) -> Array | None
 def as_margin(margin: ArrayLike, count: int, item: str) -> float | Array:
     if np.ndim(margin) == 0:
         number = margin.item() if isinstance(margin, np.ndarray) else margin
-        return as_number(number, "margin", closed=True, high=_LARGEST)
+        return as_number(number, "margin", closed=True, high=LARGEST)
     return _per_item(margin, "margin", count, item)
 
 
@@ -82,6 +82,8 @@ def metric_penalty(
             spread = np.ones(points.d)
         unit_trace = any(isinstance(term, UnitTrace) for term in parts)
         if linear := linear_term(constraints, support, spread, unit_trace=unit_trace):
+            if all(term.is_nil for term in parts):
+                linear = linear.as_only_cost(support)
             parts = [*(term for term in parts if not isinstance(term, UnitTrace)), linear]
     return sum_of(parts)
 

@@ -8,13 +8,23 @@ from typing import Any, Self
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_number
+from um2l_cvx._base.checks import as_flag, as_number
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.memory import Footprint, metric_footprint
-from um2l_cvx._base.types import Array, Multipliers
+from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx.problems.cone import MetricCone
 from um2l_cvx.problems.losses import LOSSES
+from um2l_cvx.problems.margins.comparisons import Comparisons
+from um2l_cvx.problems.margins.constraints import as_constraints, find_support
+from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.objective import Margins
+from um2l_cvx.problems.margins.options import (
+    as_rank,
+    binding_rank,
+    metric_penalty,
+    points_on,
+    warn_if_trivial,
+)
 from um2l_cvx.problems.penalties.base import PenaltyTerm
 from um2l_cvx.problems.penalties.custom import CustomTerm
 from um2l_cvx.problems.points import Points
@@ -26,10 +36,31 @@ _ROUNDS = 5
 
 
 class MarginProblem(Problem):
+    X: Array
     lam: float
 
     def __init__(self, margins: Margins, cone: MetricCone) -> None:
         self.margins, self.cone = margins, cone
+
+    def _assemble(
+        self,
+        comparisons: Comparisons,
+        fit: DataFit,
+        used: IntArray,
+        diagonal: bool = False,
+        constraints: object = (),
+        rank: int | None = None,
+    ) -> None:
+        """The rest of a constructor, for metrics on the ``used`` rows of X."""
+        d = self.X.shape[1]
+        self.diagonal, self.rank = as_flag(diagonal, "diagonal"), as_rank(rank)
+        self.constraints = as_constraints(constraints, d)
+        support = find_support(self.constraints, d, self.diagonal)
+        points, limit = points_on(self.X, used, support), binding_rank(self.rank, support, d)
+        penalties, count = self._penalties(self.lam, support, points), len(self.constraints)
+        self.margins = Margins(points, comparisons, fit, penalties, support, limit, count)
+        self.cone = MetricCone(self.X[used], unit=1e-3 * self.margins.fit.unit)
+        warn_if_trivial(self.margins)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,9 +94,17 @@ class MarginProblem(Problem):
         vars(other).update(attributes)
         return other
 
-    def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:
-        """Each metric's penalty, from the problem's arguments."""
+    def _terms(self, lam: float, points: Points) -> list[list[PenaltyTerm]]:
+        """The terms of each metric's penalty. Metrics that share one share the list."""
         raise InputError("An internal reduction of a problem has no arguments.")
+
+    def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:
+        terms = self._terms(lam, points)
+        distinct = {id(each): each for each in terms}.items()
+        made = {
+            key: metric_penalty(each, self.constraints, support, points) for key, each in distinct
+        }
+        return tuple(made[id(each)] for each in terms)
 
     def stack(self, x: Array) -> Array:
         """x as a (K, d, d) array."""
@@ -129,7 +168,12 @@ class MarginProblem(Problem):
         return math.nan if not loss and self.zero_scale else loss
 
     def shows_zero(self, x: Array | None = None) -> bool:
-        return self.margins.escapes_for_free or super().shows_zero(x)
+        if self.margins.escapes_for_free:
+            return True
+        if not self.margins.fit.loss.value(np.zeros(1)).any():
+            return super().shows_zero(x)
+        ray = self.margins.along_a_ray()
+        return ray is not None and MarginProblem(ray, self.cone).shows_zero(x)
 
     def costless_points(self, x: Array | None) -> Iterator[Array]:
         """Weight that costs nothing can be raised, which meets the margins with room to spare."""

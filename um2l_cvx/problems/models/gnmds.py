@@ -1,6 +1,7 @@
 """Generalised non-metric multidimensional scaling (Agarwal et al., 2007)."""
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from um2l_cvx._numerics.linalg import EPS, principal_factor, psd_factor
 from um2l_cvx.problems.cone import MetricCone
 from um2l_cvx.problems.losses import Loss, as_loss
 from um2l_cvx.problems.margins.comparisons import Listed
+from um2l_cvx.problems.margins.constraints import LinearConstraint, as_constraints, find_support
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.options import as_margin, as_rank, as_weights, warn_if_trivial
@@ -20,8 +22,8 @@ from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import PenaltyTerm
 from um2l_cvx.problems.penalties.trace import Trace
 from um2l_cvx.problems.points import Objects, Points
-from um2l_cvx.problems.problem import Score
-from um2l_cvx.problems.support import WHOLE, Support
+from um2l_cvx.problems.problem import Problem, Score
+from um2l_cvx.problems.support import WHOLE
 
 MAX_OBJECTS = 10_000  # the Gram matrix is dense, and every certificate factorises it
 _MANY = 200
@@ -34,13 +36,15 @@ class GNMDSProblem(MarginProblem):
         comparisons: Quadruplets (a, b, c, d), saying that a and b are nearer than c and d, or
             triplets (a, b, c), which stand for (a, b, a, c). Objects count from 0.
         n_objects: By default, one more than the largest index.
-        lam: The positive weight of the trace.
+        lam: The positive weight of the trace. It may be 0 if there are constraints.
         loss: As in ``LMNNProblem``. The logistic loss with ``margin=0`` is the convex form of STE.
         weights: One number >= 0 for each comparison. Whole weights act as repeated rows.
         margin: A number >= 0, or one for each comparison.
         rank: The most dimensions that the objects may span, which is not convex.
+        constraints: ``LinearConstraint`` objects on G, or mappings with their keys.
 
-    Multipliers: ``alpha`` has an entry in [0, 1] for each comparison.
+    Multipliers: ``alpha`` has an entry in [0, 1] for each comparison, and ``nu`` (1, m) one for
+    each constraint, positive at an upper limit.
     """
 
     feasible_set = "symmetric, positive semidefinite and centred (its rows sum to 0)"
@@ -55,23 +59,26 @@ class GNMDSProblem(MarginProblem):
         weights: ArrayLike | None = None,
         margin: ArrayLike = 1.0,
         rank: int | None = None,
+        constraints: Iterable[LinearConstraint | Mapping[str, Any]] = (),
     ) -> None:
         size = None if n_objects is None else as_count(n_objects, "n_objects")
         self.comparisons = as_comparisons(
             comparisons, "comparisons", size=size, widths=(3, 4), counted="objects"
         )
         self.n_objects = n = size or int(self.comparisons.max()) + 1
-        self.lam = as_number(lam, "lam")
         if n > MAX_OBJECTS:
             raise TooLargeError(
                 f"{n:,} objects need a Gram matrix of {8e-9 * n * n:,.1f} GB, and the limit is "
                 f"{MAX_OBJECTS:,} objects. If the indices are ids, renumber them from 0."
             )
+        self.constraints = as_constraints(constraints, n, f"there are {n} objects")
+        self.lam = as_number(lam, "lam", closed=bool(self.constraints))
         self.listed = Listed.of(self.comparisons)
         absent = np.setdiff1d(np.arange(n), self.comparisons)
         if absent.size:
             shown = ", ".join(map(str, absent[:10])) + (", ..." if absent.size > 10 else "")
-            warn(f"{absent.size} objects are in no comparison, and go to the origin: {shown}.")
+            fate = "" if self.constraints else ", and go to the origin"
+            warn(f"{absent.size} objects are in no comparison{fate}: {shown}.")
         self.loss, self.rank = loss, as_rank(rank)
         self.weights = as_weights(weights, len(self.comparisons), "comparisons")
         self.margin = as_margin(margin, len(self.comparisons), "comparisons")
@@ -79,15 +86,20 @@ class GNMDSProblem(MarginProblem):
             as_loss(loss), 1.0, 1.0 if self.weights is None else self.weights, self.margin
         )
         limit = self.rank if self.rank and self.rank < n - 1 else None  # centring takes one
-        objects = Objects(n, self.listed.used_points())
-        margins = Margins(
-            objects, self.listed, fit, self._penalties(self.lam, WHOLE, objects), rank=limit
-        )
-        super().__init__(margins, MetricCone(None, unit=1e-3 * fit.unit))
+        objects, support = Objects(n, self.listed.used_points()), WHOLE
+        if self.constraints:  # without them, centring only lowers the trace, and needs no face
+            centred = LinearConstraint(np.ones((n, n)), upper=0)
+            support = find_support((*self.constraints, centred), n, diagonal=False)
+        penalties, count = self._penalties(self.lam, support, objects), len(self.constraints)
+        margins = Margins(objects, self.listed, fit, penalties, support, limit, count)
+        super().__init__(margins, MetricCone(None, unit=1e-3 * margins.fit.unit))
         warn_if_trivial(margins)
 
-    def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:
-        return (Trace(lam),)
+    def _terms(self, lam: float, points: Points) -> list[list[PenaltyTerm]]:
+        return [[Trace(lam)]]
+
+    def replace(self, **changes: Any) -> Self:
+        return Problem.replace(self, **changes) if self.constraints else super().replace(**changes)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -109,7 +121,7 @@ class GNMDSProblem(MarginProblem):
     def _shaped(self, M: Array) -> Array:
         """For many objects, the cut comes from a pivoted factor rather than from every axis."""
         rank = self.margins.rank
-        if rank is None or len(M) < _MANY:
+        if rank is None or len(M) < _MANY or self.constraints:
             return super()._shaped(M)
         L = principal_factor(M)
         weight = (L**2).sum(axis=0)
@@ -123,7 +135,7 @@ class GNMDSProblem(MarginProblem):
         return float(np.abs(G.mean(axis=1)).max() / size)
 
     def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
-        if x.any():
+        if x.any() or self.constraints:
             return super().score(x)
         # All that a short time limit may leave, so it must not cost a factorisation.
         margins, zero = self.margins, [Metric(x, x[:, :0], x[0], 0.0)]
@@ -138,12 +150,14 @@ class GNMDSProblem(MarginProblem):
         )
 
     def start(self) -> Array:
-        return np.zeros(self.shape)
+        return super().start() if self.constraints else np.zeros(self.shape)
 
     def violation(self, x: Array) -> float:
         return max(super().violation(x), self._off_centre(x))
 
     def make_feasible(self, x: Array) -> Array:
+        if self.constraints:
+            return super().make_feasible(x)
         if not x.any():
             return x
         G = super().make_feasible(x)
@@ -157,7 +171,7 @@ class GNMDSProblem(MarginProblem):
 
     def arguments(self) -> dict[str, Any]:
         names = "comparisons", "n_objects", "lam", "loss", "weights", "margin", "rank"
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "constraints")}
 
     def __repr__(self) -> str:
         count = len(self.comparisons)

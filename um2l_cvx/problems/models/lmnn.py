@@ -9,7 +9,6 @@ from um2l_cvx._base.checks import (
     as_choice,
     as_comparisons,
     as_count,
-    as_flag,
     as_indices,
     as_labels,
     as_number,
@@ -20,28 +19,20 @@ from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.triplets import class_targets, require_two_classes
 from um2l_cvx._base.types import ArrayLike, IntArray
 from um2l_cvx._numerics.pairs import distinct_rows, pair_differences
-from um2l_cvx.problems.cone import MetricCone
 from um2l_cvx.problems.losses import Loss, as_loss
 from um2l_cvx.problems.margins.comparisons import Comparisons, Listed
-from um2l_cvx.problems.margins.constraints import LinearConstraint, as_constraints, find_support
+from um2l_cvx.problems.margins.constraints import LinearConstraint
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.impostors import AllImpostors
-from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.options import (
     as_margin,
-    as_rank,
     as_weights,
-    binding_rank,
-    metric_penalty,
-    points_on,
-    warn_if_trivial,
 )
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, as_penalty, penalty_terms
 from um2l_cvx.problems.penalties.base import PenaltyTerm
 from um2l_cvx.problems.penalties.pull import Pull
 from um2l_cvx.problems.points import Points
-from um2l_cvx.problems.support import Support
 
 _OPTIONS = "mu", "loss", "weights", "margin", "penalty", "lam", "diagonal", "constraints", "rank"
 
@@ -93,9 +84,7 @@ class LMNNProblem(MarginProblem):
         self.targets = frozen(distinct_rows(self.triplets[:, :2], len(self.X)))
         self.weights = as_weights(weights, len(self.triplets), "triplets")
         self.margin = as_margin(margin, len(self.triplets), "triplets")
-        self._assemble(
-            Listed.of(self.triplets), mu, loss, penalty, lam, diagonal, constraints, rank
-        )
+        self._pose(Listed.of(self.triplets), mu, loss, penalty, lam, diagonal, constraints, rank)
 
     @classmethod
     def from_labels(
@@ -140,10 +129,10 @@ class LMNNProblem(MarginProblem):
         self.weights = as_weights(weights, len(self.X), "rows of X")
         self.margin = as_margin(margin, 1, "triplets")
         impostors = AllImpostors(self.targets, self.y)
-        self._assemble(impostors, mu, loss, penalty, lam, diagonal, constraints, rank)
+        self._pose(impostors, mu, loss, penalty, lam, diagonal, constraints, rank)
         return self._freeze()
 
-    def _assemble(
+    def _pose(
         self,
         comparisons: Comparisons,
         mu: float,
@@ -154,40 +143,23 @@ class LMNNProblem(MarginProblem):
         constraints: Any,
         rank: int | None,
     ) -> None:
-        n, d = self.X.shape
         self.mu, self.loss = as_number(mu, "mu", high=1.0), loss
-        self.penalty, self.lam = (
-            None if penalty is None else as_penalty(penalty),
-            as_number(lam, "lam"),
-        )
-        self.diagonal, self.rank = as_flag(diagonal, "diagonal"), as_rank(rank)
-        self.constraints = as_constraints(constraints, d)
+        self.penalty, self.lam = as_penalty(penalty), as_number(lam, "lam")
         weights = 1.0 if self.weights is None else self.weights
         fit = DataFit(as_loss(loss), self.mu, weights, self.margin)
-        support = find_support(self.constraints, d, self.diagonal)
-        used = (
-            np.arange(n)
-            if self.triplets is None
-            else np.flatnonzero(np.bincount(self.triplets.ravel()))
-        )
-        points = points_on(self.X, used, support)
         if penalty is None and not pair_differences(self.X, self.targets).any():
             warn(
                 "The pull term is empty: every target is a duplicate of its anchor, so nothing "
                 "limits the size of M. Drop repeated rows, or use more neighbours."
             )
-        penalties = self._penalties(self.lam, support, points)
-        limit = binding_rank(self.rank, support, d)
-        margins = Margins(
-            points, comparisons, fit, penalties, support, limit, len(self.constraints)
+        used = (
+            comparisons.used_points() if isinstance(comparisons, Listed) else np.arange(len(self.X))
         )
-        super().__init__(margins, MetricCone(self.X[used], unit=1e-3 * margins.fit.unit))
-        warn_if_trivial(margins)
+        self._assemble(comparisons, fit, used, diagonal, constraints, rank)
 
-    def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:
+    def _terms(self, lam: float, points: Points) -> list[list[PenaltyTerm]]:
         terms = [] if self.penalty is None else penalty_terms(self.penalty, lam, points.d)
-        pull = Pull(points, self.targets, 1 - self.mu)
-        return (metric_penalty([pull, *terms], self.constraints, support, points),)
+        return [[Pull(points, self.targets, 1 - self.mu), *terms]]
 
     @property
     def shape(self) -> tuple[int, ...]:

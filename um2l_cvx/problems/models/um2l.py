@@ -1,7 +1,6 @@
 """Unified multi-metric learning (Ye, Zhan, Si, Jiang and Zhou, 2016)."""
 
 import dataclasses
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
@@ -11,7 +10,6 @@ import numpy as np
 from um2l_cvx._base.checks import (
     as_comparisons,
     as_count,
-    as_flag,
     as_indices,
     as_number,
     as_points,
@@ -19,21 +17,14 @@ from um2l_cvx._base.checks import (
 from um2l_cvx._base.errors import DataWarning, InputError, TooLargeError, muted
 from um2l_cvx._base.memory import metric_footprint
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers
-from um2l_cvx.problems.cone import MetricCone
 from um2l_cvx.problems.losses import Loss, as_loss
 from um2l_cvx.problems.margins.comparisons import Listed, Side
-from um2l_cvx.problems.margins.constraints import LinearConstraint, as_constraints, find_support
+from um2l_cvx.problems.margins.constraints import LinearConstraint
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.kappa import AnyKappa, Kappa, as_kappa, make_side
-from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.options import (
     as_margin,
-    as_rank,
     as_weights,
-    binding_rank,
-    metric_penalty,
-    points_on,
-    warn_if_trivial,
 )
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, as_penalty, penalty_terms
@@ -43,7 +34,6 @@ from um2l_cvx.problems.penalties.l21 import L21
 from um2l_cvx.problems.penalties.trace import Trace
 from um2l_cvx.problems.penalties.weighted_trace import WeightedTraceTerm
 from um2l_cvx.problems.points import Points
-from um2l_cvx.problems.support import Support
 
 #: On each side, the operator that makes the problem non-convex.
 NON_CONVEX = {"near": "min", "far": "max"}
@@ -62,14 +52,15 @@ class UM2LProblem(MarginProblem):
 
     Args:
         X: The points, (n, d).
-        triplets: Rows of anchor, near and far, counted from 0.
+        triplets: Rows of anchor, near and far, counted from 0; or quadruplets (a, b, c, d), in
+            which a and b are the near pair, and c and d the far one.
         n_metrics: K. By default what ``kappa`` or a list of penalties implies, and otherwise 1.
         kappa: ``"ads"``, ``"ovs"``, ``"rgs"``, ``"acs"``, or a ``Kappa``, ``ClassKappa`` or
             ``LocalKappa``.
         loss: ``"smooth_hinge"``, ``"hinge"``, ``"squared_hinge"``, ``"logistic"`` or a ``Loss``.
         penalty: ``"l21"``, ``"trace"``, ``"frobenius"``, ``"identity"``, ``"unit_trace"``,
             ``"l1"``, a ``WeightedTrace`` or a ``Penalty``; a mapping from these to their weights in
-            a sum; or a list with one choice for each metric. ``"auto"`` is ``"l21"``, but
+            a sum; ``None``; or a list with one choice for each metric. ``"auto"`` is ``"l21"``, but
             ``"unit_trace"`` under OVS, whose metrics would otherwise vanish.
         lam: The positive weight of the penalty.
         weights: One number >= 0 for each triplet. Whole weights act as repeated rows.
@@ -96,7 +87,7 @@ class UM2LProblem(MarginProblem):
         n_metrics: int | None = None,
         kappa: str | AnyKappa = "ads",
         loss: str | Loss = "smooth_hinge",
-        penalty: PenaltyChoice | Sequence[PenaltyChoice] = "auto",
+        penalty: PenaltyChoice | Sequence[PenaltyChoice | None] | None = "auto",
         lam: float = 1e-3,
         weights: ArrayLike | None = None,
         margin: ArrayLike = 1.0,
@@ -105,24 +96,16 @@ class UM2LProblem(MarginProblem):
         rank: int | None = None,
     ) -> None:
         self.X = as_points(X)
-        self.triplets = as_comparisons(triplets, "triplets", size=len(self.X))
+        self.triplets = as_comparisons(triplets, "triplets", size=len(self.X), widths=(3, 4))
         self.kappa, self.resolved_kappa = kappa, as_kappa(kappa, len(self.X))
         if isinstance(penalty, str) and penalty == "auto":
             penalty = "unit_trace" if self.resolved_kappa in _VETOES else "l21"
         listed = isinstance(penalty, list | tuple)
         self.penalty: Any = tuple(map(as_penalty, penalty)) if listed else as_penalty(penalty)  # type: ignore[arg-type]
-        T, d = len(self.triplets), self.X.shape[1]
+        T = len(self.triplets)
         self.loss, self.weights = loss, as_weights(weights, T, "triplets")
-        self.margin, self.rank = as_margin(margin, T, "triplets"), as_rank(rank)
-        self.diagonal, self.constraints = (
-            as_flag(diagonal, "diagonal"),
-            as_constraints(constraints, d),
-        )
-        fit = DataFit(as_loss(loss), 1 / T, margin=self.margin)
-        if self.weights is not None:
-            scale = 1 / math.fsum(self.weights.tolist())
-            fit = dataclasses.replace(fit, scale=scale, weights=self.weights, scale_roundings=2)
-        self.lam = as_number(lam, "lam")
+        self.margin, self.lam = as_margin(margin, T, "triplets"), as_number(lam, "lam")
+        fit = DataFit.mean(as_loss(loss), T, self.weights, self.margin)
         self.n_metrics = K = self._count_metrics(n_metrics)
         #: The metric that ``fix`` gave each triplet's side, or None where kappa still decides.
         self.near: IntArray | None = None
@@ -130,27 +113,20 @@ class UM2LProblem(MarginProblem):
 
         single = Listed.of(self.triplets)
         near = make_side(self.resolved_kappa, "near", single.near.pair, self.triplets[:, 1], K)
-        far = make_side(self.resolved_kappa, "far", single.far.pair, self.triplets[:, 2], K)
+        far = make_side(self.resolved_kappa, "far", single.far.pair, self.triplets[:, -1], K)
         self.listed = Listed(single.pairs, near, far, K)
-        support = find_support(self.constraints, d, self.diagonal)
-        points = points_on(self.X, single.used_points(), support)
-        penalties = self._penalties(self.lam, support, points)
-        limit, m = binding_rank(self.rank, support, d), len(self.constraints)
-        margins = Margins(points, self.listed, fit, penalties, support, limit, m)
-        super().__init__(margins, MetricCone(self.X[points.used], unit=1e-3 * margins.fit.unit))
-        warn_if_trivial(margins)
+        self._assemble(self.listed, fit, single.used_points(), diagonal, constraints, rank)
 
-    def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:
-        def total(choice: PenaltyChoice) -> PenaltyTerm:
-            terms = penalty_terms(choice, lam, points.d)
-            return metric_penalty(terms, self.constraints, support, points)
-
+    def _terms(self, lam: float, points: Points) -> list[list[PenaltyTerm]]:
         choices = self.penalty_choices
-        return (
-            (total(choices[0]),) * len(choices)
-            if self.shares_penalty
-            else tuple(map(total, choices))
-        )
+        if self.shares_penalty:
+            return [penalty_terms(choices[0], lam, points.d)] * len(choices)
+        return [penalty_terms(choice, lam, points.d) for choice in choices]
+
+    @property
+    def quadruplets(self) -> IntArray:
+        """The near pair and then the far one, however the comparisons were given."""
+        return self.triplets if self.triplets.shape[1] == 4 else self.triplets[:, [0, 1, 0, 2]]
 
     def _count_metrics(self, n_metrics: int | None) -> int:
         counts = {} if n_metrics is None else {"n_metrics": as_count(n_metrics, "n_metrics")}
@@ -208,7 +184,7 @@ class UM2LProblem(MarginProblem):
         d, penalty = self.X.shape[1], self.margins.penalties[0]
         if any(g.minimiser(d if self.constraints else 1).any() for g in penalty.parts):
             return None
-        far, choice = self.triplets[:, [0, 0, 2]], self.penalty_choices[0]
+        far, choice = self.quadruplets[:, [2, 2, 3]], self.penalty_choices[0]
         with muted(DataWarning):
             return self.replace(triplets=far, n_metrics=1, kappa="ads", penalty=choice)
 
@@ -263,17 +239,8 @@ class UM2LProblem(MarginProblem):
         return np.maximum(self.margins.points.distances(x, self.listed.pairs), 0)
 
     def arguments(self) -> dict[str, Any]:
-        names: tuple[str, ...] = (
-            "X",
-            "triplets",
-            "n_metrics",
-            "kappa",
-            "loss",
-            "lam",
-            "near",
-            "far",
-        )
-        names += ("weights", "margin", "diagonal", "constraints", "rank")
+        names = ["X", "triplets", "n_metrics", "kappa", "loss", "lam", "near", "far"]
+        names += ["weights", "margin", "diagonal", "constraints", "rank"]
         penalty = list(self.penalty) if isinstance(self.penalty, tuple) else self.penalty
         return {name: getattr(self, name) for name in names} | {"penalty": penalty}
 
@@ -286,7 +253,7 @@ class UM2LProblem(MarginProblem):
     def __repr__(self) -> str:
         fixed = "".join(f", {name} fixed" for name in self.sides if getattr(self, name) is not None)
         kappa = self.kappa if isinstance(self.kappa, str | Kappa) else type(self.kappa).__name__
-        penalty = self.penalty if isinstance(self.penalty, str | Mapping) else "custom"
+        penalty = self.penalty if isinstance(self.penalty, str | Mapping | None) else "custom"
         return (
             f"UM2LProblem(X {self.X.shape}, {len(self.triplets)} triplets, K={self.n_metrics}, "
             f"{kappa}, {self.loss}, {penalty}, lam={self.lam:g}{self._variants()}{fixed})"

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from um2l_cvx._base.checks import as_choice, as_number
 from um2l_cvx._base.errors import InputError
 from um2l_cvx.problems.penalties.base import PenaltyTerm
@@ -64,6 +66,8 @@ def as_penalty(choice: Any) -> PenaltyChoice:
 
 def penalty_terms(choice: object, lam: float, d: int) -> list[PenaltyTerm]:
     """The terms of the penalty that a caller chose, at weight lam."""
+    if choice is None:  # a cost that sees no direction, so that the free ones are found
+        return [WeightedTraceTerm(np.broadcast_to(0.0, (d, d)), 1.0)]
     if isinstance(choice, Mapping):
         terms = [(_term(each, lam * (weight or 1), d), weight) for each, weight in choice.items()]
         return [term for term, weight in terms if weight]
@@ -78,7 +82,7 @@ def _term(choice: object, lam: float, d: int) -> PenaltyTerm:
             raise InputError(f"The B of WeightedTrace is {choice.B.shape}, but X has {d} columns.")
         return WeightedTraceTerm(choice.B, lam)
     also = (
-        "WeightedTrace(B), an instance of um.Penalty, a mapping from these to their weights, or "
-        "for UM²L a list with one per metric"
+        "None, WeightedTrace(B), an instance of um.Penalty, a mapping from these to their "
+        "weights, or for UM²L a list with one per metric"
     )
     return PENALTIES[as_choice(choice, "penalty", PENALTIES, also=also)](lam)

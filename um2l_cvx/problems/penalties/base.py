@@ -84,6 +84,11 @@ class PenaltyTerm(ABC):
     def parts(self) -> tuple["PenaltyTerm", ...]:
         return (self,)
 
+    @property
+    def is_nil(self) -> bool:
+        """Whether it is zero at every M."""
+        return False
+
     def on_diagonal(self) -> "PenaltyTerm":
         """A simpler term that is equal to this one on diagonal matrices, if there is one."""
         return self

@@ -7,10 +7,11 @@ from functools import cached_property
 import numpy as np
 
 from um2l_cvx._base.types import Array, BoolArray, Witness
-from um2l_cvx._numerics.linalg import gram_factor
+from um2l_cvx._numerics.linalg import gram_factor, is_psd
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import COVER_ROUNDINGS, Constraint, Cover, Slack
 from um2l_cvx.problems.rounding import UNIT, gamma
+from um2l_cvx.problems.support import Support
 
 _NEWTON_STEPS = 12
 _SLIGHT = 1e-7  # the most that a metric may be stretched into the constraints
@@ -27,6 +28,8 @@ class Linear(Constraint):
     ``inner`` is a factor F of a matrix on the support that meets every inequality strictly.
     ``moves`` are the A_i as the support sees them, and ``live`` marks those that it sees at all.
     ``tight`` marks the equalities, and any band so narrow that it is best met as one.
+    ``ceiling`` holds multipliers whose matrix is at least I on the support, if they are to make up
+    for a cover that falls short.
     """
 
     A: Array
@@ -38,11 +41,12 @@ class Linear(Constraint):
     live: BoolArray
     is_diagonal: bool
     tight: BoolArray
+    ceiling: Array | None = None
     witnesses = ("nu", "tau")
 
     @property
     def slack(self) -> Slack:  # type: ignore[override]
-        return Slack.LEVEL if self.unit_trace else Slack.GIVEN
+        return Slack.LEVEL if self.unit_trace or self.ceiling is not None else Slack.GIVEN
 
     def values(self, M: Array) -> Array:
         return (self.A * M).sum(axis=2).sum(axis=1)
@@ -196,7 +200,20 @@ class Linear(Constraint):
         root = np.linalg.norm(self.inner, axis=1)
         return np.where(root > 0, root, root.max(initial=0) or 1.0)
 
+    def as_only_cost(self, support: Support) -> "Linear":
+        """With a ``ceiling``, if the limits on semidefinite matrices confine M to a bounded set."""
+        nu = np.zeros(len(self.A))
+        for at in np.flatnonzero(self.live):
+            for sign, limit in (1, self.upper[at]), (-1, -self.lower[at]):
+                if 0 < limit < math.inf and is_psd(sign * self.A[at], slack=1e-9):
+                    nu[at] = sign / limit
+        values = support.eigh(np.tensordot(nu, self.A, 1))[0]
+        is_bounded = not self.unit_trace and values.min() > 1e-9 * values.max()
+        return replace(self, ceiling=nu / values.min()) if is_bounded else self
+
     def take(self, witness: Witness, excess: Array, level: float) -> Witness:
+        if self.ceiling is not None:
+            return {**witness, "nu": self.multipliers(witness) + max(level, 0) * self.ceiling}
         return {**witness, "tau": np.asarray(witness.get("tau", 0.0) + level)}
 
     def seen(self) -> list[Array]:

@@ -21,6 +21,10 @@ class Trace(PenaltyTerm):
     def costs(self, d: int) -> Array:
         return self.lam * np.ones(d)
 
+    @property
+    def is_nil(self) -> bool:
+        return not np.any(self.lam)
+
     def score(self, metric: Metric) -> Score:
         size = float((self.lam * metric.root**2).sum())
         error = 1.01 * (metric.defect + metric.stretch + gamma(len(metric.M) + 3)) * size

@@ -38,6 +38,10 @@ class WeightedTraceTerm(DataTerm):
     B: Array
     lam: float
 
+    @property
+    def is_nil(self) -> bool:
+        return not self.B.diagonal().any()
+
     def score(self, metric: Metric) -> Score:
         """Each entry of M, and each of the d² products, is off by a share of root_i root_j."""
         size = self.lam * float(metric.root @ np.abs(self.B) @ metric.root)
