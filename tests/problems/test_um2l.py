@@ -179,7 +179,7 @@ def test_array_types_give_the_same_result(convert):
         ({"triplets": [[0, 1, 2], [0, -1, 2]]}, r"triplets\[1\].*negative"),
         ({"triplets": [[0, 1.5, 2]]}, "whole numbers"),
         ({"triplets": [[1, 2, 8]]}, "count from 1"),
-        ({"triplets": [[0, 1]]}, "3 columns"),
+        ({"triplets": [[0, 1]]}, "3 or 4 columns"),
         ({"lam": 0}, "lam must be a positive number"),
         ({"n_metrics": 0}, "at least 1"),
         ({"kappa": "best"}, "Allowed: 'ads', 'ovs'"),
