@@ -59,6 +59,6 @@ def register_solvers(
     for solver in (fast,) if first_order is None else (fast, first_order):
         if not callable(solver):
             raise InputError(f"A solver is a function of a problem and a Run, not {solver!r}.")
-    solve_fast.register(model, fast)
+    solve_fast.register(model)(fast)
     if first_order is not None:
-        solve_first_order.register(model, first_order)
+        solve_first_order.register(model)(first_order)

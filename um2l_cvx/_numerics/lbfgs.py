@@ -95,3 +95,27 @@ def minimize(
         past.add(found[0] - x, found[2] - gradient)
         x, value, gradient = found
     return x, max_iter
+
+
+def minimize_in_box(
+    function: Function,
+    x: Array,
+    *,
+    max_iter: int,
+    reduction: float,
+    interrupt: Callable[[], bool],
+    bounds: tuple[Array, Array],
+) -> tuple[Array, int]:
+    """The same by SciPy's L-BFGS-B. No entry of the first projected gradient should exceed 1."""
+    from scipy import optimize  # slow to import
+
+    def watch(x: Array) -> None:
+        if interrupt():
+            raise StopIteration
+
+    options = {"maxiter": max_iter, "gtol": reduction, "ftol": 0.0, "maxcor": 20}
+    box = optimize.Bounds(*bounds)
+    found = optimize.minimize(
+        function, x, jac=True, method="L-BFGS-B", bounds=box, options=options, callback=watch
+    )
+    return found.x, found.nit

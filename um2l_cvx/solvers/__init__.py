@@ -9,13 +9,13 @@ from um2l_cvx.solvers import margins as margins
 from um2l_cvx.solvers.first_order.fista import solve_fista
 from um2l_cvx.solvers.first_order.stochastic import solve_stochastic
 from um2l_cvx.solvers.registry import lacks as lacks
-from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.registry import run_fast, run_first_order
 
 import_files(f"{__name__}.special")
 
 METHODS: dict[str, Callable[[Any, Run], None]] = {
-    "fast": solve_fast,
-    "first_order": solve_first_order,
+    "fast": run_fast,
+    "first_order": run_first_order,
     "fista": solve_fista,
     "stochastic": solve_stochastic,
 }

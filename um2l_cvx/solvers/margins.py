@@ -7,6 +7,7 @@ steps finish the job.
 
 import math
 from collections import deque
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -29,14 +30,13 @@ _RETRY_PATIENCE, _RETRY_DEPTH = 8, 30.0  # each later finish waits longer, and s
 _SLOW = 20  # steps in a stage, from which a Gauss-Newton preconditioner is considered
 _WORTH = 1.5  # it is used if it costs less than this many such stages, since it also gains more
 _IDLE = 8  # stages without progress, from which multipliers are blended with earlier ones
-_PATIENCE_ALONE = 150  # stages without progress, when no finish can take over
+_PATIENCE, _PATIENCE_ALONE = 40, 150  # stages without progress, with a finish to take over or none
 _WINDOW = 5  # stages whose objectives must agree
-_PATIENCE = 30  # stages without a better point, if they never agree
+_PATIENCE_UNBOUNDED = 30  # stages without a better point, if they never agree
 _AGREEMENT = 0.2  # as a share of tol
 _SHARES = 0.3, 0.1, 0.03, 0.01, 0.001  # of the earlier point, tried in turn
 
 
-@solve_fast.register
 def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> None:
     if run.request.init is not None:
         run.offer(run.request.init)
@@ -53,14 +53,16 @@ def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> N
         return
     finish, work, finishes = Finish(stages), 0.0, 0
     can_finish, curved, needed = newton and finish.is_possible, False, 0
-    progress = Progress(run) if can_finish else Progress(run, _PATIENCE_ALONE)
+    progress = Progress(_PATIENCE if can_finish else _PATIENCE_ALONE)
     blender = None
-    while progress.continues() and not stages.is_lost_in_rounding:
+    for _ in progress.rounds(run):
+        if stages.is_lost_in_rounding:
+            break
         cost = _hessian_work(stages) if newton else math.inf
-        needed = needed if curved else stages.steps  # by the last stage that had no Hessian
+        needed = needed if curved else stages.method.taken  # by the last without a Hessian
         curved = cost < _WORTH * needed * stages.step_work and needed >= _SLOW
         work += stages.stage(gauss_newton_root) + cost if curved else stages.stage()
-        if progress.idle_rounds >= _IDLE and not run.done:
+        if progress.idle >= _IDLE and not run.done:
             blender = blender or Blender(stages)
             blender.offer()
         if can_finish and finishes < _MAX_FINISHES:
@@ -70,7 +72,7 @@ def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> N
                 _FAR_PATIENCE if run.gap > _NEARLY_THERE * run.request.tol else _NEAR_PATIENCE
             )
             due = work >= patience * _RETRY_PATIENCE**finishes * finish.work()
-            if due or progress.nearly_stalled:
+            if due or progress.idle == progress.patience:
                 finish.run(depth=_RETRY_DEPTH**finishes)
                 finishes += 1
 
@@ -82,27 +84,27 @@ def _hessian_work(stages: Stages) -> float:
     return gauss_newton_work(sum(L.size for L in stages.factors), int(np.count_nonzero(bending)))
 
 
-@solve_first_order.register
-def _(problem: MarginProblem, run: Run) -> None:
-    solve_margins(problem, run, newton=False)
-
-
 def settle(stages: Stages) -> None:
-    """Run stages until their objectives agree."""
+    """Where no bound can be expected to close, as under a limit on the rank, run stages until their
+    objectives agree."""
     run, recent = stages.run, deque[float](maxlen=_WINDOW)
-    record, stalled = run.objective, 0
-    while not run.done and stalled < _PATIENCE:
+    close = _AGREEMENT * run.request.tol
+    progress = Progress(_PATIENCE_UNBOUNDED, 1 - close)
+    while not run.done and progress.continues(run.objective):
         stages.stage()
         recent.append(stages.objective)
-        close = _AGREEMENT * run.request.tol * run.certificate.scale
         stages.unsettled = (max(recent) - min(recent)) / run.certificate.scale
-        if len(recent) == _WINDOW and max(recent) - min(recent) <= close:
+        if len(recent) == _WINDOW and stages.unsettled <= close:
             return
-        stalled = 0 if run.objective < record - close else stalled + 1
-        record = record if stalled else run.objective
 
 
 class Blender:
+    """Better bounds from the multipliers of stages that have stalled.
+
+    Multipliers that are slightly infeasible are shrunk towards zero, which costs that share of the
+    objective. Shrinking them towards an earlier feasible point costs a share of its gap instead.
+    """
+
     def __init__(self, stages: Stages) -> None:
         """The earlier point is the run's best at this moment."""
         self._stages, self._shares = stages, cycle(_SHARES)
@@ -114,3 +116,7 @@ class Blender:
         alpha = np.bincount(position, np.r_[share * self._alpha, (1 - share) * stages.beta])
         witnesses = stages.lift_witnesses(stages.witnesses(stages.factors))
         stages.run.offer(None, {"alpha": alpha, "index": keys, **witnesses})
+
+
+solve_fast.register(MarginProblem)(solve_margins)
+solve_first_order.register(MarginProblem)(partial(solve_margins, newton=False))

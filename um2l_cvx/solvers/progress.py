@@ -1,49 +1,55 @@
-"""When a solver should give up."""
+"""When a solver should give up, and which of its points are worth judging."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from um2l_cvx._run import Run
 
-_WORTHWHILE = 0.95  # a round counts as progress if it takes the gap below this share of the record
-#: Progress is a gap below this fraction of the last one that counted.
-_PROGRESS = 0.8
+# Tuning. None of it can affect validity.
+#: A point is judged when its estimated gap has shrunk by this factor; within tol, by the second.
+_REPORT, _RESCORE = 0.03, 0.5
+_FINAL_PATIENCE = 3  # points that seem within tol and gain nothing, after which rounding has won
 
 
 class Progress:
-    """Ends a loop when the run is done, or when its gap has stopped shrinking."""
+    """The stall test. A round is ``idle`` unless it takes a gap below the share ``worthwhile`` of
+    its record, and a method has stalled after more than ``patience`` of those in a row."""
 
-    def __init__(self, run: Run, patience: int = 40, worthwhile: float = _WORTHWHILE) -> None:
-        self._run, self._patience, self._worthwhile = run, patience, worthwhile
-        self._record, self._stalled = math.inf, 0
+    def __init__(self, patience: float, worthwhile: float = 0.95) -> None:
+        self.patience, self._worthwhile = patience, worthwhile
+        self._record, self.idle = math.inf, 0
 
-    def continues(self) -> bool:
-        gap = self._run.certificate.gap
-        if gap < self._worthwhile * self._record:
-            self._record, self._stalled = gap, 0
+    def is_worthwhile(self, gap: float) -> bool:
+        return gap < self._worthwhile * self._record
+
+    def continues(self, gap: float, rounds: int = 1) -> bool:
+        if self.is_worthwhile(gap):
+            self._record, self.idle = gap, 0
         else:
-            self._stalled += 1
-        return not self._run.done and self._stalled <= self._patience
+            self.idle += rounds
+        return self.idle <= self.patience
 
-    @property
-    def idle_rounds(self) -> int:
-        return self._stalled
+    def rounds(self, run: Run, most: float = math.inf) -> Iterator[int]:
+        """Count from 0 until the run is done, or its gap has stalled."""
+        count = 0
+        while count < most and not run.done and self.continues(run.certificate.gap):
+            yield count
+            count += 1
 
-    @property
-    def nearly_stalled(self) -> bool:
-        return self._stalled == self._patience
 
-
-def rounds_with_progress(run: Run, patience: int) -> Iterator[None]:
-    """Yield until the run is done, or ``patience`` rounds in a row have made no progress.
-
-    The gap is taken against the lower bound, so that it also falls while it is far above 1.
-    """
-    idle, mark = 0, math.inf
-    while not run.done:
-        gap = (run.objective - run.bound) / run.problem.gap_scale(run.bound)
-        idle, mark = (0, gap) if gap < _PROGRESS * mark else (idle + 1, mark)
-        if idle == patience:
-            run.notes.append("First-order steps stalled. solver='fast' may get further.")
-            return
-        yield
+def checkpoints(gaps: Iterable[float], run: Run) -> Iterator[bool]:
+    """Count a method's steps from its estimates of the relative gap, and yield when the caller
+    should offer its point: true if that may be the last one, and so deserves every care."""
+    progress, is_final = Progress(_FINAL_PATIENCE, 0.9), True
+    reported, judged = 1.0, math.inf
+    for gap in () if run.done else gaps:
+        run.n_iter += 1
+        gap = max(gap, 0.0)
+        is_final = run.done or gap <= min(run.request.tol, _RESCORE * judged)
+        if is_final or gap <= _REPORT * reported:
+            reported, judged = gap, gap if is_final else judged
+            yield is_final
+            if run.done or (is_final and not progress.continues(run.certificate.gap)):
+                return
+    if not is_final:
+        yield True

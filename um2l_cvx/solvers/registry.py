@@ -1,9 +1,6 @@
 """Which solver takes which problem, and what a solver lacks. A model's module registers its own."""
 
-from functools import singledispatch
-
-from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.forms import overrides
+from um2l_cvx._base.forms import Forms, overrides
 from um2l_cvx._run import Run
 from um2l_cvx.problems.losses import Loss
 from um2l_cvx.problems.margins.problem import MarginProblem
@@ -13,27 +10,27 @@ from um2l_cvx.solvers.first_order.losses import smooth_loss
 from um2l_cvx.solvers.first_order.penalties import smooth_penalty
 from um2l_cvx.solvers.first_order.prox import prox_of
 
-
-@singledispatch
-def solve_fast(problem: Problem, run: Run) -> None:
-    """Offer points and multipliers to ``run`` until it is done or no progress is left."""
-    raise InputError(f"{type(problem).__name__} has no fast solver. Use solver='exact'.")
-
-
-@singledispatch
-def solve_first_order(problem: Problem, run: Run) -> None:
-    """The same, with no Newton step."""
-    raise InputError(f"{type(problem).__name__} has no first-order solver. Use solver='exact'.")
+#: (problem, run) -> None. Each offers points and multipliers until the run is done, or it stalls.
+#: A model whose only method takes no Newton step registers it once, as its first-order solver.
+solve_fast: Forms[None] = Forms("fast solver")
+solve_first_order: Forms[None] = Forms("first-order solver")
 
 
-_DISPATCH = {"fast": solve_fast, "first_order": solve_first_order}
+def run_fast(problem: Problem, run: Run) -> None:
+    (solve_fast if solve_fast.supports(problem) else solve_first_order)(problem, run)
+
+
+def run_first_order(problem: Problem, run: Run) -> None:
+    solve_first_order(problem, run)
+    if problem.is_convex and not run.done and solve_fast.supports(problem):
+        run.notes.append("First-order steps stalled. solver='fast' may get further.")
 
 
 def lacks(solver: str, problem: Problem) -> str | None:
     """Why the solver cannot take the problem; None if it can."""
-    if solver in _DISPATCH:
-        method = _DISPATCH[solver]
-        if problem.is_convex and method.dispatch(type(problem)) is method.dispatch(object):
+    if is_general := solver in ("fast", "first_order"):
+        has_own = solver == "fast" and solve_fast.supports(problem)
+        if problem.is_convex and not (has_own or solve_first_order.supports(problem)):
             return f"{type(problem).__name__} has no such solver"
     elif not isinstance(problem, UM2LProblem):
         return "it is a method of the UM²L paper and solves only UM2LProblem"
@@ -46,7 +43,7 @@ def lacks(solver: str, problem: Problem) -> str | None:
         return (
             f"the loss {loss!r} has no {'gradient' if solver == 'stochastic' else smooth_loss.what}"
         )
-    if solver in _DISPATCH:
+    if is_general:
         parts = (part for penalty in margins.penalties for part in penalty.parts)
         missing = next((part for part in parts if not smooth_penalty.supports(part)), None)
         return None if missing is None else f"the penalty {missing!r} has no {smooth_penalty.what}"

@@ -14,9 +14,10 @@ from numpy.typing import DTypeLike
 
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._base.workers import Alarm
-from um2l_cvx._numerics.interior import definite_solver
+from um2l_cvx._numerics.interior import InteriorPoint
 from um2l_cvx._numerics.linalg import EPS, blocks
-from um2l_cvx._numerics.svm.path import central_path
+from um2l_cvx._numerics.linear_systems import definite_solver
+from um2l_cvx._numerics.svm.path import PenalisedSystem
 from um2l_cvx._numerics.svm.terms import Hinges, UnitWeights
 
 #: Active-set steps from a warm start, from libsvm's answer and from a point of the central path.
@@ -41,11 +42,11 @@ def svm_candidates(K: Array, loss: Hinges, start: Array | None = None) -> Iterat
     if start is not None:
         yield from polished(K, loss, best_multiple(K.dot, loss, start), rounds=_WARM_ROUNDS)
     yield from polished(K, loss, libsvm(K, loss), rounds=_COLD_ROUNDS)
-    gap = math.inf
-    for point in central_path(K[None], loss, UnitWeights(1.0)):
-        close = point.gap < min(_POLISH_GAP * point.lower, _POLISH_AGAIN * gap)
-        gap = point.gap if close else gap
-        yield from polished(K, loss, loss.feasible(point.beta), rounds=_PATH_ROUNDS * close)
+    system, last = PenalisedSystem(K[None], loss, UnitWeights()), math.inf
+    for gap in InteriorPoint(system):
+        close = gap < min(_POLISH_GAP, _POLISH_AGAIN * last)
+        last = gap if close else last
+        yield from polished(K, loss, loss.feasible(system.beta), rounds=_PATH_ROUNDS * close)
 
 
 def is_late(n: int) -> bool:

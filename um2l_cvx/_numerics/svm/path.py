@@ -1,174 +1,151 @@
-"""An interior-point method for the dual of an SVM whose kernel weights are learned with it.
+"""Newton's equations for the dual of an SVM whose kernel weights are learned with it.
 
 Alternating between an SVM and the weights stalls wherever the SVM's solution is not unique, as with
-low-rank kernels or a weight at zero. Newton steps on the joint problem do not, and each costs one
-factorisation of an n x n matrix and two passes over the kernels.
+low-rank kernels or a weight at zero. Interior-point steps on the joint problem do not, and each
+costs one factorisation of an n x n matrix and two passes over the kernels.
 """
-
-from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.interior import definite_solver, longest_step
+from um2l_cvx._numerics.interior import LineSearch, Orthant, Target
+from um2l_cvx._numerics.linear_systems import definite_solver
 from um2l_cvx._numerics.svm.terms import DualForm, Hinges, inner_point, kernel_products
 
-_STEPS = 300
-#: The barrier's weight mu falls by this factor whenever the point is near the path.
-_FALL = 0.1
-#: The path ends when its gap is this fraction of the objective.
-_NARROWEST = 1e-15
-#: It also ends if rounding has driven the gap to this many times the first.
-_DIVERGED = 1e12
 #: A warm start joins the path no nearer its end than this relative gap.
 _NEAREST_JOIN = 1e-4
-#: A line search shortens its step by this factor, at most so many times.
-_BACKTRACK, _BACKTRACKS = 0.75, 240
 #: The least fraction of each slack that a step must leave.
 _KEPT = 0.005
 
 
-@dataclass(frozen=True, eq=False)
-class PathPoint:
-    beta: Array  # strictly dual feasible
-    weights: Array
-    sparse_weights: Array  # without those that only the barrier keeps above zero
-    lower: float  # an estimate of the dual objective at beta
-    gap: float  # of the primal objective less that, or the path's own gap if it applies and is less
+class SVMBlock:
+    """The SVM's own part: a ``box`` of alpha and C - alpha, and sum(beta) = 0."""
 
-
-def central_path(
-    kernels: Array, loss: Hinges, penalty: DualForm, known: tuple[Array, float, float] | None = None
-) -> Iterator[PathPoint]:
-    """One point for each Newton step, until rounding leaves no progress.
-
-    With a ``known`` beta, relative gap and objective, the path is joined near that beta.
-    """
-    path = _Path(kernels, loss, penalty)
-    widest = _DIVERGED * path.width
-    if known is not None and 0 < known[1] < 0.5:
-        path.move_near(known[0], max(known[1], _NEAREST_JOIN), known[2])
-    for _ in range(_STEPS):
-        centred = path.step()
-        yield (point := path.point(centred))
-        if not path.prices @ path.slacks < widest:
-            return
-        if centred:
-            if path.width < _NARROWEST * abs(point.lower):
-                return
-            path.mu *= _FALL
-
-
-class _Path:
-    """``slacks`` holds alpha, C - alpha and the penalty's room; ``prices`` their multipliers."""
-
-    def __init__(self, kernels: Array, loss: Hinges, penalty: DualForm) -> None:
-        self.kernels, self.loss, self.penalty = kernels, loss, penalty
-        self.hinges = len(loss.signs)
-        alpha, self.G, self.q = inner_point(kernels, loss, penalty)
-        self.slacks = np.concatenate([alpha, loss.C - alpha, penalty.room(self.q)])
-        # Curved walls get as much barrier as the box has, or the path would hug them and crawl.
-        walls = len(self.slacks) - 2 * self.hinges
-        share = max(self.hinges / np.sqrt(max(walls, 1)), 1.0)
-        self.shares = np.repeat([1.0, share], [2 * self.hinges, walls])
-        self.mu = loss.unit * loss.C / 4
-        self.prices = self.mu * self.shares / self.slacks
-
-    def move_near(self, beta: Array, share: float, objective: float) -> None:
-        """Keep only ``share`` of the present point, and take the rest from a feasible beta."""
-        loss = self.loss
-        alpha = share * self.slacks[: self.hinges] + (1 - share) * loss.alpha(beta)
-        G = kernel_products(self.kernels, loss.beta(alpha))
-        q = G @ loss.beta(alpha) / 2
-        slacks = np.concatenate([alpha, loss.C - alpha, self.penalty.room(q)])
-        if (slacks > 0).all():
-            self.G, self.q, self.slacks = G, q, slacks
-            self.mu = share * objective / float(self.shares.sum())
-            self.prices = self.mu * self.shares / slacks
+    def __init__(self, loss: Hinges, alpha: Array, mu: float) -> None:
+        slacks = np.concatenate([alpha, loss.C - alpha])
+        self.loss, self.box, self.d_beta = loss, Orthant(slacks, mu / slacks), 0 * loss.beta(alpha)
 
     @property
-    def width(self) -> float:
-        """The duality gap on the path."""
-        return self.mu * float(self.shares.sum())
+    def beta(self) -> Array:
+        return self.loss.beta(self.box.s[: len(self.loss.signs)])
 
-    def _split(self, values: Array) -> tuple[Array, Array, Array]:
-        h = self.hinges
-        return values[:h], values[h : 2 * h], values[2 * h :]
+    def factor(self, H: Array) -> None:
+        """H is the derivative of the predictions in beta."""
+        self._stiffness = (self.box.z / self.box.s).reshape(2, -1).sum(axis=0)
+        self._give = np.bincount(self.loss.rows, 1 / self._stiffness)
+        H.flat[:: len(H) + 1] += 1 / self._give
+        self._solve = definite_solver(H)
+        self._level = self._solve(np.ones(len(H)))
 
-    def point(self, centred: bool) -> PathPoint:
-        loss, penalty = self.loss, self.penalty
-        alpha, _, room = self._split(self.slacks)
-        prices = self._split(self.prices)[2]
-        q = np.maximum(self.q, 0)
-        w, beta = penalty.weights(q, prices), loss.beta(alpha)
-        upper = float(w @ q) + loss.least(w @ self.G)[0] + penalty.value(w)
-        lower = float(loss.margins @ loss.alpha(beta)) - penalty.cost(q)
-        binding = prices * penalty.lam**2 > room * abs(lower)
-        gap = min(upper - lower, self.width if centred else np.inf)
-        return PathPoint(beta, w, penalty.weights(q, prices * binding), lower, gap)
+    def balanced(self, right: Array, total: float = 0.0) -> Array:
+        """The solution for each column, under the change of intercept that gives it this sum."""
+        free = self._solve(right)
+        return free - np.multiply.outer(self._level, (free.sum(axis=0) - total) / self._level.sum())
 
-    def _direction(self) -> tuple[Array, Array, float]:
-        """Newton's change to alpha and to the slacks, and the barrier function's fall along it."""
-        loss, G, n = self.loss, self.G, self.G.shape[1]
-        prices = self._split(self.prices)[2]
-        low, high, stiffness = self._split(self.prices / self.slacks)
-        push_up, push_down, push_in = self._split(self.mu * self.shares / self.slacks)
-        bend, jacobian = self.penalty.curvature(self.q, prices)
-        rows = np.vstack([np.sqrt(stiffness)[:, None] * (jacobian @ G), np.sqrt(bend) * G])
-        H = np.tensordot(np.maximum(self.penalty.weights(self.q, prices), 0), self.kernels, 1)
-        H += rows.T @ rows
-
-        descent = loss.shortfalls(self.penalty.weights(self.q, push_in) @ G) + push_up - push_down
-        box = low + high
+    def aim(self, target: Target, predictions: Array) -> Array:
+        """The change in beta, from these predictions."""
+        loss, box, stiffness = self.loss, self.box, self._stiffness
+        up, down = (box.z + box.aim(target) / box.s).reshape(2, -1)
+        descent = loss.shortfalls(predictions) + up - down
         # The intercept cannot change the step, but left in it would swamp the rest.
-        descent -= loss.signs * ((loss.signs * descent) @ (1 / box) / np.sum(1 / box))
-        give = np.bincount(loss.rows, 1 / box)
-        H.flat[:: n + 1] += 1 / give
-        solve = definite_solver(H)
-        free, level = solve(np.c_[loss.beta(descent / box) / give, np.ones(n)]).T
-        d_beta = (
-            free - level * (free.sum() + loss.beta(self.slacks[: self.hinges]).sum()) / level.sum()
+        descent -= loss.signs * ((loss.signs * descent) @ (1 / stiffness) / np.sum(1 / stiffness))
+        self.descent = descent
+        return self.balanced(loss.beta(descent / stiffness) / self._give, -self.beta.sum())
+
+    def direct(self, d_beta: Array) -> float:
+        self.d_beta = d_beta
+        if len(self.loss.signs) == len(d_beta):
+            d_alpha = self.loss.signs * d_beta
+        else:  # a regression's two hinges share the change
+            both, (low, high) = self.descent.reshape(2, -1).sum(0), self._stiffness.reshape(2, -1)
+            d_alpha = (np.array([both + high * d_beta, both - low * d_beta]) / (low + high)).ravel()
+        return self.box.direct(np.concatenate([d_alpha, -d_alpha]))
+
+
+class PenalisedSystem(LineSearch):
+    """Weights under a penalty. ``walls`` holds the slacks of its constraints, and their prices.
+
+    A row of ``G`` is K_k beta, and q_k is beta' K_k beta / 2. With a ``known`` beta, relative gap
+    and objective, the path is joined near that beta.
+    """
+
+    def __init__(
+        self,
+        kernels: Array,
+        loss: Hinges,
+        penalty: DualForm,
+        known: tuple[Array, float, float] | None = None,
+    ) -> None:
+        self.kernels, self.loss, self.penalty = kernels, loss, penalty
+        alpha, mu = inner_point(kernels, loss, penalty), loss.unit * loss.C / 4
+        walls = len(self._measure(alpha))
+        # Curved walls get as much barrier as the box has, or the path would hug them and crawl.
+        self._share = max(len(alpha) / np.sqrt(max(walls, 1)), 1.0)
+        weight = 2 * len(alpha) + self._share * walls
+        if known is not None and 0 < known[1] < 0.5:
+            share = max(known[1], _NEAREST_JOIN)
+            near = share * alpha + (1 - share) * loss.alpha(known[0])
+            if np.r_[self._measure(near), near, loss.C - near].min() > 0:
+                alpha, mu = near, share * known[2] / weight
+        room = self._measure(alpha)
+        self.svm, self.walls = SVMBlock(loss, alpha, mu), Orthant(room, mu * self._share / room)
+        super().__init__([self.svm.box, self.walls], mu, weight)
+        self._estimate()
+
+    def _measure(self, alpha: Array) -> Array:
+        self.G = kernel_products(self.kernels, beta := self.loss.beta(alpha))
+        self.q = self.G @ beta / 2
+        return self.penalty.room(self.q)
+
+    def _estimate(self) -> None:
+        self.beta, q = self.svm.beta, np.maximum(self.q, 0)
+        self._lower = float(self.loss.margins @ self.loss.alpha(self.beta)) - self.penalty.cost(q)
+        self.objective = abs(self._lower)
+
+    def weights(self, *, sparse: bool = False) -> Array:
+        """``sparse`` leaves out those that only the barrier keeps above zero."""
+        walls, penalty = self.walls, self.penalty
+        binding = walls.z * penalty.lam**2 > walls.s * self.objective
+        return penalty.weights(np.maximum(self.q, 0), walls.z * (binding if sparse else 1))
+
+    def relative_gap(self) -> float:
+        w = self.weights()
+        upper = float(w @ self.q) + self.loss.least(w @ self.G)[0] + self.penalty.value(w)
+        gap = min(upper - self._lower, self.known_gap)
+        return gap / max(abs(self._lower + gap), 1e-300)
+
+    def direct(self) -> tuple[float, float]:
+        svm, walls, penalty, G = self.svm, self.walls, self.penalty, self.G
+        bend, jacobian = penalty.curvature(self.q, walls.z)
+        rows = np.vstack([np.sqrt(walls.z / walls.s)[:, None] * (jacobian @ G), np.sqrt(bend) * G])
+        svm.factor(np.tensordot(self.weights(), self.kernels, 1) + rows.T @ rows)
+        walls.aim(Target(self.mu * self._share))
+        w = penalty.weights(self.q, self.mu * self._share / walls.s)
+        svm.direct(d_beta := svm.aim(Target(self.mu), w @ G))
+        self._d_G = kernel_products(self.kernels, d_beta)
+        self._linear, self._square = G @ d_beta, np.maximum(self._d_G @ d_beta, 0)
+        walls.direct(-jacobian @ self._linear)
+        self._first_slope = self._slope(0.0, self.q, svm.box.s, walls.s)
+        return float(svm.descent @ svm.box.ds[: len(svm.descent)]), max(svm.box.rate, walls.rate)
+
+    def _slope(self, t: float, q: Array, box: Array, room: Array) -> float:
+        """Of the barrier function, up to a constant."""
+        w = self.penalty.weights(q, self.mu * self._share / room)
+        up, down = (self.mu / box).reshape(2, -1)
+        return float(
+            w @ (self._linear + t * self._square) + (down - up) @ self.svm.box.ds[: len(up)]
         )
-        if self.hinges == n:
-            d_alpha = loss.signs * d_beta
-        else:
-            both, total = descent[:n] + descent[n:], box[:n] + box[n:]
-            d_alpha = np.r_[(both + box[n:] * d_beta) / total, (both - box[:n] * d_beta) / total]
-        change = np.concatenate([d_alpha, -d_alpha, -jacobian @ (G @ d_beta)])
-        return d_beta, change, float(descent @ d_alpha)
 
-    def step(self) -> bool:
-        """Take one Newton step, and say whether the point is now near enough to the path."""
-        d_beta, change, fall = self._direction()
-        d_alpha, d_G = change[: self.hinges], kernel_products(self.kernels, d_beta)
-        linear, square = self.G @ d_beta, np.maximum(d_G @ d_beta, 0)
-        box = slice(2 * self.hinges)
+    def descends(self, length: float, fall: float) -> bool:
+        """By slopes, which unlike values still resolve progress near the end."""
+        q = self.q + length * self._linear + length**2 / 2 * self._square
+        box, room = self.svm.box.s + length * self.svm.box.ds, self.penalty.room(q)
+        self._ahead = q, box, room
+        if (room <= _KEPT * self.walls.s).any():
+            return False
+        return self._slope(length, q, box, room) - self._first_slope - fall <= max(fall, self.mu)
 
-        def moved(t: float) -> tuple[Array, Array]:
-            q = self.q + t * linear + t**2 / 2 * square
-            return q, np.concatenate([self.slacks[box] + t * change[box], self.penalty.room(q)])
-
-        def slope(q: Array, slacks: Array, t: float) -> float:
-            push_up, push_down, push_in = self._split(self.mu * self.shares / slacks)
-            kernel_part = self.penalty.weights(q, push_in) @ (linear + t * square)
-            return float(kernel_part + (push_down - push_up) @ d_alpha)
-
-        # Slopes, unlike values, still resolve progress near the end. They are taken relative to
-        # the start, where the slope is -fall.
-        initial = slope(self.q, self.slacks, 0.0) + fall
-        length = longest_step(self.slacks, change)
-        for _ in range(_BACKTRACKS):
-            q, slacks = moved(length)
-            inside = (slacks > _KEPT * self.slacks).all()
-            if inside and slope(q, slacks, length) - initial <= max(fall, self.mu):
-                break
-            length *= _BACKTRACK
-        else:
-            return True
-        d_prices = (self.mu * self.shares - self.prices * change) / self.slacks - self.prices
-        self.prices = self.prices + longest_step(self.prices, d_prices) * d_prices
-        self.q, self.slacks, self.G = q, slacks, self.G + length * d_G
-        if fall > 100 * self.width and length < 0.5:  # mu fell before the point was near the path
-            self.mu /= _FALL
-        return length > 0.5 and max(fall, float(self.prices @ slacks) / 2) <= self.width
+    def move(self, length: float) -> None:
+        self.q, self.svm.box.s, self.walls.s = self._ahead
+        self.G = self.G + length * self._d_G
+        self._estimate()

@@ -1,7 +1,6 @@
 """What the SVM solvers need to know of a loss and of a penalty on kernel weights."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -30,7 +29,6 @@ class Hinges(Protocol):
     def feasible(self, beta: Array) -> Array: ...
 
 
-@dataclass(frozen=True)
 class DualForm(ABC):
     """A penalty as the dual meets it, through q_k = beta' K_k beta / 2.
 
@@ -38,7 +36,7 @@ class DualForm(ABC):
     its multiplier is its price.
     """
 
-    lam: float
+    lam = 1.0
 
     @abstractmethod
     def value(self, w: Array) -> float:
@@ -98,14 +96,13 @@ def kernel_products(kernels: Array, beta: Array) -> Array:
     return (kernels.reshape(-1, len(beta)) @ beta).reshape(-1, len(beta))
 
 
-def inner_point(kernels: Array, loss: Hinges, penalty: DualForm) -> tuple[Array, Array, Array]:
-    """A strictly feasible alpha of moderate cost, with its K_k beta and its q."""
+def inner_point(kernels: Array, loss: Hinges, penalty: DualForm) -> Array:
+    """A strictly feasible alpha of moderate cost."""
     positive = loss.signs > 0
     counts = np.where(positive, positive.sum(), (~positive).sum())
     alpha = loss.C / 2 * counts.min() / counts
-    G = kernel_products(kernels, loss.beta(alpha))
-    q = G @ loss.beta(alpha) / 2
+    q = kernel_products(kernels, loss.beta(alpha)) @ loss.beta(alpha) / 2
     shrink = penalty.shrinkage(2 * q)
     while penalty.cost(shrink**2 * q) > shrink * loss.unit * alpha.sum():
         shrink /= 2
-    return shrink * alpha, shrink * G, shrink**2 * q
+    return shrink * alpha

@@ -18,6 +18,7 @@ from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.impostors import AllImpostors
 from um2l_cvx.solvers.first_order.factor_descent import Curvature, Iterate, minimise_stage
 from um2l_cvx.solvers.first_order.losses import smooth_loss
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 
 # Tuning. None of it can affect validity.
 _MOST_PAIRS = 2**23  # inside the margin, at a point that is worth a visit
@@ -145,6 +146,7 @@ def roam(state: Iterate, source: AllImpostors) -> float:
     term, rho, objective = EveryRow(state.points[0].X, source, fit), _FIRST_RHO, math.inf
     started, deadline = run.request.started, run.request.deadline
     is_late = replace(run.request, deadline=started + _TIME_SHARE * (deadline - started)).expired
+    method = MethodOfMultipliers(run, steps=_STEPS, interrupt=is_late)
     for _ in range(_MAX_STAGES):
         if run.done or is_late():
             break
@@ -153,10 +155,7 @@ def roam(state: Iterate, source: AllImpostors) -> float:
         try:
             near = float(term.near(state.factors[0])[0].mean())
             term.width = rho * max((fit.unit + near) / 3, fit.unit)
-            steps = run.iterations_left(_STEPS)
-            factors, _ = minimise_stage(
-                term, state.penalties, state.factors, steps, run, state.shape, interrupt=is_late
-            )
+            factors = minimise_stage(state, term, method)
         except _GiveUp:
             break
         state.accept(factors)

@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from um2l_cvx._base.types import Array, BoolArray, Multipliers, Witness
 from um2l_cvx._base.workers import announce, in_turn
-from um2l_cvx._numerics.lbfgs import minimize
 from um2l_cvx._numerics.linalg import consecutive, quadratic_forms
 from um2l_cvx._numerics.many_pairs import ManyPairs
 from um2l_cvx._numerics.pairs import PairOperator
@@ -18,11 +17,11 @@ from um2l_cvx._run import Run
 from um2l_cvx.presolve.framed import Framed
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.initialisation import thin_start
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.first_order.penalties import SmoothPenalty, smooth_penalty
 
 # Tuning. None of it can affect validity, since the run judges every point afresh.
 _SAMPLE = 4000  # pairs that are enough to estimate a preconditioner
-REDUCTION = 0.1  # a stage ends once the gradient has shrunk by this factor
 _SQUEEZED = 1e-2  # a column goes once its weight is this small beside the slack along it
 _NEW_COLUMN = 0.3  # a new column starts this share of the way to its best size
 _LEAST_GROWTH = 4  # columns that a factor may gain in a stage, or its rank if that is more
@@ -79,20 +78,16 @@ class Shape(NamedTuple):
 
 
 def minimise_stage(
+    iterate: "Iterate",
     loss: LossTerm,
-    penalties: list[SmoothPenalty],
-    factors: list[Array],
-    max_iter: int,
-    run: Run,
-    shape: Shape,
+    method: MethodOfMultipliers,
     hessian_root: Callable[[list[Scaled]], Array | None] | None = None,
-    reduction: float = REDUCTION,
-    interrupt: Callable[[], bool] | None = None,
-) -> tuple[list[Array], int]:
-    """New factors, of a rank adapted to the slack, and the number of steps taken.
+) -> list[Array]:
+    """New factors, of a rank adapted to the slack.
 
     ``hessian_root`` may give a triangular factor of the Hessian, to precondition further.
     """
+    factors, penalties, shape = iterate.factors, iterate.penalties, iterate.shape
     before, models = loss.curvature(factors)
     before += sum(penalty(L)[0] for penalty, L in zip(penalties, factors, strict=True))
     scaled = [
@@ -125,23 +120,14 @@ def minimise_stage(
             break
         start[fresh] *= 0.2
     root = hessian_root(scaled) if hessian_root and start.size else None
-    options: dict[str, Any] = {
-        "max_iter": max_iter,
-        "reduction": reduction,
-        "interrupt": interrupt or run.request.expired,
-    }
     if root is None:
-        y, steps = minimize(function, start, **options)
-    else:
+        return unpack(method.minimise(function, start))
 
-        def whitened(u: Array) -> tuple[float, Array]:
-            value, gradient = function(start + blas.dtrsv(root, u))
-            return value, blas.dtrsv(root, gradient, trans=1)
+    def whitened(u: Array) -> tuple[float, Array]:
+        value, gradient = function(start + blas.dtrsv(root, u))
+        return value, blas.dtrsv(root, gradient, trans=1)
 
-        u, steps = minimize(whitened, 0 * start, **options)
-        y = start + blas.dtrsv(root, u)
-    run.n_iter += max(steps, 1)
-    return unpack(y), steps
+    return unpack(start + blas.dtrsv(root, method.minimise(whitened, 0 * start)))
 
 
 def _precondition(L: Array, penalty: SmoothPenalty, local: Curvature, most: int | None) -> Scaled:
@@ -153,13 +139,8 @@ def _precondition(L: Array, penalty: SmoothPenalty, local: Curvature, most: int 
     """
     d = len(L)
     if d == 0:
-        return Scaled(
-            np.zeros((0, 0)),
-            np.zeros((0, 0)),
-            np.zeros((0, 0)),
-            np.zeros(0, dtype=bool),
-            np.zeros(0),
-        )
+        empty = np.zeros((0, 0))
+        return Scaled(empty, empty, empty, np.zeros(0, dtype=bool), np.zeros(0))
     Z = penalty.gradient(L) - local.S
     c = penalty.row_curvature(L)
     V, h = local.differences, local.weights

@@ -17,6 +17,7 @@ from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.losses import smooth_loss
 from um2l_cvx.solvers.first_order.prox import prox_of
+from um2l_cvx.solvers.progress import Progress
 
 _CHECK = 20  # iterations between certificates
 _PATIENCE = 4000  # iterations in which the gap must fall by a tenth, unless max_iter is given
@@ -29,7 +30,7 @@ def solve_fista(problem: MarginProblem, run: Run) -> None:
     margins = problem.margins
     run.offer(run.x)
     fista = _Fista(margins, run.x, run.request.multipliers or {})
-    framed, record, recorded = Framed(margins), math.inf, 0
+    framed, progress = Framed(margins), Progress(_PATIENCE, 0.9)
     while not run.done:
         accuracy = 0.03 * min(run.gap, 0.1)
         for _ in range(run.iterations_left(_CHECK)):
@@ -38,9 +39,7 @@ def solve_fista(problem: MarginProblem, run: Run) -> None:
             if run.request.expired():
                 break
         run.offer(framed.complete(fista.M), fista.multipliers())
-        if run.gap < 0.9 * record:
-            record, recorded = run.gap, run.n_iter
-        elif run.request.max_iter is None and run.n_iter - recorded >= _PATIENCE:
+        if run.request.max_iter is None and not progress.continues(run.gap, _CHECK):
             run.notes.append(
                 f"FISTA's gap fell by less than a tenth in {_PATIENCE} iterations. It works in the "
                 "columns as given, and is slow if they differ in scale."

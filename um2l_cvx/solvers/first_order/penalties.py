@@ -209,7 +209,7 @@ class _SmoothUnitTrace(SmoothPenalty):
         return np.full(self.size, self._sigma / self.size)
 
     def tighten(self, L: Array, rho: float, objective: float) -> None:
-        self._sigma = 3 * (objective + abs(self._multiplier) + 1e-6) / rho
+        self._sigma = 3 * (objective + abs(self._multiplier) or 1.0) / rho
 
     def witness(self, L: Array) -> Witness:
         return {"tau": np.asarray(self._slope(L))}
@@ -327,8 +327,9 @@ class _SmoothConstraints(SmoothPenalty):
         inner = np.linalg.norm(self.term.inner, axis=1)
         sizes = np.abs(self.A) @ root @ root + limits + 0.01 * np.abs(self.A) @ inner @ inner
         sizes = np.maximum(sizes, 1e-100)
-        self._nu = np.clip(self._nu, *np.outer([-1, 1], _DEAREST * (objective + 1e-12) / sizes))
-        stiffness = _CONSTRAINT_STIFFNESS * (objective + np.abs(self._nu) * sizes + 1e-12) / rho
+        objective = objective or 1.0
+        self._nu = np.clip(self._nu, *np.outer([-1, 1], _DEAREST * objective / sizes))
+        stiffness = _CONSTRAINT_STIFFNESS * (objective + np.abs(self._nu) * sizes) / rho
         self._sigma = stiffness / sizes**2
 
     def witness(self, L: Array) -> Witness:
@@ -373,6 +374,8 @@ class _SmoothCustom(SmoothPenalty):
 
     def row_curvature(self, L: Array) -> Array | None:
         """By a difference of gradients along the typical metric."""
+        if not len(L):
+            return None
         size = max(float(np.linalg.norm(L @ L.T)), 1e-2 * float(np.linalg.norm(self._typical)))
         extra = np.sqrt(1e-3 * size / len(L) ** 0.5) * np.eye(len(L))
         change = self.gradient(np.column_stack([L, extra])) - self.gradient(L)
@@ -381,7 +384,7 @@ class _SmoothCustom(SmoothPenalty):
 
     def tighten(self, L: Array, rho: float, objective: float) -> None:
         N = L @ L.T + 1e-2 * self._typical
-        size = float(np.linalg.norm(N))
+        size = float(np.linalg.norm(N)) or 1.0
         slope = max(
             float(np.linalg.norm(self._Z)), self.term.value(N) / size, 1e-6 * objective / size
         )

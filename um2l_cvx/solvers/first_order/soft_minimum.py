@@ -15,11 +15,12 @@ from um2l_cvx.problems.margins.multipliers import chooses_far_only, read_shares
 from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.solvers.first_order.factor_descent import Curvature, Iterate, minimise_stage
 from um2l_cvx.solvers.first_order.losses import smooth_loss
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.progress import Progress
 
 # Tuning. None of it can affect validity, since the run judges every point afresh.
 MIN_ROWS = 2_000_000
-_STEPS = 30  # in one stage
+_STEPS, _PATIENCE = 30, 40  # steps in one stage; stages without progress
 _FIRST_RHO, _LEAST_RHO = 0.02, 0.01  # the width of the soft minimum, in margins
 _ROUGH_STAGES, _ROUGH_GAP = 6, 1e-4  # single precision serves until either is reached
 _FLOOR = 1e-6  # under every share, so that a metric that has lost a pair can win it back
@@ -32,15 +33,13 @@ def is_crowded(margins: Margins) -> bool:
 
 def solve_crowded(iterate: Iterate) -> None:
     run, unit = iterate.run, iterate.margins.fit.unit
-    loss, progress = TableLoss(iterate, iterate.given, single=True), Progress(run)
-    rough = _ROUGH_STAGES
+    method = MethodOfMultipliers(run, steps=_STEPS, rho=_FIRST_RHO, least_rho=_LEAST_RHO)
+    loss, is_single = TableLoss(iterate, iterate.given, single=True), True
     objective = min(run.objective, iterate.framed.loss_at_zero)
-    while progress.continues():
-        iterate.tighten(loss.rho / unit, objective)
-        allowed = run.iterations_left(_STEPS)
-        factors, steps = minimise_stage(
-            loss, iterate.penalties, iterate.factors, allowed, run, iterate.shape
-        )
+    for _ in method.rounds(Progress(_PATIENCE)):
+        loss.rho = method.rho * unit
+        iterate.tighten(method.rho, objective)
+        factors = minimise_stage(iterate, loss, method)
         multipliers = {
             **loss.advance(factors),
             **iterate.lift_witnesses(iterate.witnesses(factors)),
@@ -48,13 +47,8 @@ def solve_crowded(iterate: Iterate) -> None:
         run.offer(iterate.lift(factors), multipliers)
         iterate.accept(factors)
         objective = run.objective
-        rough -= 1
-        if rough >= 0 and not run.done and (rough == 0 or run.gap < _ROUGH_GAP):
-            rho, rough = loss.rho, -1
-            loss = TableLoss(iterate, multipliers, single=False)
-            loss.rho = rho
-        if steps < allowed:
-            loss.rho = max(loss.rho / 2, _LEAST_RHO * unit)
+        if is_single and not run.done and (method.count == _ROUGH_STAGES or run.gap < _ROUGH_GAP):
+            loss, is_single = TableLoss(iterate, multipliers, single=False), False
 
 
 class TableLoss:

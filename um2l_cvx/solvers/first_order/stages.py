@@ -12,20 +12,22 @@ from um2l_cvx._run import Run
 from um2l_cvx.problems.margins.impostors import AllImpostors
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.all_pairs_descent import roam
-from um2l_cvx.solvers.first_order.factor_descent import REDUCTION, Iterate, Scaled, minimise_stage
+from um2l_cvx.solvers.first_order.factor_descent import Iterate, Scaled, minimise_stage
 from um2l_cvx.solvers.first_order.initialisation import nearest_impostor_rows, opening
 from um2l_cvx.solvers.first_order.losses import SmoothLoss, smooth_loss
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.first_order.penalties import SmoothPenalty
 from um2l_cvx.solvers.first_order.working_set import RowLoss, WorkingSet
 
 # Tuning. None of it can affect validity, since the run judges every point on every row.
 _MAX_ROWS = 2**23  # of those that are not listed anyway
-_MAX_STEPS = 100  # in one stage
+_STEPS, _MAX_STEPS = 10, 100  # that each stage may take beyond the last; in one stage
 _FEW_ROWS, _MANY_ROWS = 1000, 200_000  # too few to screen; too many to take a whole margin of
 _LEAST_RHO, _LEAST_SHARED_RHO = 0.003, 0.02  # for lone rows, and for rows that choose a metric
 _LEAST_REACH = 0.02
 _LEAST_SLOPE = 1e-9  # the smoothing follows the multipliers' size down to here
-_NEWTON_REDUCTION, _DEEPEST = 0.02, 3e-3  # of the gradient in one stage: under a Hessian; at most
+#: By which the gradient shrinks in one stage: as a rule, under a Hessian, and at most.
+_REDUCTION, _NEWTON_REDUCTION, _DEEPEST = 0.1, 0.02, 3e-3
 _TIGHT, _HEAD_START = 1e-5, 4  # a warm solve to this tol skips so many of the first, short stages
 _SPARSE = 0.02  # with fewer rows than this for each point, the classes count as far apart
 _OPENING_RHO, _OPENING_REACH = 0.16, 0.15  # after a start that was chosen with care
@@ -42,8 +44,8 @@ HessianRoot = Callable[[RowLoss, list[SmoothPenalty], list[Scaled]], Array | Non
 class Stages(Iterate):
     """An iterate with a working set of rows, and their multipliers ``beta``.
 
-    ``rho`` is the width of the smoothing, and ``reach`` how far beyond its margin a row may lie and
-    still be in the working set. Both are in margins.
+    ``method.rho`` is the width of the smoothing, and ``reach`` how far beyond its margin a row may
+    lie and still be in the working set. Both are in margins.
     """
 
     working: WorkingSet
@@ -51,7 +53,7 @@ class Stages(Iterate):
     #: The share of the objective by which the multipliers differ from slopes of the loss. Only this
     #: part of the gap needs a sharper smoothing, which slows the rest. It is kept once opened.
     mismatch = math.inf
-    steps, step_work = 0, 0.0  # of the last stage: its L-BFGS steps, and rough seconds for one
+    step_work = 0.0  # rough seconds for one step of the last stage
 
     def __init__(self, problem: MarginProblem, run: Run) -> None:
         super().__init__(problem, run)
@@ -61,12 +63,21 @@ class Stages(Iterate):
         self.beta = beta[np.searchsorted(keys, self.keys)]
         self.tenure = np.zeros(len(self.keys), dtype=np.int64)  # stages that each row may yet stay
         self.widest = 1.0 if comparisons.listed and comparisons.n_keys < _MANY_ROWS else 0.3
-        self.rho, self.reach = (0.1, 0.2) if self.keys.size else (1.0, self.widest)
-        self.least_rho = _LEAST_RHO if comparisons.width == 1 else _LEAST_SHARED_RHO
+        rho, self.reach = (0.1, 0.2) if self.keys.size else (1.0, self.widest)
+        self.method = MethodOfMultipliers(
+            run,
+            steps=_STEPS,
+            more_steps=_STEPS,
+            most_steps=_MAX_STEPS,
+            rho=rho,
+            least_rho=_LEAST_RHO if comparisons.width == 1 else _LEAST_SHARED_RHO,
+            narrowing=0.4,
+            widening=2.0,
+        )
         self.exhaustive = comparisons.listed and comparisons.n_keys <= _FEW_ROWS
         self.unsettled = 1.0  # stands in for the gap where there is no bound
         self.is_warm = bool(self.keys.size) and run.request.tol <= _TIGHT
-        self.widening, self.count = 1.0, 0  # of the reach, after blind stages; the stages so far
+        self.widening = 1.0  # of the reach, after blind stages
         wanted = max(8 * len(comparisons.near_pairs(0)), 2 * self.keys.size, 2000)
         self.limit = min(wanted, _MAX_ROWS)
         if isinstance(comparisons, AllImpostors) and not math.isfinite(run.objective):
@@ -106,9 +117,9 @@ class Stages(Iterate):
         self.factors = [
             opening(X, self.natural[0], source, fit, lambda L: penalty(L)[0], diagonal=diagonal)
         ]
-        self.rho, self.is_opened = _OPENING_RHO, True
+        self.method.rho, self.is_opened = _OPENING_RHO, True
         if d >= _WIDE and not diagonal and self.is_compact:
-            self.rho = roam(self, source)
+            self.method.rho = roam(self, source)
             self.reach, self.is_wide = _OPENING_REACH, True
 
     def judge(
@@ -145,11 +156,11 @@ class Stages(Iterate):
 
     def admit(self, close: IntArray) -> None:
         """The next working set: the close rows, and those that had a multiplier not long ago."""
-        self.tenure = np.where(self.beta > 0, _TENURE + self.count // 4, self.tenure - 1)
+        self.tenure = np.where(self.beta > 0, _TENURE + self.method.count // 4, self.tenure - 1)
         stay = self.tenure > 0
         keys = np.sort(np.concatenate([close, self.keys[stay]]), kind="stable")
         keys = keys[np.diff(keys, prepend=-1) != 0]
-        if self.count and 0.8 * len(self.keys) < len(keys) <= len(self.keys):
+        if self.method.count and 0.8 * len(self.keys) < len(keys) <= len(self.keys):
             position = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
             if np.array_equal(self.keys[position], keys):
                 return  # nothing new, and too little to drop to be worth a rebuild
@@ -173,7 +184,7 @@ class Stages(Iterate):
         typical = max(float(sizes.mean()) / 3, fit.unit) if sizes.size else fit.unit
         slope = min(2 * float(self.beta.max(initial=0)), 1.0) or 1.0  # small if the margin is hard
         typical /= max(slope, _LEAST_SLOPE)
-        return smooth_loss(fit.loss, fit, group, self.beta, self.rho * typical)
+        return smooth_loss(fit.loss, fit, group, self.beta, self.method.rho * typical)
 
     def _is_bound_due(self, shortfall: Array, beta: Array) -> bool:
         """Measure the mismatch. Among many columns a bound costs as much as the stage did."""
@@ -182,7 +193,7 @@ class Stages(Iterate):
         fit, run = self.working.fit, self.run
         tangent = fit.gain(beta) - float(fit.weigh(beta) @ (fit.margin - shortfall))
         self.mismatch = fit.scale * (self.working.loss(shortfall) - tangent) / self.objective
-        may_close = self.mismatch < run.request.tol or self.count % _BOUND_EVERY == 1
+        may_close = self.mismatch < run.request.tol or self.method.count % _BOUND_EVERY == 1
         is_due = may_close or run.done or not self.is_wide
         self.unsettled = 1.0 if is_due else 10 * self.mismatch
         return bool(is_due)
@@ -190,27 +201,22 @@ class Stages(Iterate):
     def stage(self, hessian_root: HessianRoot | None = None) -> float:
         """One round of the augmented Lagrangian. Returns its work, in rough seconds."""
         working, fit, run, previous = self.working, self.working.fit, self.run, self.objective
-        self.count += 1
+        method = self.method
         announce("descending")
         before = working.distances(self.factors)
         sizes = working.sizes(before)
         loss = self._smoothing(sizes)
-        self.tighten(self.rho, self.objective)
-        allowed = run.iterations_left(
-            min(10 * (self.count + _HEAD_START * self.is_warm), _MAX_STEPS)
-        )
-        term = RowLoss(working, loss)
+        self.tighten(method.rho, self.objective)
         # Where no multiplier of the loss has to move, a stage that starts near can go all the way.
-        reduction = _NEWTON_REDUCTION if hessian_root else REDUCTION
+        reduction = _NEWTON_REDUCTION if hessian_root else _REDUCTION
         if not loss.has_centre and (hessian_root or self.is_warm):
             reduction = min(max(0.1 * run.request.tol / min(run.gap, 1), _DEEPEST), reduction)
+        method.steps, method.reduction = _STEPS * (1 + _HEAD_START * self.is_warm), reduction
         if self.mismatch < _NEARLY_MATCHED * run.request.tol:
-            allowed, reduction = run.iterations_left(_MAX_STEPS), min(reduction, _NEWTON_REDUCTION)
+            method.steps, method.reduction = _MAX_STEPS, min(reduction, _NEWTON_REDUCTION)
+        term = RowLoss(working, loss)
         root = partial(hessian_root, term, self.penalties) if hessian_root else None
-        factors, steps = minimise_stage(
-            term, self.penalties, self.factors, allowed, run, self.shape, root, reduction
-        )
-        self.steps = steps
+        factors = minimise_stage(self, term, method, root)
 
         after = working.distances(factors)
         shortfall = working.shortfall(after)
@@ -236,12 +242,9 @@ class Stages(Iterate):
         else:
             self.beta = beta
             self.accept(factors)
-            if steps < allowed and self.mismatch > _MATCHED * run.request.tol:
-                self.rho = max(0.4 * self.rho, self.least_rho)
-            elif steps == _MAX_STEPS:
-                self.rho = min(2 * self.rho, 1.0)
+            method.adapt(may_narrow=self.mismatch > _MATCHED * run.request.tol)
         if not run.done:
             self.admit(close)
         flops = sum(L.size * len(p) for L, p in zip(factors, working.rows.pairs, strict=True))
         self.step_work = 4e-5 * (1 + len(factors)) + 2e-10 * flops + 2e-8 * len(sizes)
-        return (steps + 10) * self.step_work
+        return (method.taken + 10) * self.step_work

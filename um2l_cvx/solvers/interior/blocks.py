@@ -9,6 +9,7 @@ import numpy as np
 
 from um2l_cvx._base.forms import Forms, overrides
 from um2l_cvx._base.types import Array, Witness
+from um2l_cvx._numerics.interior import Cone, Orthant, Target
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx.presolve.embedded import Embedded
 from um2l_cvx.problems.penalties.base import PenaltyTerm
@@ -21,7 +22,7 @@ from um2l_cvx.problems.penalties.pull import Pull
 from um2l_cvx.problems.penalties.trace import Trace
 from um2l_cvx.problems.penalties.unit_trace import UnitTrace
 from um2l_cvx.problems.penalties.weighted_trace import WeightedTraceTerm
-from um2l_cvx.solvers.interior.cones import Entries, Orthant, SecondOrderCones, entries_of
+from um2l_cvx.solvers.interior.cones import Entries, SecondOrderCones, entries_of
 
 
 class Equality:
@@ -35,7 +36,7 @@ class Equality:
 class Block(ABC):
     """The defaults are those of a smooth term, which has no variables of its own."""
 
-    degree = 0  # complementary pairs of variables
+    cones: tuple[Cone, ...] = ()
     equalities: tuple[Equality, ...] = ()
 
     @abstractmethod
@@ -46,19 +47,13 @@ class Block(ABC):
         """Its term of the Newton system, in these entries of D."""
         return None
 
-    def aim(self, mu: float) -> Array | None:
+    def aim(self, target: Target) -> Array | None:
         """The change of ``gradient`` if the metric stood still."""
         return None
 
     def direct(self, R: Array, D: Array) -> float:
         """Complete the direction; return 1 / the longest step."""
         return 0.0
-
-    def gap(self, step: float) -> float:
-        return 0.0
-
-    def move(self, step: float) -> None:  # noqa: B027
-        """Take that share of the direction."""
 
     def witness(self) -> Witness:
         return {}
@@ -127,45 +122,27 @@ class _UnitTraceBlock(Block):
 @newton_block.register(L21)
 class _L21Block(Block):
     def __init__(self, penalty: L21, scale: float, N: Array, mu: float) -> None:
-        self.cones, self.scale = SecondOrderCones(penalty.lam / scale, N, mu), scale
-        self.degree = len(N)
+        self.rows, self.scale = SecondOrderCones(penalty.lam / scale, N, mu), scale
+        self.cones = (self.rows,)
 
     def gradient(self, N: Array) -> Array:
-        return symmetrize(self.cones.U)
+        return symmetrize(self.rows.U)
 
     def linearise(self, R: Array, entries: Entries) -> Array:
-        return self.cones.linearise(R, entries)
+        return self.rows.linearise(R, entries)
 
-    def aim(self, mu: float) -> Array:
-        return symmetrize(self.cones.aim(mu))
+    def aim(self, target: Target) -> Array:
+        return symmetrize(self.rows.aim(target))
 
     def direct(self, R: Array, D: Array) -> float:
-        return self.cones.direct(R @ D @ R.T) if len(R) else 0.0
-
-    def gap(self, step: float) -> float:
-        return self.cones.gap(step)
-
-    def move(self, step: float) -> None:
-        self.cones.move(step)
+        return self.rows.direct(R @ D @ R.T) if len(R) else 0.0
 
     def witness(self) -> Witness:
-        return {"U": self.cones.U * self.scale}
-
-
-class _OrthantBlock(Block):
-    """A term whose own variables are scalar slacks and their multipliers."""
-
-    pairs: Orthant
-
-    def gap(self, step: float) -> float:
-        return self.pairs.gap(step)
-
-    def move(self, step: float) -> None:
-        self.pairs.move(step)
+        return {"U": self.rows.U * self.scale}
 
 
 @newton_block.register(L1)
-class _L1Block(_OrthantBlock):
+class _L1Block(Block):
     """Each entry is p - n, for p >= 0 against lam - V and n >= 0 against lam + V."""
 
     def __init__(self, penalty: L1, scale: float, N: Array, mu: float) -> None:
@@ -174,35 +151,33 @@ class _L1Block(_OrthantBlock):
         total = mu / lam + np.hypot(mu / lam, m)
         small = (mu / lam) * total / (total + np.abs(m))  # (total - |m|) / 2, without cancellation
         s = np.stack([small + np.maximum(m, 0), small + np.maximum(-m, 0)])
-        self.pairs, self.degree = Orthant(s, 2 * lam * s[::-1] / s.sum(axis=0)), s.size
+        self.pairs = Orthant(s, 2 * lam * s[::-1] / s.sum(axis=0))
+        self.cones = (self.pairs,)
 
     def gradient(self, N: Array) -> Array:
         return self.entries.matrix((self.pairs.z[1] - self.pairs.z[0]) / 2)
 
     def linearise(self, R: Array, entries: Entries) -> Array:
-        self.pairs.linearise()
         self._stiffness = 1 / (self.pairs.s / self.pairs.z).sum(axis=0)
         rows = entries.products(R[self.entries.i], R[self.entries.j])
         rows *= (self.entries.weight * np.sqrt(self._stiffness))[:, None]
         return rows.T @ rows
 
-    def aim(self, mu: float) -> Array:
-        self._target = self.pairs.target(mu)
-        wanted = self._target / self.pairs.z
+    def aim(self, target: Target) -> Array:
+        wanted = self.pairs.aim(target) / self.pairs.z
         self._drift = self._stiffness * (wanted[1] - wanted[0])
         return self.entries.matrix(self._drift)
 
     def direct(self, R: Array, D: Array) -> float:
         change = self._drift + self._stiffness * self.entries.vector(R @ D @ R.T)
-        dz = np.stack([-change, change])
-        return self.pairs.direct((self._target - self.pairs.s * dz) / self.pairs.z, dz)
+        return self.pairs.direct_dual(np.stack([-change, change]))
 
     def witness(self) -> Witness:
         return {"V": self.gradient(np.zeros(0)) * self.scale}
 
 
 @newton_block.register(Linear)
-class _ConstraintBlock(_OrthantBlock):
+class _ConstraintBlock(Block):
     """Each limit of an inequality is tr(A M) + s = b, which the start need not meet."""
 
     def __init__(self, penalty: Linear, scale: float, N: Array, mu: float) -> None:
@@ -226,7 +201,8 @@ class _ConstraintBlock(_OrthantBlock):
             self.b - np.tensordot(self.A, N, 2),
             0.1 * (np.abs(self.A) @ root @ root + np.abs(self.b)),
         )
-        self.pairs, self.degree = Orthant(s, mu / s), len(s)
+        self.pairs = Orthant(s, mu / s)
+        self.cones = (self.pairs,)
 
     def _multipliers(self) -> Array:
         nu = np.bincount(self._rows, self._signs * self.pairs.z, len(self.term.A)).astype(float)
@@ -238,19 +214,15 @@ class _ConstraintBlock(_OrthantBlock):
         return np.tensordot(self._multipliers(), self.term.moves, 1)
 
     def linearise(self, R: Array, entries: Entries) -> Array:
-        self.pairs.linearise()
         rows = (R.T @ self.A @ R)[:, entries.i, entries.j] * entries.weight
         return (rows.T * (self.pairs.z / self.pairs.s)) @ rows
 
-    def aim(self, mu: float) -> Array:
-        self._target = self.pairs.target(mu)
-        return np.tensordot(
-            (self._target - self.pairs.z * self._residual) / self.pairs.s, self.A, 1
-        )
+    def aim(self, target: Target) -> Array:
+        pairs = self.pairs
+        return np.tensordot((pairs.aim(target) - pairs.z * self._residual) / pairs.s, self.A, 1)
 
     def direct(self, R: Array, D: Array) -> float:
-        ds = self._residual - np.tensordot(self.A, R @ D @ R.T, 2)
-        return self.pairs.direct(ds, (self._target - self.pairs.z * ds) / self.pairs.s)
+        return self.pairs.direct(self._residual - np.tensordot(self.A, R @ D @ R.T, 2))
 
     def witness(self) -> Witness:
         return self.term.witness(self._multipliers() * self.scale)
@@ -263,7 +235,7 @@ class _EmbeddedBlock(Block):
     def __init__(self, penalty: Embedded, scale: float, N: Array, mu: float) -> None:
         self.axes = axes = penalty.axes
         self.parts = [newton_block(g, scale, axes @ N @ axes.T, mu) for g in penalty.term.parts]
-        self.degree = sum(part.degree for part in self.parts)
+        self.cones = tuple(cone for part in self.parts for cone in part.cones)
         self.equalities = tuple(each for part in self.parts for each in part.equalities)
         for equality in self.equalities:
             equality.axes = axes
@@ -280,19 +252,12 @@ class _EmbeddedBlock(Block):
         ]
         return sum(terms[1:], terms[0]) if terms else None
 
-    def aim(self, mu: float) -> Array | None:
-        drifts = [drift for part in self.parts if (drift := part.aim(mu)) is not None]
+    def aim(self, target: Target) -> Array | None:
+        drifts = [drift for part in self.parts if (drift := part.aim(target)) is not None]
         return self._restrict(drifts) if drifts else None
 
     def direct(self, R: Array, D: Array) -> float:
         return max(part.direct(self.axes @ R, D) for part in self.parts)
-
-    def gap(self, step: float) -> float:
-        return sum(part.gap(step) for part in self.parts)
-
-    def move(self, step: float) -> None:
-        for part in self.parts:
-            part.move(step)
 
     def witness(self) -> Witness:
         return {name: W for part in self.parts for name, W in part.witness().items()}

@@ -11,6 +11,7 @@ import numpy as np
 
 from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array, IntArray
+from um2l_cvx._numerics.interior import Orthant, Target
 from um2l_cvx.problems.losses import Hinge, Logistic
 from um2l_cvx.problems.margins.fit import DataFit
 
@@ -51,36 +52,6 @@ def entries_of(d: int, diagonal: bool = False) -> Entries:
     return Entries(d, i, j, np.where(i == j, 1.0, np.sqrt(2)))
 
 
-class Orthant:
-    """Slacks s >= 0 against multipliers z >= 0, entry by entry."""
-
-    def __init__(self, s: Array, z: Array) -> None:
-        self.s, self.z = s, z
-        self.ds = self.dz = np.zeros(s.shape)
-
-    def gap(self, step: float) -> float:
-        return float(np.vdot(self.s + step * self.ds, self.z + step * self.dz))
-
-    def linearise(self) -> None:
-        self.ds = self.dz = np.zeros(self.s.shape)
-
-    def target(self, mu: float) -> Array:
-        """What z ds + s dz should be. Corrects for the last direction."""
-        return mu - self.s * self.z - self.ds * self.dz
-
-    def direct(self, ds: Array, dz: Array) -> float:
-        self.ds, self.dz = ds, dz
-        return max(_rate(self.s, ds), _rate(self.z, dz))
-
-    def move(self, step: float) -> None:
-        self.s, self.z = self.s + step * self.ds, self.z + step * self.dz
-
-
-def _rate(values: Array, changes: Array) -> float:
-    """1 / the longest step that keeps the values positive."""
-    return float((-changes / values).max(initial=0.0))
-
-
 #: (loss, the fit of the groups, group, shortfall, mu) -> its cone.
 margin_cone: Forms["MarginCone"] = Forms("Newton form")
 
@@ -103,16 +74,17 @@ class MarginCone:
         worst = np.maximum.reduceat(shortfall, self.starts) if len(group) else np.zeros(0)
         if self.capped:  # on the central path of a plain hinge
             width = mu / self.cap + np.zeros(len(worst))
-            self.v = width + (worst + np.hypot(worst, 2 * width)) / 2
-            self.s = np.maximum(self.v[group] - shortfall, width[group])
-            self.nu = mu / self.v
+            v = width + (worst + np.hypot(worst, 2 * width)) / 2
+            s = np.maximum(v[group] - shortfall, width[group])
         else:
-            self.v = self.nu = np.zeros(0)
-            root = np.hypot(worst, 2 * np.sqrt(self.q * mu))
-            self.s = worst[group] - shortfall + (2 * self.q * mu / (root + np.abs(worst)))[group]
-            self.s += np.maximum(-worst, 0)[group]
-        self.beta = mu / self.s
-        self.degree = len(self.s) + len(self.v)
+            v, root = np.zeros(0), np.hypot(worst, 2 * np.sqrt(self.q * mu))
+            s = worst[group] - shortfall + (2 * self.q * mu / (root + np.abs(worst)))[group]
+            s += np.maximum(-worst, 0)[group]
+        self.cones = self.rows, self.caps = Orthant(s, mu / s), Orthant(v, mu / v)
+
+    @property
+    def beta(self) -> Array:
+        return self.rows.z
 
     def _level(self, alpha: Array) -> tuple[Array, Array | float]:
         """The shortfall at which the loss has the slope alpha, and its derivative."""
@@ -121,63 +93,47 @@ class MarginCone:
     def _sum(self, values: Array) -> Array:
         return np.add.reduceat(values, self.starts, axis=0) if self.shared.size else values
 
-    def gap(self, step: float = 0.0) -> float:
-        if step == 0:
-            return float(self.s @ self.beta + self.v @ self.nu)
-        rows = (self.s + step * self.ds) @ (self.beta + step * self.dbeta)
-        return float(rows + (self.v + step * self.dv) @ (self.nu + step * self.dnu))
-
-    def linearise(self, shortfall: Array, A: Array) -> Array:
-        """F such that F'F is this cone's term, where A maps the unknowns to the margins."""
-        alpha = self._sum(self.beta)
+    def linearise(self, shortfall: Array) -> None:
+        """A lone row's ``gain`` is its weight in the Newton system."""
+        rows, caps, alpha = self.rows, self.caps, self._sum(self.beta)
         level, q = self._level(alpha)
-        self._residual = (level + (self.v if self.capped else 0))[self.group]
-        self._residual -= shortfall + self.s
-        self._room = self.cap - alpha - self.nu if self.capped else self.nu
-        self._D = self.beta / self.s
+        self._residual = (level + (caps.s if self.capped else 0))[self.group] - (shortfall + rows.s)
+        self._excess = self.cap - alpha - caps.z if self.capped else caps.z
+        self._D = rows.z / rows.s
         total = self._sum(self._D)
         self._share = self._D / total[self.group]
-        self._gain = 1 / (q + 1 / total + (self.v / self.nu if self.capped else 0))
-        self.ds = self.dbeta = np.zeros(len(self.s))
-        self.dv = self.dnu = np.zeros(len(self.v))
+        self.gain = 1 / (q + 1 / total + (caps.s / caps.z if self.capped else 0))
+
+    def root(self, A: Array) -> Array:
+        """F such that F'F is this cone's term, where A maps the unknowns to the margins."""
         if not self.shared.size:
-            return A * np.sqrt(self._gain)[:, None]
-        mean = self._sum(A * self._share[:, None])
-        spread = (A[self.shared] - mean[self.group[self.shared]]) * np.sqrt(
-            self._D[self.shared, None]
-        )
-        return np.vstack([mean * np.sqrt(self._gain)[:, None], spread])
+            return A * np.sqrt(self.gain)[:, None]
+        mean, shared = self._sum(A * self._share[:, None]), self.shared
+        spread = (A[shared] - mean[self.group[shared]]) * np.sqrt(self._D[shared, None])
+        return np.vstack([mean * np.sqrt(self.gain)[:, None], spread])
 
     def _respond(self, b: Array) -> Array:
         """Solve (diag(s / beta) + e 11') x = b in each group, without cancellation."""
         if not self.shared.size:
-            return self._gain * b
+            return self.gain * b
         mean = self._sum(self._share * b)
         spread = self._D * (b - mean[self.group])
-        return spread + self._share * (self._gain * mean - self._sum(spread))[self.group]
+        return spread + self._share * (self.gain * mean - self._sum(spread))[self.group]
 
-    def aim(self, mu: float) -> Array:
-        """The change of beta if the margins stood still. Corrects for the last direction."""
-        self._row_target = mu - self.s * self.beta - self.ds * self.dbeta
-        self._cap_target = mu - self.v * self.nu - self.dv * self.dnu
-        self._h = self._row_target / self.beta - self._residual
+    def aim(self, target: Target) -> Array:
+        """The change of beta if the margins stood still."""
+        self._h, caps = self.rows.aim(target) / self.beta - self._residual, self.caps
         if self.capped:
-            self._h -= ((self._cap_target - self.v * self._room) / self.nu)[self.group]
+            self._h -= ((caps.aim(target) - caps.s * self._excess) / caps.z)[self.group]
         return self._respond(self._h)
 
     def direct(self, margin_change: Array) -> float:
         """Complete the direction; return 1 / the longest step."""
-        self.dbeta = self._respond(self._h - margin_change)
-        self.ds = (self._row_target - self.s * self.dbeta) / self.beta
-        if self.capped:
-            self.dnu = self._room - self._sum(self.dbeta)
-            self.dv = (self._cap_target - self.v * self.dnu) / self.nu
-        pairs = (self.s, self.ds), (self.beta, self.dbeta), (self.v, self.dv), (self.nu, self.dnu)
-        return max(_rate(*pair) for pair in pairs)
+        return self.direct_dual(self._respond(self._h - margin_change))
 
-    def move(self, step: float) -> None:
-        self.s, self.beta = self.s + step * self.ds, self.beta + step * self.dbeta
-        self.v, self.nu = self.v + step * self.dv, self.nu + step * self.dnu
+    def direct_dual(self, d_beta: Array) -> float:
+        rate = self.caps.direct_dual(self._excess - self._sum(d_beta)) if self.capped else 0.0
+        return max(self.rows.direct_dual(d_beta), rate)
 
 
 @margin_cone.register(Logistic)
@@ -190,7 +146,7 @@ class _LogisticCone(MarginCone):
         super().__init__(Hinge(q=0.0, cap=loss.cap), fit, group, shortfall, mu)
 
     def _level(self, alpha: Array) -> tuple[Array, Array | float]:
-        return np.log(alpha / self.nu), 1 / alpha + 1 / self.nu
+        return np.log(alpha / self.caps.z), 1 / alpha + 1 / self.caps.z
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -220,6 +176,7 @@ class SecondOrderCones:
         t = mu / lam + np.hypot(mu / lam, np.linalg.norm(M, axis=1))
         self.s = np.column_stack([t, M])
         self.z = lam * np.column_stack([np.ones(len(M)), -M / t[:, None]])
+        self.ds = self.dz = self._scaled_ds = self._scaled_dz = np.zeros_like(self.s)
         self.degree = len(M)
 
     @property
@@ -227,8 +184,6 @@ class SecondOrderCones:
         return -self.z[:, 1:]
 
     def gap(self, step: float = 0.0) -> float:
-        if step == 0:
-            return float(np.vdot(self.s, self.z))
         return float(np.vdot(self.s + step * self.ds, self.z + step * self.dz))
 
     def linearise(self, R: Array, entries: Entries) -> Array:
@@ -242,16 +197,15 @@ class SecondOrderCones:
         self._point = self._eta * _boost(w, self.z, 1)
         self._size = (size_s * size_z)[:, None]  # the determinant of the scaled point
         self._pivot = 2 * w[:, :1] ** 2 - 1
-        self.ds = self.dz = self._scaled_ds = self._scaled_dz = np.zeros_like(self.s)
         left, right = w[:, 1:] @ R * np.sqrt(2 / self._pivot) / self._eta, R
         radial = entries.products(left, right)
         return entries.kronecker(R.T @ R, R.T @ (R / self._eta**2)) - radial.T @ radial
 
-    def aim(self, mu: float) -> Array:
-        """The change of U if M stood still. Corrects for the last direction."""
+    def aim(self, target: Target) -> Array:
+        """The change of U if M stood still."""
         p, w = self._point, self._w
-        c = -_jordan(p, p) - _jordan(self._scaled_ds, self._scaled_dz)
-        c[:, 0] += mu
+        c = -_jordan(p, p) - target.reach**2 * _jordan(self._scaled_ds, self._scaled_dz)
+        c[:, 0] += target.mu
         head = (p[:, :1] * c[:, :1] - _dot(p[:, 1:], c[:, 1:])[:, None]) / self._size
         quotient = np.column_stack([head, (c[:, 1:] - head * p[:, 1:]) / p[:, :1]])
         self._g = g = _boost(w, quotient, -1) / self._eta

@@ -5,15 +5,13 @@ multipliers lie strictly inside the dual cone, which keeps the bound tight on ba
 Everything here is the objective divided by the fit's scale.
 """
 
-from collections.abc import Iterator
-from contextlib import suppress
-
 import numpy as np
 from scipy.linalg import blas, lapack
 
 from um2l_cvx._base.solution import ZERO_TOL
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Witness
-from um2l_cvx._numerics.linalg import consecutive, symmetrize
+from um2l_cvx._numerics.interior import InteriorPoint, PredictorCorrector, Semidefinite, Target
+from um2l_cvx._numerics.linalg import consecutive
 from um2l_cvx.presolve.framed import Framed
 from um2l_cvx.solvers.first_order.stages import Stages
 from um2l_cvx.solvers.first_order.working_set import Settled, WorkingSet
@@ -21,12 +19,9 @@ from um2l_cvx.solvers.interior.blocks import Block, newton_block
 from um2l_cvx.solvers.interior.cones import entries_of, margin_cone
 
 # Tuning. None of it can affect validity, since the run judges every point afresh.
-_MAX_STEPS = 100
 _MAX_ENTRIES = 3e7  # of the dense matrices
 _LEAST_START = 0.03  # the first gap, as a share of the loss at zero, if the objective is smaller
 _INSIDE = 0.03  # the share of a typical metric that is added to make the start definite
-_CRAWL, _MAX_CRAWLS = 0.01, 8  # so many steps in a row this short end the method
-_FINEST_GAP = 1e-13
 _BAND = 2000.0  # rows around the kink that Newton steps take at first
 _SETTLED_GAP = 3e-2  # only nearer the optimum than this are the other rows left settled
 _WATCHED_GAP, _WATCH_EVERY = 1e-2, 3  # from this gap on, every third step is judged on all rows
@@ -41,62 +36,31 @@ def interior_work(sides: list[int], n_rows: int, diagonal: bool) -> float:
     return 16 * (3e-4 * (1 + len(sides)) + dense + 2e-7 * n_rows)
 
 
-class _Cone:
-    """One metric N = R diag(level) R' and its slack Z = R^-T diag(level) R^-1."""
+class _Metric(Semidefinite):
+    """One metric against its dual slack, with its penalty's block."""
 
     def __init__(self, block: Block, L: Array, mu: float, diagonal: bool) -> None:
-        self.block, self.size, self.diagonal = block, len(L), diagonal
-        self.entries = entries_of(len(L), diagonal)
-        self.R, self.level = L / mu**0.25, np.full(len(L), np.sqrt(mu))
-        self.degree = self.size + block.degree
-
-    @property
-    def factor(self) -> Array:
-        return self.R * np.sqrt(self.level)
-
-    def gap(self, step: float = 0.0) -> float:
-        level = np.diag(self.level)
-        own = np.vdot(level + step * self.dN, level + step * self.dZ)
-        return float(own) + self.block.gap(step)
+        super().__init__(L, mu, diagonal)
+        self.block, self.entries = block, entries_of(len(L), diagonal)
 
     def linearise(self, pull: Array) -> Array | None:
         """The penalty's term of the Newton system. ``pull`` is R' S R."""
         R, L = self.R, self.factor
-        self.dN = self.dZ = np.zeros((self.size, self.size))
         self.residual = R.T @ self.block.gradient(L @ L.T) @ R - pull - np.diag(self.level)
         return self.block.linearise(R, self.entries)
 
-    def aim(self, mu: float) -> Array:
-        """This metric's right-hand side. Corrects for the last direction."""
-        wanted = np.diag(mu - self.level**2) - symmetrize(self.dN @ self.dZ)
-        self._total = 2 * wanted / np.add.outer(self.level, self.level)
-        right = self._total - self.residual
-        if (drift := self.block.aim(mu)) is not None:
+    def right_side(self, target: Target) -> Array:
+        right = self.aim(target) - self.residual
+        if (drift := self.block.aim(target)) is not None:
             right -= self.R.T @ drift @ self.R
         return self.entries.vector(right)
 
-    def direct(self, change: Array) -> float:
-        """Complete the direction; return 1 / the longest step."""
-        self.dN = self.entries.matrix(change)
-        self.dZ = self._total - self.dN
-        root = self.level**-0.5
-        both = np.stack([self.dN, self.dZ]) * np.outer(root, root)
-        rate = -float(np.linalg.eigvalsh(both).min(initial=0))
-        return max(rate, self.block.direct(self.R, self.dN))
-
-    def move(self, step: float) -> None:
-        level = np.diag(self.level)
-        primal, dual = np.linalg.cholesky(level + step * np.stack([self.dN, self.dZ]))
-        if self.diagonal:
-            level, turn = (dual * primal).diagonal().copy(), np.eye(self.size)
-        else:
-            _, level, turn = np.linalg.svd(dual.T @ primal)
-        self.R, self.level = self.R @ (primal @ turn.T) / np.sqrt(level), level
-        self.block.move(step)
+    def direct(self, dN: Array) -> float:
+        return max(super().direct(dN), self.block.direct(self.R, dN))
 
 
-class InteriorPoint:
-    """Mehrotra's predictor-corrector method, from the factors that the first-order stages found."""
+class MarginSystem(PredictorCorrector):
+    """Newton's equations in the metrics' entries, from the factors that the stages found."""
 
     def __init__(
         self,
@@ -109,7 +73,6 @@ class InteriorPoint:
         """``depth`` is 1, or more to start further inside the cones."""
         self.framed, self.working, self.settled = framed, working, settled
         self._scale = working.fit.scale
-        self.steps, self.running = 0, True
         self._differences = [operator.differences() for operator in working.operators]
         self._blocks = [working.matrix[:, part] for part in working.rows.parts]
         diagonal = framed.margins.support.diagonal
@@ -128,10 +91,11 @@ class InteriorPoint:
             working.fit.loss, working.group_fit, working.rows.group, self._shortfall, mu
         )
         self._metrics = [
-            _Cone(newton_block(g, self._scale, L @ L.T, mu), L, mu, diagonal)
+            _Metric(newton_block(g, self._scale, L @ L.T, mu), L, mu, diagonal)
             for g, L in zip(penalties, inside, strict=True)
         ]
-        self._degree = self._rows.degree + sum(metric.degree for metric in self._metrics)
+        blocks = (cone for metric in self._metrics for cone in metric.block.cones)
+        self.cones = [*self._rows.cones, *self._metrics, *blocks]
         self._parts = consecutive(len(metric.entries.i) for metric in self._metrics)
 
     @property
@@ -152,85 +116,70 @@ class InteriorPoint:
         penalty = sum(frame.penalty.value(L @ L.T) for frame, L in both)
         self.objective = self._scale * loss + penalty
 
-    def _gap(self, step: float = 0.0) -> float:
-        return self._rows.gap(step) + sum(metric.gap(step) for metric in self._metrics)
-
-    def iterate(self) -> Iterator[float]:
-        """Step, and yield the relative gap on the working set, until no more can be gained."""
-        margins, crawling = self.framed.margins, 0
+    def relative_gap(self) -> float:
+        """On the working set."""
+        margins = self.framed.margins
         floor = max(ZERO_TOL * margins.zero_scale * margins.escapes_for_free, 1e-300)
-        while self.running:
-            step, gap = 0.0, np.inf
-            with (
-                suppress(np.linalg.LinAlgError, FloatingPointError),
-                np.errstate(all="raise", under="ignore"),
-            ):
-                step = self._step()
-                self._measure(self.factors())
-                gap = self._scale * self._gap() / max(self.objective, floor)
-            self.steps += 1
-            crawling = crawling + 1 if step < _CRAWL else 0
-            moving = step > 0 and crawling < _MAX_CRAWLS
-            self.running = moving and gap > _FINEST_GAP and self.steps < _MAX_STEPS
-            yield gap
+        return self._scale * self.gap() / max(self.objective, floor)
 
-    def _linearise(self) -> tuple[Array, Array]:
-        """The map from the unknowns to the margins, and the Cholesky factor of the system."""
-        A = np.empty((len(self._shortfall), self._parts[-1].stop))
+    def linearise(self) -> None:
+        """A maps the unknowns to the margins."""
+        self._A = A = np.empty((len(self._shortfall), self._parts[-1].stop))
         for k, metric in enumerate(self._metrics):
             _, i, j, weight = metric.entries
             E = metric.R.T @ self._differences[k]
             products = E[i] * E[j]
             products *= weight[:, None]
             A[:, self._parts[k]] = self._blocks[k] @ products.T
-        F = self._rows.linearise(self._shortfall, A)
+        self._rows.linearise(self._shortfall)
+        F = self._rows.root(A)
         H = blas.dsyrk(1.0, F.T) if len(F) else np.zeros((A.shape[1],) * 2, order="F")
         pull = self._rows.beta @ A
         for metric, part, S in zip(self._metrics, self._parts, self.settled.sums, strict=True):
             term = metric.linearise(metric.entries.matrix(pull[part]) + metric.R.T @ S @ metric.R)
             if term is not None:
                 H[part, part] += term
-        diagonal = H.diagonal() + 1
-        for lift in (0.0, 1e-14, 1e-12, 1e-9):
-            np.fill_diagonal(H, diagonal * (1 + lift))
-            factor, failed = lapack.dpotrf(H, clean=False)
-            if not failed:
-                return A, factor
-        raise np.linalg.LinAlgError
-
-    def _step(self) -> float:
-        A, factor = self._linearise()
+        self._factor = _cholesky(H)
         both = zip(self._metrics, self._parts, strict=True)
         bound = [(each, metric, part) for metric, part in both for each in metric.block.equalities]
-        traces, excess = np.zeros((A.shape[1], len(bound))), np.zeros(len(bound))
+        self._equalities = [equality for equality, _, _ in bound]
+        self._traces, self._excess = np.zeros((len(H), len(bound))), np.zeros(len(bound))
         for column, (equality, metric, part) in enumerate(bound):
             R = equality.axes @ metric.R
             seen = R.T @ equality.A @ R
-            traces[part, column] = metric.entries.vector(seen)
-            excess[column] = seen.diagonal() @ metric.level - equality.value
-        responses = lapack.dpotrs(factor, traces)[0] if bound else traces
+            self._traces[part, column] = metric.entries.vector(seen)
+            self._excess[column] = seen.diagonal() @ metric.level - equality.value
+        self._responses = lapack.dpotrs(self._factor, self._traces)[0] if bound else self._traces
 
-        def direction(mu: float) -> tuple[float, Array]:
-            right = np.concatenate([metric.aim(mu) for metric in self._metrics])
-            change = lapack.dpotrs(factor, right + self._rows.aim(mu) @ A)[0]
-            shifts = excess
-            if bound:
-                shifts = np.linalg.solve(traces.T @ responses, change @ traces + excess)
-                change -= responses @ shifts
-            rates = [m.direct(change[p]) for m, p in zip(self._metrics, self._parts, strict=True)]
-            return max(self._rows.direct(A @ change), *rates, 1e-9), shifts
+    def direct(self, target: Target) -> float:
+        right = np.concatenate([metric.right_side(target) for metric in self._metrics])
+        change = lapack.dpotrs(self._factor, right + self._rows.aim(target) @ self._A)[0]
+        self._shifts = self._excess
+        if self._equalities:
+            schur = self._traces.T @ self._responses
+            self._shifts = np.linalg.solve(schur, change @ self._traces + self._excess)
+            change -= self._responses @ self._shifts
+        both = zip(self._metrics, self._parts, strict=True)
+        rates = [metric.direct(metric.entries.matrix(change[part])) for metric, part in both]
+        return max(self._rows.direct(self._A @ change), *rates)
 
-        gap = self._gap()
-        rate, _ = direction(0.0)
-        centring = min(max(self._gap(min(1 / rate, 1.0)) / gap, 0.0), 1.0) ** 2
-        rate, shifts = direction(max(centring, 1e-3) * gap / self._degree)
-        step = min(1.0, (0.9 + 0.09 * min(1.0, 1 / rate)) / rate)
-        for metric in self._metrics:
-            metric.move(step)
-        self._rows.move(step)
-        for (equality, _, _), shift in zip(bound, shifts, strict=True):
+    def move(self, step: float) -> None:
+        del self._A, self._factor  # or two of each would be in memory at once
+        super().move(step)
+        for equality, shift in zip(self._equalities, self._shifts, strict=True):
             equality.multiplier += step * shift
-        return step
+        self._measure(self.factors())
+
+
+def _cholesky(H: Array) -> Array:
+    """Of I + H, from its upper triangle. The diagonal is raised if rounding demands it."""
+    diagonal = H.diagonal() + 1
+    for lift in (0.0, 1e-14, 1e-12, 1e-9):
+        np.fill_diagonal(H, diagonal * (1 + lift))
+        factor, failed = lapack.dpotrf(H, clean=False)
+        if not failed:
+            return factor
+    raise np.linalg.LinAlgError
 
 
 def _interior_factor(L: Array, natural: Array, diagonal: bool) -> Array:
@@ -295,8 +244,8 @@ class Finish:
                 stages.factors, stages.beta, stages.objective = state
                 stages.admit(np.union1d(stages.keys, missed))
 
-    def _prepare(self, depth: float) -> tuple[InteriorPoint, BoolArray]:
-        """The method, and which rows of the working set it takes."""
+    def _prepare(self, depth: float) -> tuple[MarginSystem, BoolArray]:
+        """The system, and which rows of the working set it takes."""
         stages, loss, count = self.stages, self.loss, self._count()
         working = whole = stages.working
         taken = np.ones(len(stages.keys), dtype=bool)
@@ -311,16 +260,15 @@ class Finish:
             working = stages.working_set(stages.keys[taken])
         settled = Settled.of(whole, ~taken & (stages.beta >= loss.cap))
         start = stages.factors if settled.count else stages.best_factors()
-        newton = InteriorPoint(stages.framed, working, settled, start, depth)
-        return newton, taken
+        return MarginSystem(stages.framed, working, settled, start, depth), taken
 
-    def _follow(self, newton: InteriorPoint, taken: BoolArray) -> IntArray:
+    def _follow(self, newton: MarginSystem, taken: BoolArray) -> IntArray:
         """Step until the run is done, or rows that were left out matter; return their keys."""
-        stages, run = self.stages, self.stages.run
-        for gap in newton.iterate():
+        stages, run, method = self.stages, self.stages.run, InteriorPoint(newton)
+        for gap in method:
             run.n_iter += 1
-            last = gap <= 0.7 * run.request.tol or not newton.running or run.done
-            if not last and (gap > _WATCHED_GAP or newton.steps % _WATCH_EVERY):
+            last = gap <= 0.7 * run.request.tol or not method.running or run.done
+            if not last and (gap > _WATCHED_GAP or method.steps % _WATCH_EVERY):
                 continue
             stages.factors, stages.beta = newton.factors(), stages.beta.copy()
             stages.beta[taken] = newton.beta

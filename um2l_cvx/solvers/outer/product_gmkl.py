@@ -13,11 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.solution import Certificate, Solution, Status
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.svm.candidates import is_late
 from um2l_cvx._run import InnerSolver, Ledger, Request
-from um2l_cvx.problems.kernels.weight_penalties import L1, L2, SquaredL2, WeightPenalty
+from um2l_cvx.problems.kernels.weight_penalties import L1, L2, SquaredL2
 from um2l_cvx.problems.models.product_gmkl import ProductGMKLProblem
 from um2l_cvx.problems.models.svm import SVMProblem
 from um2l_cvx.solvers.outer.starts import descend
@@ -60,7 +61,7 @@ class _Descent(Ledger):
 
     def __init__(self, problem: ProductGMKLProblem, inner: InnerSolver, request: Request) -> None:
         super().__init__(problem, request)
-        self.inner, self.slopes = inner, slopes_of(problem.weight_penalty)
+        self.inner, self.slopes = inner, _slopes(problem.weight_penalty)
         # A typical weight lets its distances matter without making the penalty large.
         loss, sizes, m = problem.svm_loss, problem.stack.sizes, len(problem.distances)
         budget = _BUDGET * (loss.at_zero or loss.C * loss.unit)
@@ -162,7 +163,7 @@ class _Descent(Ledger):
         return Status.STATIONARY if certified else Status.INACCURATE
 
 
-@descend.register
+@descend.register(ProductGMKLProblem)
 def _descend_product(
     problem: ProductGMKLProblem, inner: InnerSolver, request: Request, scheme: str
 ) -> Solution:
@@ -197,14 +198,7 @@ def _norm_gradient(w: Array, pull: Array) -> Array:
     return way / (float(np.linalg.norm(way)) or 1.0)
 
 
-SLOPES: dict[type[WeightPenalty], Slopes] = {
-    L1: Slopes(lambda w, pull: np.ones(len(w)), lambda r: r),
-    L2: Slopes(_norm_gradient, lambda r: r),
-    SquaredL2: Slopes(lambda w, pull: w, lambda r: math.sqrt(2 * r)),
-}
-
-
-def slopes_of(penalty: WeightPenalty) -> Slopes:
-    if type(penalty) not in SLOPES:
-        raise InputError(f"No solver takes {type(penalty).__name__} with a product of kernels.")
-    return SLOPES[type(penalty)]
+_slopes: Forms[Slopes] = Forms("solver for a product of kernels")
+_slopes.register(L1)(lambda _: Slopes(lambda w, pull: np.ones(len(w)), lambda r: r))
+_slopes.register(L2)(lambda _: Slopes(_norm_gradient, lambda r: r))
+_slopes.register(SquaredL2)(lambda _: Slopes(lambda w, pull: w, lambda r: math.sqrt(2 * r)))

@@ -21,7 +21,7 @@ _START_TOL = 1e-3  # for a solve without the limit that gives a start, and no bo
 _RELAXED_TIME = 0.7  # the share of the time that a solve without the limit may take
 
 
-@descend.register
+@descend.register(MarginProblem)
 def limit_rank(
     problem: MarginProblem, inner: InnerSolver, request: Request, scheme: str
 ) -> Solution:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
-from functools import cache, singledispatch
+from functools import cache
 from numbers import Integral
 from time import perf_counter, time
 
@@ -11,37 +11,24 @@ from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.processes import die_with_parent
 from um2l_cvx._base.solution import Certificate, Solution
-from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import InnerSolver, Request
 from um2l_cvx.problems.problem import Problem
 
 SCHEMES = ("majorize", "paper")
 
-
-@singledispatch
-def descend(problem: Problem, inner: InnerSolver, request: Request, scheme: str) -> Solution:
-    """Run the outer loop once, from ``request.init`` or a start drawn from ``request.seed``."""
-    raise InputError(f"{type(problem).__name__} has no outer loop.")
-
-
-@singledispatch
-def local_certificate(problem: Problem, x: Array, multipliers: Multipliers) -> Certificate:
-    """What the multipliers show about x on its own convex subproblem."""
-    raise InputError(f"{type(problem).__name__} has no convex subproblem that touches it.")
-
-
-@singledispatch
-def paper_alternates(problem: Problem) -> bool:
-    """Whether the paper's scheme would alternate on this problem although it is convex."""
-    return False
-
-
-@singledispatch
-def warn_of_doubts(problem: Problem, solution: Solution) -> None:
-    """Warn about anything doubtful in the result that was kept."""
+#: (problem, inner solver, request, scheme) -> the result of one outer loop, from ``request.init``
+#: or from a start drawn from ``request.seed``.
+descend: Forms[Solution] = Forms("outer loop")
+#: (problem, x, multipliers) -> what they show about x on its own convex subproblem.
+local_certificate: Forms[Certificate] = Forms("convex subproblem that touches it")
+#: Optional: whether the paper's scheme alternates on a problem although it is convex.
+paper_alternates: Forms[bool] = Forms("alternation of the paper's")
+#: Optional: (problem, solution) -> None, warning of anything doubtful in the result that was kept.
+warn_of_doubts: Forms[None] = Forms("doubts")
 
 
 @dataclass(frozen=True)
@@ -55,7 +42,8 @@ class Starts:
             raise InputError(f"n_jobs must be None or a non-zero integer, not {self.n_jobs!r}.")
 
     def alternates(self, problem: Problem) -> bool:
-        return not problem.is_convex or (self.scheme == "paper" and paper_alternates(problem))
+        as_paper = self.scheme == "paper" and paper_alternates.supports(problem)
+        return not problem.is_convex or (as_paper and paper_alternates(problem))
 
 
 def alternate(problem: Problem, inner: InnerSolver, request: Request, starts: Starts) -> Solution:
@@ -64,7 +52,8 @@ def alternate(problem: Problem, inner: InnerSolver, request: Request, starts: St
         best = descend(problem, inner, request, starts.scheme)
     else:
         best = min(_every_start(problem, inner, request, starts), key=lambda found: found.objective)
-    warn_of_doubts(problem, best)
+    if warn_of_doubts.supports(problem):
+        warn_of_doubts(problem, best)
     return replace(best, elapsed=perf_counter() - request.started)
 
 

@@ -33,12 +33,12 @@ def _selecting_sides(problem: UM2LProblem) -> list[str]:
     return [name for name, side in problem.sides.items() if side.extreme]
 
 
-@paper_alternates.register
+@paper_alternates.register(UM2LProblem)
 def _(problem: UM2LProblem) -> bool:
     return bool(_selecting_sides(problem))
 
 
-@descend.register
+@descend.register(UM2LProblem)
 def _(problem: UM2LProblem, inner: InnerSolver, request: Request, scheme: str) -> Solution:
     if problem.margins.rank is not None:
         return limit_rank(problem, inner, request, scheme)
@@ -46,13 +46,13 @@ def _(problem: UM2LProblem, inner: InnerSolver, request: Request, scheme: str) -
     return loop.follow_paper() if scheme == "paper" else loop.majorize()
 
 
-@local_certificate.register
+@local_certificate.register(UM2LProblem)
 def _(problem: UM2LProblem, x: Array, multipliers: Multipliers) -> Certificate:
     at = assign(problem, x, problem.non_convex_sides)
     return problem.bracket(at.objective, *at.subproblem(problem).bound(multipliers))
 
 
-@warn_of_doubts.register
+@warn_of_doubts.register(UM2LProblem)
 def _(problem: UM2LProblem, solution: Solution) -> None:
     if problem.has_bound:
         return

@@ -1,5 +1,7 @@
 """The bilinear similarity, in the principal axes of the anchors and of the differences."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
@@ -14,7 +16,6 @@ from um2l_cvx.solvers.special.hinge import (
     Method,
     interior_point,
     multiplier_method,
-    worth_offering,
 )
 
 #: Entries of W up to which Newton steps go first, and up to which they are taken at all.
@@ -104,9 +105,9 @@ def _solve(problem: BilinearProblem, run: Run, *, newton: bool) -> None:
     if newton and len(program.norms) <= _NEWTON_MOST:
         methods.insert(len(program.norms) > _NEWTON_FIRST, interior_point)
     for method in methods:
-        for w, alpha, _ in () if run.done else worth_offering(method, program, run):
+        for w, alpha, _ in () if run.done else method(program, run):
             run.offer(program.matrix(w), {"alpha": alpha})
 
 
-solve_fast.register(BilinearProblem, lambda problem, run: _solve(problem, run, newton=True))
-solve_first_order.register(BilinearProblem, lambda problem, run: _solve(problem, run, newton=False))
+solve_fast.register(BilinearProblem)(partial(_solve, newton=True))
+solve_first_order.register(BilinearProblem)(partial(_solve, newton=False))

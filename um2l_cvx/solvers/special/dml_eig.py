@@ -6,22 +6,24 @@ multipliers u are optimal when no eigenvalue of sum u zz' exceeds 1, so an eigen
 becomes a new row of the factor.
 """
 
+from functools import partial
+
 import numpy as np
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.lbfgs import minimize
 from um2l_cvx._numerics.linalg import gram_factor, row_span
 from um2l_cvx._numerics.pairs import squared_norms
 from um2l_cvx._run import Run
 from um2l_cvx.presolve.frames import whitened_frame
 from um2l_cvx.problems.models.dml_eig import DMLEigProblem
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.progress import Progress
-from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.registry import solve_first_order
 
 # Tuning. None of it can affect validity.
 _ROUNDS, _PATIENCE = 200, 25
 _FIRST_RANK = 20
-_GROWTH, _STIFFEST = 2.0, 300.0  # of the penalty, in units of a typical multiplier
+_LEAST_RHO = 1 / 300  # the shortfall that moves a multiplier by a typical one
 _REACH = 1.5  # a pair further apart than this, and without a multiplier, sits out a round
 _FADED = 1e-6  # a direction with less of the trace than this goes, unless it is still gaining
 
@@ -50,17 +52,16 @@ class _Frame:
         run.offer(factor @ factor.T, {"weights": weights})
 
 
-@solve_fast.register(DMLEigProblem)
 @solve_first_order.register(DMLEigProblem)
 def _solve_dml_eig(problem: DMLEigProblem, run: Run) -> None:
     run.offer(run.x)
     if run.done:
         return
-    frame, progress = _Frame(problem), Progress(run, _PATIENCE)
+    frame = _Frame(problem)
     lengths = squared_norms(frame.Z)
     if not lengths.all():  # a pair differs only along a direction that floats cannot weigh
         return
-    Z, firmness = frame.Z / np.sqrt(lengths.min()), 1.0
+    Z = frame.Z / np.sqrt(lengths.min())
     lengths = lengths / lengths.min()
     u = 1 / lengths**3
     values, vectors = np.linalg.eigh((Z * u) @ Z.T)
@@ -68,41 +69,33 @@ def _solve_dml_eig(problem: DMLEigProblem, run: Run) -> None:
     if run.request.init is not None and run.objective > 0:
         L = gram_factor(run.x).T @ frame.colour
     L = L / np.sqrt(np.quantile(squared_norms(L @ Z), 0.05) or 1.0)
-    for round_ in range(_ROUNDS):
-        rho = firmness * max(float(u @ u / u.sum()) if u.any() else 0.0, 0.1) / lengths
-        near = (squared_norms(L @ Z) < _REACH + 10 * 0.5**round_) | (u > 0)
-        steps = run.iterations_left(40 + 20 * round_)
-        L, taken = _descend(L, Z[:, near], u[near], rho[near], steps, run)
-        run.n_iter += max(taken, 1)
-        u = np.maximum(u + rho * (1 - squared_norms(L @ Z)), 0)
+    method = MethodOfMultipliers(run, steps=40, more_steps=20, reduction=0.03, least_rho=_LEAST_RHO)
+    for count in method.rounds(Progress(_PATIENCE), _ROUNDS):
+        if count:
+            L = _adapted(L, (Z[:, u > 0] * u[u > 0]) @ Z[:, u > 0].T, run.request.tol, method.rho)
+        rate = max(float(u @ u / u.sum()) if u.any() else 0.0, 0.1) / (method.rho * lengths)
+        near = (squared_norms(L @ Z) < _REACH + 10 * 0.5**count) | (u > 0)
+        lagrangian = partial(_lagrangian, Z[:, near], u[near], rate[near])
+        L = method.minimise(lagrangian, L.ravel()).reshape(L.shape)
+        u = np.maximum(u + rate * (1 - squared_norms(L @ Z)), 0)
         if L.any():
             frame.offer(L, u, run)
-        if not progress.continues():
-            return
-        firmness = min(firmness * _GROWTH, _STIFFEST) if taken < steps else max(firmness / 1.2, 1)
-        L = _adapted(L, (Z[:, u > 0] * u[u > 0]) @ Z[:, u > 0].T, run.request.tol, firmness)
 
 
-def _descend(L: Array, Z: Array, u: Array, rho: Array, steps: int, run: Run) -> tuple[Array, int]:
-    def lagrangian(flat: Array) -> tuple[float, Array]:
-        E = flat.reshape(L.shape) @ Z
-        slopes = np.maximum(u + rho * (1 - squared_norms(E)), 0)
-        value = flat @ flat + (slopes - u) @ ((slopes + u) / rho) / 2
-        return float(value) / 2, flat - ((E * slopes) @ Z.T).ravel()
-
-    flat, taken = minimize(
-        lagrangian, L.ravel(), max_iter=steps, reduction=0.03, interrupt=run.request.expired
-    )
-    return flat.reshape(L.shape), taken
+def _lagrangian(Z: Array, u: Array, rate: Array, flat: Array) -> tuple[float, Array]:
+    E = flat.reshape(-1, len(Z)) @ Z
+    slopes = np.maximum(u + rate * (1 - squared_norms(E)), 0)
+    value = flat @ flat + (slopes - u) @ ((slopes + u) / rate) / 2
+    return float(value) / 2, flat - ((E * slopes) @ Z.T).ravel()
 
 
-def _adapted(L: Array, H: Array, tol: float, firmness: float) -> Array:
+def _adapted(L: Array, H: Array, tol: float, rho: float) -> Array:
     """The factor without its faded directions, and with those that it lacks."""
     _, singular, rows = np.linalg.svd(L, full_matrices=False)
     gaining = np.einsum("ij,ij->i", rows @ H, rows) > 0.99
     L = (singular[:, None] * rows)[gaining | (singular**2 > _FADED * singular @ singular)]
     values, vectors = np.linalg.eigh(H)
     excess = np.minimum(values - 1, 1)
-    sizes = 0.1 * excess / firmness
+    sizes = 0.1 * excess * rho
     wanted = (excess > tol / 2) & (squared_norms(L @ vectors) < 0.1 * sizes)
     return np.vstack([L, (vectors[:, wanted] * np.sqrt(sizes[wanted])).T])

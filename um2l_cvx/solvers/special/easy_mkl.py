@@ -1,6 +1,5 @@
 """EasyMKL's quadratic program over two simplices."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -8,12 +7,13 @@ from itertools import chain
 import numpy as np
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.interior import definite_solver
+from um2l_cvx._numerics.linear_systems import definite_solver
+from um2l_cvx._numerics.simplex import accelerated, project_rows
 from um2l_cvx._numerics.svm.candidates import svm_candidates
 from um2l_cvx._run import Run
 from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
 from um2l_cvx.problems.models.easy_mkl import EasyMKLProblem
-from um2l_cvx.solvers.progress import rounds_with_progress
+from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
 # None of these can affect validity.
@@ -39,7 +39,7 @@ def _started(problem: EasyMKLProblem, run: Run) -> bool:
     return not run.done
 
 
-@solve_fast.register
+@solve_fast.register(EasyMKLProblem)
 def _solve(problem: EasyMKLProblem, run: Run) -> None:
     """Pivoting is quick if Q is well conditioned. The same points also give the hard margin of an
     SVM on Q, whose solver is sure."""
@@ -72,35 +72,29 @@ def _pivots(Q: Array, y: Array, gamma: Array) -> Iterator[Array]:
             return
 
 
-@solve_first_order.register
+@solve_first_order.register(EasyMKLProblem)
 def _first_order(problem: EasyMKLProblem, run: Run) -> None:
-    """Accelerated projected gradients, with a restart whenever the momentum points uphill."""
+    """Accelerated projected gradients, with a backtracking estimate of the curvature."""
     if not _started(problem, run):
         return
     Q, y = _centred(problem), problem.y
     Q *= np.outer(y, y)
-    gamma, ahead, momentum = run.x, run.x, 1.0
     curvature = float(np.diag(Q).mean()) or 1.0
-    for _ in rounds_with_progress(run, _PATIENCE):
+
+    def step(gamma: Array) -> Array:
+        nonlocal curvature
+        slope, moved = Q @ gamma, np.empty(len(y))
+        while True:
+            for side in y > 0, y < 0:
+                moved[side] = project_rows((gamma - slope / curvature)[None, side])[0]
+            change = moved - gamma
+            if not change @ Q @ change > curvature * (change @ change):
+                return moved
+            curvature *= 2
+
+    iterates = accelerated(step, gamma := run.x)
+    for _ in Progress(_PATIENCE, 0.8).rounds(run):
         for _ in range(run.iterations_left(_ROUND)):
+            gamma = next(iterates)
             run.n_iter += 1
-            slope = Q @ ahead
-            while True:
-                step = _projected(ahead - slope / curvature, y) - ahead
-                if not step @ Q @ step > curvature * (step @ step):
-                    break
-                curvature *= 2
-            change = ahead + step - gamma
-            last = 1.0 if step @ change < 0 else momentum
-            gamma, momentum = ahead + step, (1 + math.sqrt(1 + 4 * last**2)) / 2
-            ahead = gamma + (last - 1) / momentum * change
         run.offer(gamma, {"beta": y * gamma})
-
-
-def _projected(point: Array, y: Array) -> Array:
-    nearest = np.empty(len(y))
-    for side in y > 0, y < 0:
-        part = point[side]
-        shift = np.max((np.cumsum(-np.sort(-part)) - 1) / np.arange(1, len(part) + 1))
-        nearest[side] = np.maximum(part - shift, 0)
-    return nearest

@@ -2,28 +2,28 @@
 rows first on the weights alone."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
 
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array
 from um2l_cvx._base.workers import announce, cutoff_for
+from um2l_cvx._numerics.interior import InteriorPoint
 from um2l_cvx._numerics.svm.candidates import is_late
-from um2l_cvx._numerics.svm.path import PathPoint, central_path
+from um2l_cvx._numerics.svm.path import PenalisedSystem
 from um2l_cvx._numerics.svm.terms import DualForm
 from um2l_cvx._run import Run
 from um2l_cvx.problems.kernels.weight_penalties import L1, L2, SquaredL2, WeightPenalty
 from um2l_cvx.problems.models.gmkl import GMKLProblem
+from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast
 from um2l_cvx.solvers.special.kernel_weights import weight_steps
 
 # None of these can affect validity.
-#: A point is offered when the gap has shrunk by this factor; within tol, by the second.
-_REPORT, _RESCORE = 0.03, 0.5
-#: Rounding has won after this many exact scores in a row that each left this much of the gap.
-_PATIENCE, _PROGRESS = 3, 0.9
+#: Rounding has won after more exact scores in a row than this, each leaving this much of the gap.
+_PATIENCE, _PROGRESS = 2, 0.9
 #: From here, an n x n factorisation in each step of the path costs more than a whole SVM.
 _MANY_ROWS = 600
 #: An SVM on a larger sample may take this many times longer than the last one.
@@ -37,7 +37,7 @@ _LOOSE = (
 )
 
 
-@solve_fast.register
+@solve_fast.register(GMKLProblem)
 def _solve_gmkl(problem: GMKLProblem, run: Run) -> None:
     with run.request.in_time():
         if run.request.init is None:
@@ -64,22 +64,23 @@ def _move_weights(problem: GMKLProblem, run: Run) -> None:
         problem.kernels, problem.svm_loss, form, request.tol, run.x if run.x.any() else None
     )
     cutoff, began = cutoff_for(request.started, request.deadline), perf_counter()
-    best, idle = None, 0
+    best, progress = None, Progress(_PATIENCE, _PROGRESS)
     for trial in trials:
         run.n_iter += 1
         announce(f"an SVM on {trial.size:,} rows, estimated gap {trial.gap:.1e}")
         needed = (perf_counter() - began) * min(2 * (n / trial.size) ** 2, _LARGER)
         best = trial if best is None or trial.upper < best.upper else best
         if trial.gap <= request.tol:
-            before, best = run.gap, None
+            best = None
             run.offer(trial.weights, {"beta": trial.beta})
-            idle = 0 if run.gap < _PROGRESS * before else idle + 1
+            if not progress.continues(run.gap):
+                break
         elif math.sqrt(request.tol) < trial.gap < _WORTH_SHOWING * run.gap:
             upper = problem.primal_bound(trial.weights, trial.beta)
             run.offer(trial.weights, {"beta": trial.beta}, objective=upper)
         if (began := perf_counter()) + needed > cutoff:
             _stop_now(run)
-        if run.done or idle == _PATIENCE:
+        if run.done:
             break
     if best is not None and run.gap > request.tol:
         # If the path is to take over, this point need not be scored in full.
@@ -88,43 +89,37 @@ def _move_weights(problem: GMKLProblem, run: Run) -> None:
 
 
 def _follow_path(problem: GMKLProblem, run: Run) -> None:
-    form, n = dual_form(problem.weight_penalty), len(problem.y)
-    if is_late(n):
-        _stop_now(run)
-        return
-    reported, tol, idle = math.inf, run.request.tol, 0
-    known = run.multipliers["beta"], run.gap, run.objective
-    for point in central_path(problem.kernels, problem.svm_loss, form, known):
-        run.n_iter += 1
-        if is_late(n):
+    def stop_if_late(gap: float = 0.0) -> float:
+        if is_late(len(problem.y)):
             _stop_now(run)
-        gap = point.gap / problem.gap_scale(point.lower + point.gap)
-        if run.done or gap <= min(tol, _RESCORE * reported):
-            before = run.gap
-            _offer_exactly(point, run)
-            idle = 0 if run.gap < _PROGRESS * before else idle + 1
-        elif tol < gap < _REPORT * reported:
-            upper = problem.primal_bound(point.weights, point.beta)
-            run.offer(point.weights, {"beta": point.beta}, objective=upper)
-        else:
+        return gap
+
+    stop_if_late()
+    if run.done:
+        return
+    known, form = (
+        (run.multipliers["beta"], run.gap, run.objective),
+        dual_form(problem.weight_penalty),
+    )
+    system = PenalisedSystem(problem.kernels, problem.svm_loss, form, known)
+    for is_final in checkpoints(map(stop_if_late, InteriorPoint(system)), run):
+        w, multipliers = system.weights(), {"beta": system.beta}
+        if not is_final:
+            run.offer(w, multipliers, objective=problem.primal_bound(w, system.beta))
             continue
-        reported = max(gap, 0)
-        if run.done or idle == _PATIENCE:
-            return
-    _offer_exactly(point, run)
+        # An SVM of their own scores the weights, with exact zeros if those certify too.
+        run.offer(sparse := system.weights(sparse=True), multipliers)
+        if run.gap > run.request.tol and (w != sparse).any():
+            run.offer(w, multipliers)
 
 
-def _offer_exactly(point: PathPoint, run: Run) -> None:
-    """Score the weights by an SVM of their own, with exact zeros if those certify too."""
-    multipliers = {"beta": point.beta}
-    run.offer(point.sparse_weights, multipliers)
-    if run.gap > run.request.tol and (point.weights != point.sparse_weights).any():
-        run.offer(point.weights, multipliers)
+#: A penalty on the kernel weights -> what the dual sees of it.
+dual_form: Forms[DualForm] = Forms("fast solver")
 
 
-@dataclass(frozen=True)
 class _Form(DualForm):
-    penalty: WeightPenalty
+    def __init__(self, penalty: WeightPenalty) -> None:
+        self.penalty, self.lam = penalty, penalty.lam
 
     def value(self, w: Array) -> float:
         return self.penalty.value(w)
@@ -133,6 +128,7 @@ class _Form(DualForm):
         return self.penalty.shrinkage(q)
 
 
+@dual_form.register(L1)
 class _Box(_Form):
     """One wall a kernel: q_k <= lam."""
 
@@ -152,6 +148,7 @@ class _Box(_Form):
         return 0.0, np.eye(len(q))
 
 
+@dual_form.register(L2)
 class _Ball(_Form):
     """One wall: |q| <= lam."""
 
@@ -173,6 +170,7 @@ class _Ball(_Form):
         return prices[0] / self.lam, q[None] / self.lam
 
 
+@dual_form.register(SquaredL2)
 class _Bowl(_Form):
     """No wall, and the cost |q|² / (2 lam)."""
 
@@ -190,12 +188,3 @@ class _Bowl(_Form):
 
     def curvature(self, q: Array, prices: Array) -> tuple[float, Array]:
         return 1 / self.lam, np.zeros((0, len(q)))
-
-
-FORMS: dict[type[WeightPenalty], type[_Form]] = {L1: _Box, L2: _Ball, SquaredL2: _Bowl}
-
-
-def dual_form(penalty: WeightPenalty) -> DualForm:
-    if type(penalty) not in FORMS:
-        raise InputError(f"{type(penalty).__name__} has no fast solver. Use solver='exact'.")
-    return FORMS[type(penalty)](penalty.lam, penalty)

@@ -1,10 +1,13 @@
 """GNMDS: by ADMM for few objects, and on a factor of the Gram matrix for many."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 from scipy.linalg import eigh
 
 from um2l_cvx._base.types import Array, Multipliers
+from um2l_cvx._numerics.linear_systems import conjugate_gradients
 from um2l_cvx._run import Run
 from um2l_cvx.problems.losses import Hinge
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
@@ -24,7 +27,7 @@ _RELAXATION = 1.8
 _CG_STEPS, _CG_REDUCTION = 50, 4e-3  # of the squared residual
 
 
-@solve_fast.register
+@solve_fast.register(GNMDSProblem)
 def solve_gnmds(problem: GNMDSProblem, run: Run, *, newton: bool = True) -> None:
     """Each method hands over to the next if it stalls."""
     start = run.request.init, run.request.multipliers
@@ -44,8 +47,8 @@ def solve_gnmds(problem: GNMDSProblem, run: Run, *, newton: bool = True) -> None
         run.offer(run.request.init)
     splitting = Splitting(problem, *start)
     can_finish = newton and problem.n_objects <= _MEDIUM
-    progress = Progress(run, _PATIENCE, _BRISK) if can_finish else Progress(run, _PATIENCE)
-    while progress.continues():
+    progress = Progress(_PATIENCE, _BRISK) if can_finish else Progress(_PATIENCE)
+    for _ in progress.rounds(run):
         for _ in range(run.iterations_left(_STEPS)):
             splitting.step()
             run.n_iter += 1
@@ -56,12 +59,16 @@ def solve_gnmds(problem: GNMDSProblem, run: Run, *, newton: bool = True) -> None
     solve_margins(problem, run, newton=newton)
 
 
-@solve_first_order.register
-def _(problem: GNMDSProblem, run: Run) -> None:
-    solve_gnmds(problem, run, newton=False)
+solve_first_order.register(GNMDSProblem)(partial(solve_gnmds, newton=False))
 
 
 class Splitting:
+    """ADMM, which is sure and quick while an n x n matrix is cheap to decompose.
+
+    It keeps a free matrix G, its margins a = A G and a PSD copy Y = G. One step solves a sparse
+    linear system, applies the hinge's prox and projects on the cone.
+    """
+
     def __init__(
         self, problem: GNMDSProblem, init: Array | None, given: Multipliers | None
     ) -> None:
@@ -129,19 +136,13 @@ class Splitting:
 
     def _solve(self, right: Array) -> None:
         """A few conjugate-gradient steps from the last solution; a factorisation could fill in."""
-        residual = right - self.system @ self.z
-        direction = self.jacobi * residual
-        size = first = float(residual @ direction)
-        for _ in range(_CG_STEPS):
-            if size <= _CG_REDUCTION * first:
-                return
-            image = self.system @ direction
-            length = size / float(direction @ image)
-            self.z += length * direction
-            residual -= length * image
-            scaled = self.jacobi * residual
-            size, previous = float(residual @ scaled), size
-            direction = scaled + size / previous * direction
+        self.z += conjugate_gradients(
+            self.system.dot,
+            right - self.system @ self.z,
+            lambda residual: self.jacobi * residual,
+            max_iter=_CG_STEPS,
+            reduction=_CG_REDUCTION,
+        )
 
     def rebalance(self) -> None:
         """Move sigma towards the ratio of the dual's size to the primal's."""

@@ -7,18 +7,19 @@ from time import perf_counter
 import numpy as np
 
 from um2l_cvx._base.types import Array, Multipliers
-from um2l_cvx._numerics.lbfgs import minimize
 from um2l_cvx._numerics.linalg import EPS, psd_factor, symmetrize
 from um2l_cvx._run import Request, Run
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
 from um2l_cvx.solvers.first_order.losses import SmoothLoss, smooth_loss
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
+from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.special.graph import Graph
 
 # Tuning. None of it can affect validity.
 _FIRST_RANK = 0.8  # times the root of the number of comparisons
 _STIFFNESS = 4.0  # a shortfall of one margin moves a slope by this many typical slopes
-_REDUCTION, _MEMORY = 0.1, 8  # of one stage's L-BFGS
+_MEMORY = 8  # of one stage's L-BFGS
 _IDLE = 1e-3  # an axis with less than this share of the mean variance is spare
 _SPARE, _FEWEST_SPARE = 0.04, 6  # such axes are kept, as a share of the others and at least
 _GROWTH, _SETTLED = 0.15, 7  # with none left after so many stages, the rank grows by this share
@@ -51,7 +52,7 @@ class Factors:
 
     def __init__(self, problem: GNMDSProblem, request: Request) -> None:
         self.graph, self.fit, self.lam = Graph(problem.listed), problem.margins.fit, problem.lam
-        self.n_objects, self.request = problem.n_objects, request
+        self.n_objects = problem.n_objects
         self.rng, self.stages, self.gap = np.random.default_rng(0), 0, 1.0
         n, count = self.graph.n, problem.listed.count
         self.slopes, self.typical = np.zeros(count), _FIRST_SLOPE * min(self.fit.loss.cap, 1)
@@ -78,21 +79,13 @@ class Factors:
         weights = self.fit.weigh((self.slopes > 0).astype(float))
         return float(weights @ self.slopes / weights.sum()) if weights.any() else self.typical / 4
 
-    def stage(self, steps: int) -> int:
-        """At most so many steps, and then new slopes. Returns the steps taken."""
+    def stage(self, method: MethodOfMultipliers) -> None:
         self._move_short_axes()
         self._resize()
         groups = np.arange(len(self.slopes))
         loss = smooth_loss(self.fit.loss, self.fit, groups, self.slopes, self.rho)
         stage = _Stage(self, loss)
-        z, taken = minimize(
-            stage,
-            np.zeros(self.L.size + 1, self.L.dtype),
-            max_iter=steps,
-            reduction=_REDUCTION,
-            interrupt=self.request.expired,
-            memory=_MEMORY,
-        )
+        z = method.minimise(stage, np.zeros(self.L.size + 1, self.L.dtype), memory=_MEMORY)
         self.L, self.stages = stage.factor(z), self.stages + 1
         self._turn()
         margins = self.graph.margins(self.L)
@@ -100,7 +93,6 @@ class Factors:
         self.bends = loss.curvature(self.fit.margin - margins, self.slopes)
         self.typical = math.sqrt(self.typical * self._typical_slope())
         self._estimate(margins)
-        return max(taken, 1)
 
     def _turn(self) -> None:
         """Centre L and turn it to its principal axes, in the precision that the gap calls for."""
@@ -212,7 +204,8 @@ class _Stage:
 
 
 def solve_many_objects(problem: GNMDSProblem, run: Run) -> None:
-    """Under a time limit it stops early enough to judge its point, and the bound if it can."""
+    """Judging a point costs as much as many steps here, so it is done seldom. Under a time limit
+    the method stops early enough to judge its point, and the bound if it can."""
     deadline = run.request.deadline + _OVERRUN
     point, bound = _judging_seconds(problem.n_objects) if deadline < math.inf else (0.0, 0.0)
 
@@ -227,16 +220,15 @@ def solve_many_objects(problem: GNMDSProblem, run: Run) -> None:
         if run.request.expired():
             run.notes.append(f"To score a point on so many objects takes about {point:.2g} s.")
         return
-    factors, steps, record, idle = Factors(problem, run.request), _STEPS, math.inf, 0
-    aim, reported, mark, marked = 0.95 * run.request.tol, 0, math.inf, 0
+    factors, method = Factors(problem, run.request), MethodOfMultipliers(run, steps=_STEPS)
+    slow, progress = Progress(_SLOW, _PROGRESS), Progress(_PATIENCE * problem.n_objects, _BRISK)
+    aim, reported = 0.95 * run.request.tol, 0
     while True:
-        run.n_iter += factors.stage(run.iterations_left(steps))
-        record, idle = (factors.gap, 0) if factors.gap < _PROGRESS * record else (record, idle + 1)
-        if idle % _SLOW == _SLOW - 1:
-            steps = min(int(_LONGER * steps), _MOST_STEPS)
-        if factors.gap < _BRISK * mark:
-            mark, marked = factors.gap, run.n_iter
-        stalled = run.n_iter - marked > _PATIENCE * problem.n_objects
+        factors.stage(method)
+        slow.continues(factors.gap)
+        if slow.idle % _SLOW == _SLOW - 1:
+            method.steps = min(int(_LONGER * method.steps), _MOST_STEPS)
+        stalled = not progress.continues(factors.gap, max(method.taken, 1))
         stalled = stalled and left() > _HANDOVER * (point + bound)
         if run.done or stalled or factors.gap <= aim or run.n_iter >= reported + _REPORT:
             bounded = reserve > point or left() > point + bound

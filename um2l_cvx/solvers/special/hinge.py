@@ -7,20 +7,28 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.interior import definite_solver, longest_step
-from um2l_cvx._numerics.lbfgs import minimize
+from um2l_cvx._numerics.interior import InteriorPoint, Orthant, PredictorCorrector, Target
+from um2l_cvx._numerics.linear_systems import definite_solver
 from um2l_cvx._run import Run
-from um2l_cvx.solvers.progress import Progress
+from um2l_cvx.problems.losses import Hinge
+from um2l_cvx.problems.margins.fit import DataFit
+from um2l_cvx.solvers.first_order.losses import smooth_loss
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
+from um2l_cvx.solvers.interior.cones import MarginCone
+from um2l_cvx.solvers.progress import Progress, checkpoints
 
+# Tuning. None of it can affect validity.
 _CLEARANCE = 1 + 1e-9  # beyond the rounding of a lead
-_STEPS = 120
-_EXHAUSTED = 1e-13  # a relative gap below which further steps only add rounding errors
-_ROUNDS = 150
-_GROWTH, _STIFFEST = 2.0, 1e3  # of the penalty, in units of a typical slope
+_EVERY, _NEAR = 5, 10  # until the gap is within so many tolerances, one round in so many is offered
+_ROUNDS, _PATIENCE = 150, 125
+_LEAST_RHO = 1e-3  # the shortfall that moves a slope by a typical one
 _ACTIVE = 0.1  # the share of the comparisons that is expected to curve the objective
 
+_HINGE = Hinge(q=0.0, cap=1.0)
+_FIT = DataFit(_HINGE, 1.0)
 
-class Iterate(NamedTuple):
+
+class Proposal(NamedTuple):
     w: Array
     alpha: Array  # the slope of each loss
     gap: float  # the solver's own guess at the relative gap
@@ -74,127 +82,99 @@ class HingeProgram(ABC):
         return factor * w if self.value(factor * w, factor * leads) < as_it_is else w
 
 
-Method: TypeAlias = Callable[[HingeProgram, Run], Iterator[Iterate]]
-
-_EVERY = 5  # far from the end, one iterate in so many is offered
-_NEAR = 10  # times tol
-_PATIENCE = 25
+#: Yields the points that are worth judging. The caller offers each before it asks for the next.
+Method: TypeAlias = Callable[[HingeProgram, Run], Iterator[Proposal]]
 
 
-def worth_offering(method: Method, program: HingeProgram, run: Run) -> Iterator[Iterate]:
-    """The caller offers each of these, with its weights already cleared."""
-    progress = Progress(run, _PATIENCE)
-    for number, (w, alpha, gap) in enumerate(method(program, run), 1):
-        if gap < _NEAR * run.request.tol or number % _EVERY == 0 or run.done:
-            yield Iterate(program.cleared(w), alpha, gap)
-            if not progress.continues():
-                return
+def interior_point(program: HingeProgram, run: Run) -> Iterator[Proposal]:
+    system = _System(program)
+    for _ in checkpoints(InteriorPoint(system), run):
+        yield system.proposal()
 
 
-def interior_point(program: HingeProgram, run: Run) -> Iterator[Iterate]:
-    """The primal slacks are each lead's surplus, each loss and, under a price, each weight. Their
-    multipliers are alpha, 1 - alpha and the reduced prices."""
-    T, bounded = program.count, len(program.norms) if program.price else 0
-    sizes = np.where(program.norms > 0, program.norms, program.norms.max() or 1.0) / np.sqrt(T)
-    w = 1 / (bounded * sizes + program.price / T) if bounded else np.zeros(len(sizes))
-    leads = program.apply(w)
-    primal = np.r_[np.maximum(leads, 0) + 1, np.maximum(-leads, 0) + 2, w[:bounded]]
-    dual = np.r_[np.full(2 * T, 0.5), np.sqrt(T) * sizes[:bounded] + program.price]
-    for _ in range(_STEPS):
-        change = _Newton(program, w, primal, dual)
-        products = primal * dual
-        _, dp, dd = change(-products)
-        step = min(longest_step(primal, dp), longest_step(dual, dd))
-        centring = ((primal + step * dp) @ (dual + step * dd) / products.sum()) ** 3
-        dw, dp, dd = change(centring * products.mean() - products - step * dp * dd)
-        step, dual_step = longest_step(primal, dp), longest_step(dual, dd)
-        if program.stiffness:  # which ties the dual residual to w
-            step = dual_step = min(step, dual_step)
-        w, primal, dual = w + step * dw, primal + step * dp, dual + dual_step * dd
-        run.n_iter += 1
-        gap = float(primal @ dual) / (float(primal[T : 2 * T].sum()) + program.penalty(w))
-        if not np.isfinite(gap):
-            return
-        # A weight is as good as zero once its price has more effect than it has itself.
-        faded = w * sizes < np.minimum(dual[2 * T :] / program.price, gap) if bounded else False
-        yield Iterate(np.where(faded, 0.0, w), dual[:T], gap)
-        if gap < _EXHAUSTED:
-            return
+class _System(PredictorCorrector):
+    """Newton's equations in the weights. Under a price, ``signs`` keeps w positive."""
 
+    def __init__(self, program: HingeProgram) -> None:
+        self.program, T, norms = program, program.count, program.norms
+        self.sizes = np.where(norms > 0, norms, norms.max() or 1.0) / np.sqrt(T)
+        self.w = np.zeros(len(norms))
+        self.bounded = slice(len(norms) if program.price else 0)
+        sizes = self.sizes[self.bounded]
+        self.w[self.bounded] = 1 / (len(sizes) * sizes + program.price / T)
+        self.signs = Orthant(self.w[self.bounded], np.sqrt(T) * sizes + program.price)
+        self.rows = MarginCone(_HINGE, _FIT, np.arange(T), 1 - program.apply(self.w), 1.0)
+        self.cones = [*self.rows.cones, self.signs]
 
-class _Newton:
-    """Gives the changes in w, the slacks and the multipliers for a wanted change in products."""
+    def relative_gap(self) -> float:
+        return self.gap() / (float(self.rows.caps.s.sum()) + self.program.penalty(self.w))
 
-    def __init__(self, program: HingeProgram, w: Array, primal: Array, dual: Array) -> None:
-        self.program, self.cuts = program, [program.count, 2 * program.count]
-        self.primal, self.dual = np.split(primal, self.cuts), np.split(dual, self.cuts)
-        (surplus, loss, _), (alpha, beta, prices) = self.primal, self.dual
-        self.weights = 1 / (surplus / alpha + loss / beta)
-        self.diagonal = program.stiffness + (prices / w if program.price else 0.0)
-        self.shortfall = 1 + surplus - loss - program.apply(w)
-        self.pull = program.adjoint(alpha) - program.slope(w) + (prices if program.price else 0.0)
-        system = program.gram(self.weights)
-        system.flat[:: len(w) + 1] += self.diagonal
-        self.solve = definite_solver(system)
+    def proposal(self) -> Proposal:
+        """A weight is as good as zero once its price has more effect than it has itself."""
+        w, gap, program = self.w, self.relative_gap(), self.program
+        if program.price:
+            w = np.where(w * self.sizes < np.minimum(self.signs.z / program.price, gap), 0.0, w)
+        return Proposal(program.cleared(w), self.rows.beta, gap)
 
-    def __call__(self, wanted: Array) -> tuple[Array, Array, Array]:
-        program, (first, second, third) = self.program, np.split(wanted, self.cuts)
-        (surplus, loss, w), (alpha, beta, prices) = self.primal, self.dual
-        pull = self.pull + (third / w if program.price else 0.0)
-        dw, da = (
-            np.zeros(len(pull)),
-            self.weights * (self.shortfall + first / alpha - second / beta),
-        )
+    def linearise(self) -> None:
+        program, rows = self.program, self.rows
+        rows.linearise(1 - program.apply(self.w))
+        self._pull = program.adjoint(rows.beta) - program.slope(self.w)
+        self._diagonal = np.full(len(self.w), program.stiffness)
+        self._diagonal[self.bounded] += self.signs.z / self.signs.s
+        system = program.gram(rows.gain)
+        system.flat[:: len(system) + 1] += self._diagonal
+        self._solve = definite_solver(system)
+
+    def direct(self, target: Target) -> float:
+        program, signs, pull = self.program, self.signs, self._pull.copy()
+        pull[self.bounded] += signs.z + signs.aim(target) / signs.s
+        self._dw, d_alpha = np.zeros(len(pull)), self.rows.aim(target)
         for _ in range(2):  # the second pass mends what rounding left of the dual residual
-            more = self.solve(pull + program.adjoint(da) - self.diagonal * dw)
-            dw, da = dw + more, da - self.weights * program.apply(more)
-        bounded = dw[: len(w)]
-        dp = np.r_[(first - surplus * da) / alpha, (second + loss * da) / beta, bounded]
-        return dw, dp, np.r_[da, -da, (third - prices * bounded) / w]
+            more = self._solve(pull + program.adjoint(d_alpha) - self._diagonal * self._dw)
+            self._dw, d_alpha = self._dw + more, d_alpha - self.rows.gain * program.apply(more)
+        return max(self.rows.direct_dual(d_alpha), signs.direct(self._dw[self.bounded]))
+
+    def move(self, step: float) -> None:
+        super().move(step)
+        self.w = self.w + step * self._dw
 
 
-def multiplier_method(program: HingeProgram, run: Run) -> Iterator[Iterate]:
+def multiplier_method(program: HingeProgram, run: Run) -> Iterator[Proposal]:
     w, prices = np.zeros((2, len(program.norms)))
-    alpha, firmness, typical = np.zeros(program.count), 1.0, 1.0
-    for round_ in range(_ROUNDS):
-        lagrangian = _Lagrangian(program, alpha, prices, firmness * typical)
-        steps = run.iterations_left(50 + 20 * round_)
-        found, taken = minimize(
-            lagrangian,
-            w / lagrangian.scale,
-            max_iter=steps,
-            reduction=1e-2,
-            interrupt=run.request.expired,
-        )
-        run.n_iter += max(taken, 1)
-        w = found * lagrangian.scale
+    alpha, typical = np.zeros(program.count), 1.0
+    method = MethodOfMultipliers(run, steps=50, more_steps=20, reduction=1e-2, least_rho=_LEAST_RHO)
+    for _ in method.rounds(Progress(_PATIENCE), _ROUNDS):
+        lagrangian = _Lagrangian(program, alpha, prices, method.rho / typical)
+        w = method.minimise(lagrangian, w / lagrangian.scale) * lagrangian.scale
         leads = program.apply(w)
-        alpha, prices = lagrangian.multipliers(w, leads)
+        alpha, prices = lagrangian.loss(1 - leads)[1], lagrangian.prices_at(w)
         typical = float(alpha @ alpha / alpha.sum()) if alpha.any() else typical / 100
-        firmness = min(firmness * _GROWTH, _STIFFEST) if taken < steps else max(firmness / 1.2, 1)
         slack = float(np.sum(np.maximum(1 - leads, 0) - alpha * (1 - leads)) + prices @ np.abs(w))
         kept = np.where(prices > 0, 0.0, w)
-        yield Iterate(kept, alpha, slack / max(program.value(kept, leads), 1e-300))
+        gap = slack / max(program.value(kept, leads), 1e-300)
+        if gap < _NEAR * run.request.tol or method.count % _EVERY == 0 or run.done:
+            yield Proposal(program.cleared(kept), alpha, gap)
 
 
 class _Lagrangian:
+    """A function of w / scale, in which the multipliers of w >= 0 are ``prices``."""
+
     def __init__(self, program: HingeProgram, alpha: Array, prices: Array, rho: float) -> None:
-        self.program, self.alpha, self.prices, self.rho = program, alpha, prices, rho
-        self.curvature = _ACTIVE * rho * program.norms**2 + program.stiffness
-        self.curvature += program.price**2 / (rho * program.count)
+        self.program, self.prices = program, prices
+        self.loss = smooth_loss(_HINGE, _FIT, np.arange(len(alpha)), alpha, rho)
+        self.curvature = _ACTIVE / rho * program.norms**2 + program.stiffness
+        self.curvature += program.price**2 * rho / program.count
         self.scale = self.curvature**-0.5
 
-    def multipliers(self, w: Array, leads: Array) -> tuple[Array, Array]:
-        alpha = np.clip(self.alpha + self.rho * (1 - leads), 0, 1)
-        if not self.program.price:
-            return alpha, self.prices
-        return alpha, np.maximum(self.prices - self.curvature * w, 0)
+    def prices_at(self, w: Array) -> Array:
+        return (
+            np.maximum(self.prices - self.curvature * w, 0) if self.program.price else self.prices
+        )
 
     def __call__(self, scaled: Array) -> tuple[float, Array]:
         program, w = self.program, scaled * self.scale
-        leads = program.apply(w)
-        alpha, prices = self.multipliers(w, leads)
-        value = alpha @ (1 - leads) - np.sum((alpha - self.alpha) ** 2) / (2 * self.rho)
-        value -= prices @ w + np.sum((prices - self.prices) ** 2 / self.curvature) / 2
+        (value, alpha), prices = self.loss(1 - program.apply(w)), self.prices_at(w)
+        value -= float(prices @ w + np.sum((prices - self.prices) ** 2 / self.curvature) / 2)
         gradient = program.slope(w) - program.adjoint(alpha) - prices
         return float(value) + program.penalty(w), gradient * self.scale

@@ -2,7 +2,7 @@
 
 The SVM's value is convex in the weights, with the gradient -q. Its Hessian needs a factorisation on
 the rows that lie on the margin only, and libsvm finds those sooner than a central path does. The
-method can stall where the SVM's solution is not unique; ``path`` does not.
+method can stall where the SVM's solution is not unique; the central path does not.
 """
 
 import math
@@ -13,10 +13,11 @@ import numpy as np
 from scipy import sparse
 
 from um2l_cvx._base.types import Array, BoolArray, IntArray
-from um2l_cvx._numerics.interior import definite_solver
 from um2l_cvx._numerics.linalg import blocks, symmetrize
+from um2l_cvx._numerics.linear_systems import definite_solver
 from um2l_cvx._numerics.svm.candidates import estimated_gap, is_late, libsvm, polished, submatrix
 from um2l_cvx._numerics.svm.terms import DualForm, Hinges
+from um2l_cvx.solvers.progress import Progress
 
 #: The first sample has about so many rows, and each later one at most this many times more.
 _FIRST_ROWS, _GROWTH = 250, 4
@@ -35,14 +36,14 @@ _FAILURES = 3
 _DAMPING, _STIFFER, _SOFTER = 0.1, 8.0, 0.2
 _LEAST = 0.1  # one step changes the size of the combined kernel by no more than this factor
 _RATIOS = 0.3, 100.0  # of q to the penalty's slope, as far as a step believes them
-_PATIENCE, _PROGRESS = 10, 0.8  # SVMs in a row that do not take the gap to this share of its record
+_PATIENCE, _PROGRESS = 9, 0.8  # SVMs in a row that do not take the gap to this share of its record
 _EDGE = 1e-8  # a coefficient this near a bound, relatively, is at it
 _SINGLE_RIDGE, _RIDGE = 1e-6, 1e-10  # make a matrix definite, in each precision
 _SINGLE_ROWS = 1000  # on the margin, from which the Hessian is found in single precision
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class FittedSVM:
     """The SVM at some weights on a sample of the rows. The values are estimates."""
 
     weights: Array
@@ -65,7 +66,7 @@ class Trial:
 
 def weight_steps(
     kernels: Array, loss: Hinges, penalty: DualForm, tol: float, start: Array | None = None
-) -> Iterator[Trial]:
+) -> Iterator[FittedSVM]:
     """One trial for each SVM, until progress stalls. One within ``tol`` has been solved in full.
 
     Random samples of growing size lead up to all the rows, and each leaves out those that the last
@@ -98,7 +99,7 @@ def weight_steps(
         near |= missed
 
 
-def _near(trial: Trial, loss: Hinges) -> BoolArray:
+def _near(trial: FittedSVM, loss: Hinges) -> BoolArray:
     close = np.bincount(loss.rows, trial.shortfalls > -_REACH * loss.unit) > 0
     few = close.mean() < _FEW and trial.beta.any()
     return close | (trial.beta != 0) if few else np.ones(len(close), dtype=bool)
@@ -112,26 +113,26 @@ class _Newton:
         self.sizes = np.diagonal(kernels, 0, 1, 2).mean(axis=1)
         self.failures = 0
 
-    def descend(self, w: Array, rows: IntArray, enough: float) -> Generator[Trial, None, Trial]:
+    def descend(
+        self, w: Array, rows: IntArray, enough: float
+    ) -> Generator[FittedSVM, None, FittedSVM]:
         """On these rows, to the gap ``enough``; with none, until the others matter more."""
         self.rows, self.part, self.K = rows, self.loss.among(rows), np.empty((len(rows),) * 2)
         yield (best := self._solve(w, None))
-        record, idle, hessian, damping = best.own_gap, 0, None, _DAMPING
+        progress, hessian, damping = Progress(_PATIENCE, _PROGRESS), None, _DAMPING
         while best.own_gap > (enough or max(_SHARE * best.gap, _FINEST)):
-            if idle == _PATIENCE or self.failures >= _FAILURES:
+            if not progress.continues(best.own_gap) or self.failures >= _FAILURES:
                 break
             fresh = hessian is None
             hessian = self._hessian(best) if hessian is None else hessian
             yield (trial := self._solve(self._step(best, hessian, damping, bold=fresh), best))
-            if trial.merit < best.merit or trial.own_gap < _PROGRESS * record:
+            if trial.merit < best.merit or progress.is_worthwhile(trial.own_gap):
                 best, hessian, damping = trial, None, damping * _SOFTER
             else:
                 damping = max(_STIFFER * damping, _DAMPING)
-            idle = 0 if best.own_gap < _PROGRESS * record else idle + 1
-            record = record if idle else best.own_gap
         return best
 
-    def _solve(self, w: Array, last: Trial | None) -> Trial:
+    def _solve(self, w: Array, last: FittedSVM | None) -> FittedSVM:
         self._combine(w)
         gap = 0.3 if last is None else last.own_gap
         if last is not None and gap < _WARM:
@@ -166,7 +167,7 @@ class _Newton:
                 break
         return beta, least
 
-    def _trial(self, w: Array, own: Array) -> Trial:
+    def _trial(self, w: Array, own: Array) -> FittedSVM:
         """The merit is the SVM's dual value, which its solver's errors move the least."""
         loss, penalty, beta = self.loss, self.penalty, np.zeros(self.kernels.shape[1])
         beta[self.rows] = own
@@ -176,9 +177,9 @@ class _Newton:
         inside, intercept = self.part.least(f[self.rows])
         merit, t = gain - float(w @ q) + penalty.value(w), penalty.shrinkage(q)
         values = merit, merit + loss.least(f)[0] - inside, t * gain - penalty.cost(t * t * q)
-        return Trial(w, beta, G, loss.shortfalls(f + intercept), *values, len(own))
+        return FittedSVM(w, beta, G, loss.shortfalls(f + intercept), *values, len(own))
 
-    def _hessian(self, at: Trial) -> Array:
+    def _hessian(self, at: FittedSVM) -> Array:
         """Of the SVM's value. The free coefficients move to keep their margins, and their sum."""
         size, scale = np.abs(at.beta[self.rows]), float(at.weights @ self.sizes)
         free = np.flatnonzero((size > _EDGE * size.max()) & (size < (1 - _EDGE) * self.loss.C))
@@ -196,7 +197,7 @@ class _Newton:
         moves, level = solved[:, :-1], solved[:, -1]
         return symmetrize(G @ (moves - np.outer(level, moves.sum(axis=0) / level.sum())))
 
-    def _step(self, at: Trial, hessian: Array, damping: float, *, bold: bool) -> Array:
+    def _step(self, at: FittedSVM, hessian: Array, damping: float, *, bold: bool) -> Array:
         """The weights >= 0 that minimise a damped quadratic model."""
         from scipy.optimize import nnls  # slow to import
 

@@ -8,30 +8,30 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.lbfgs import minimize
 from um2l_cvx._numerics.logdet import inverse_factor
 from um2l_cvx._numerics.pairs import squared_norms
 from um2l_cvx._run import Run
 from um2l_cvx.problems.definite import definite_factor
 from um2l_cvx.problems.models.lsml import LSMLProblem
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.progress import Progress
-from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.registry import solve_first_order
 
 # Tuning. None of it can affect validity.
 _ROUNDS, _PATIENCE = 150, 20
-_FIRST, _GROWTH, _STIFFEST = 30.0, 3.0, 1e6  # the most that a loss may curve, beside the divergence
+_FIRST_RHO, _LEAST_RHO = 1 / 30, 1e-6  # a loss may curve 1 / rho times as much as the divergence
 _TINY = 1e-150
 
 
 class _Lagrangian:
     """The objective over lam at M = L F F' L', as a function of the lower triangle of F."""
 
-    def __init__(self, problem: LSMLProblem, L: Array, slopes: Array, firmness: float) -> None:
+    def __init__(self, problem: LSMLProblem, L: Array, slopes: Array, rho: float) -> None:
         self.Y, self.slopes = (problem.Z @ L).T, slopes
         self.T, self.lower = problem.root @ L, np.tril_indices(len(L))
         self.curvature = 2 * problem.counts / problem.lam
         size = np.maximum(squared_norms(self.Y).reshape(2, -1).max(axis=0), _TINY)
-        self.kept = 1 / (1 + self.curvature * size / firmness)
+        self.kept = 1 / (1 + self.curvature * size * rho)
 
     def factor(self, entries: Array) -> Array:
         F = np.zeros(self.T.shape)
@@ -59,30 +59,19 @@ class _Lagrangian:
         return float(value) / 2, gradient[self.lower] / 2
 
 
-@solve_fast.register(LSMLProblem)
 @solve_first_order.register(LSMLProblem)
 def _solve_lsml(problem: LSMLProblem, run: Run) -> None:
     run.offer(run.x)
     if run.done:
         return
-    L, progress = _start(problem, run), Progress(run, _PATIENCE)
-    slopes, firmness = np.zeros(len(problem.counts)), _FIRST
-    for round_ in range(_ROUNDS):
-        lagrangian, steps = _Lagrangian(problem, L, slopes, firmness), 30 + 15 * round_
-        entries, taken = minimize(
-            lagrangian,
-            np.eye(len(L))[lagrangian.lower],
-            max_iter=run.iterations_left(steps),
-            reduction=1e-2,
-            interrupt=run.request.expired,
-        )
-        run.n_iter += max(taken, 1)
-        F = lagrangian.factor(entries)
+    L, slopes = _start(problem, run), np.zeros(len(problem.counts))
+    method = MethodOfMultipliers(run, steps=30, more_steps=15, reduction=1e-2)
+    method.rho, method.least_rho, method.narrowing = _FIRST_RHO, _LEAST_RHO, 1 / 3
+    for _ in method.rounds(Progress(_PATIENCE), _ROUNDS):
+        lagrangian = _Lagrangian(problem, L, slopes, method.rho)
+        F = lagrangian.factor(method.minimise(lagrangian, np.eye(len(L))[lagrangian.lower]))
         L, (_, (_, far), slopes) = L @ F, lagrangian.measure(F)
         run.offer(L @ L.T, {"alpha": slopes / np.maximum(lagrangian.curvature * far, _TINY)})
-        if not progress.continues():
-            return
-        firmness = min(firmness * _GROWTH, _STIFFEST) if taken < steps else firmness
 
 
 def _start(problem: LSMLProblem, run: Run) -> Array:

@@ -8,13 +8,13 @@ eigenvector above the objective becomes a new column, and a fading column below 
 import numpy as np
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.lbfgs import minimize
 from um2l_cvx._numerics.linalg import gram_factor, row_span
 from um2l_cvx._run import Run
 from um2l_cvx.presolve.frames import whitened_frame
 from um2l_cvx.problems.models.mmc import MMCProblem
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.progress import Progress
-from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.registry import solve_first_order
 
 # Tuning. None of it can affect validity, since the run judges every point afresh.
 _FIRST_RANK = 4
@@ -121,7 +121,6 @@ class _Sphere:
         return L, roots
 
 
-@solve_fast.register(MMCProblem)
 @solve_first_order.register(MMCProblem)
 def _solve_mmc(problem: MMCProblem, run: Run) -> None:
     sphere, start = _Sphere(problem), None
@@ -149,14 +148,12 @@ def _solve_mmc(problem: MMCProblem, run: Run) -> None:
 
 
 def _ascend(sphere: _Sphere, L: Array, run: Run) -> None:
-    form, progress = (
-        sphere.form,
-        Progress(run, _PATIENCE if sphere.problem.obstacles() else _ROUNDS),
-    )
-    for round_ in range(_ROUNDS):
-        L = form.without_fading(_climb(form, L / np.linalg.norm(L), 25 + 25 * round_, run))
+    form, method = sphere.form, MethodOfMultipliers(run, steps=25, more_steps=25)
+    progress = Progress(_PATIENCE if sphere.problem.obstacles() else _ROUNDS)
+    for _ in method.rounds(progress, _ROUNDS):
+        L = form.without_fading(_climb(form, L / np.linalg.norm(L), method))
         L, roots = sphere.offer(L, run)
-        if not progress.continues():
+        if run.done:
             return
         values, vectors = form.directions(1 / np.maximum(roots, 1e-8 * sphere.lengths))
         excess = values / roots.sum() - 1
@@ -167,7 +164,7 @@ def _ascend(sphere: _Sphere, L: Array, run: Run) -> None:
         L = form.join(L, sizes[:, None] * vectors[wanted])
 
 
-def _climb(form: _Full, L: Array, steps: int, run: Run) -> Array:
+def _climb(form: _Full, L: Array, method: MethodOfMultipliers) -> Array:
     """Minimise |L|²/2 - objective / c, whose minimiser is the best L up to scale."""
     scale, gradient = form.value_and_gradient(L)
     residual = float(np.linalg.norm(L - gradient / scale))
@@ -176,12 +173,6 @@ def _climb(form: _Full, L: Array, steps: int, run: Run) -> Array:
         value, gradient = form.value_and_gradient(flat.reshape(L.shape))
         return float(flat @ flat) / 2 - value / scale, flat - gradient.ravel() / scale
 
-    flat, taken = minimize(
-        function,
-        L.ravel(),
-        max_iter=run.iterations_left(steps),
-        reduction=min(0.1 * run.request.tol / max(residual, _TINY), 0.03),
-        interrupt=run.request.expired,
-    )
-    run.n_iter += max(taken, 1)
+    method.reduction = min(0.1 * method.run.request.tol / max(residual, _TINY), 0.03)
+    flat = method.minimise(function, L.ravel())
     return flat.reshape(L.shape) / np.linalg.norm(flat)

@@ -4,17 +4,17 @@ The basis metrics are a margin problem, which the factored method solves.
 """
 
 import math
-from itertools import islice
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.simplex import project_rows
+from um2l_cvx._numerics.interior import InteriorPoint, Orthant, PredictorCorrector, Target
+from um2l_cvx._numerics.simplex import accelerated, project_rows
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.plml_weights import PLMLWeightsProblem
-from um2l_cvx.solvers.progress import rounds_with_progress
+from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
 # Tuning. None of it can affect validity.
@@ -22,7 +22,6 @@ _STEPS = 50  # between two certificates
 _PATIENCE = 40  # rounds without progress
 _MOST_FOR_NEWTON = 20_000  # weights; beyond it the factor of the Hessian may fill the memory
 _WEIGHTS_A_ROUND = 50  # Newton steps on so many more weights cost about one more round
-_NEWTON_STEPS, _TO_BOUNDARY = 60, 0.99
 
 
 class _Quadratic:
@@ -41,27 +40,27 @@ class _Quadratic:
         return self.problem.costs - 2 * residuals @ self.U.T + self.gather @ differences
 
 
-@solve_first_order.register
-def _accelerate(problem: PLMLWeightsProblem, run: Run, rounds: int | None = None) -> None:
+@solve_first_order.register(PLMLWeightsProblem)
+def _accelerate(problem: PLMLWeightsProblem, run: Run, rounds: float = math.inf) -> None:
     """Each row has its own step, from a diagonal matrix above the Hessian."""
     f, W = _Quadratic(problem), run.x
     run.offer(W, None if run.request.expired() else f.multipliers(W))
     curvature = np.linalg.eigvalsh(f.gram)[-1] + 2 * f.laplacian.diagonal()[:, None]
     curvature = np.maximum(curvature, 1e-150)
-    linear, ahead, t = problem.costs - 2 * f.X @ f.U.T, W, 1.0
-    for _ in islice(rounds_with_progress(run, _PATIENCE), rounds):
+    linear = problem.costs - 2 * f.X @ f.U.T
+
+    def step(W: Array) -> Array:
+        return project_rows(W - (linear + W @ f.gram + f.laplacian @ W) / curvature)
+
+    iterates = accelerated(step, W, curvature)
+    for _ in Progress(_PATIENCE, 0.8).rounds(run, rounds):
         for _ in range(run.iterations_left(_STEPS)):
-            gradient = linear + ahead @ f.gram + f.laplacian @ ahead
-            moved = project_rows(ahead - gradient / curvature)
-            step = moved - W
-            t = 1.0 if np.vdot(curvature * (ahead - moved), step) > 0 else t  # it overshot
-            t, last = (1 + math.sqrt(1 + 4 * t * t)) / 2, t
-            W, ahead = moved, moved + (last - 1) / t * step
+            W = next(iterates)
             run.n_iter += 1
         run.offer(W, f.multipliers(W))
 
 
-@solve_fast.register
+@solve_fast.register(PLMLWeightsProblem)
 def _(problem: PLMLWeightsProblem, run: Run) -> None:
     size = math.prod(problem.shape)
     if size > _MOST_FOR_NEWTON:
@@ -69,45 +68,50 @@ def _(problem: PLMLWeightsProblem, run: Run) -> None:
         return
     _accelerate(problem, run, rounds=4 + size // _WEIGHTS_A_ROUND)
     if not run.done:
-        run.notes.clear()  # of a stall, which need not be the end
-        _interior_point(_Quadratic(problem), run)
+        system = _System(_Quadratic(problem), run)
+        for _ in checkpoints(InteriorPoint(system), run):
+            run.offer(system.weights.s, system.multipliers)
 
 
-def _interior_point(f: _Quadratic, run: Run) -> None:
-    """Mehrotra's method, where Z holds the multipliers of W >= 0.
+class _System(PredictorCorrector):
+    """The weights against the multipliers of W >= 0, with a ``level`` for each row's sum.
 
     The residuals and differences follow the steps, and are not computed again from W. Under stiff
     links the rounding of W alone would spoil them as multipliers.
     """
-    n, K = f.problem.shape
-    rows, scale = sparse.eye_array(n), run.objective / n
-    hessian = (sparse.kron(rows, f.gram) + sparse.kron(f.laplacian, sparse.eye_array(K))) / scale
-    sums = sparse.kron(rows, np.ones((1, K)))
-    W = np.full((n, K), 1 / K)
-    state = f.multipliers(W)
-    gradient = f.gradient(**state) / scale
-    level = gradient.min(axis=1, keepdims=True) - np.ptp(gradient, axis=1).mean() - 1
-    Z = gradient - level
-    for _ in range(run.iterations_left(_NEWTON_STEPS)):
-        barrier = sparse.diags_array((Z / W).ravel())
-        system = sparse.block_array([[hessian + barrier, sums.T], [sums, None]], format="csc")
+
+    def __init__(self, f: _Quadratic, run: Run) -> None:
+        n, K = f.problem.shape
+        self.f, self.run, self.scale, rows = f, run, run.objective / n, sparse.eye_array(n)
+        hessian = sparse.kron(rows, f.gram) + sparse.kron(f.laplacian, sparse.eye_array(K))
+        self.hessian, self.sums = hessian / self.scale, sparse.kron(rows, np.ones((1, K)))
+        self.multipliers = f.multipliers(W := np.full((n, K), 1 / K))
+        gradient = f.gradient(**self.multipliers) / self.scale
+        self.level = gradient.min(axis=1, keepdims=True) - np.ptp(gradient, axis=1).mean() - 1
+        self.weights = Orthant(W, gradient - self.level)
+        self.cones = [self.weights]
+
+    def relative_gap(self) -> float:
+        return self.scale * self.gap() / self.run.certificate.scale
+
+    def linearise(self) -> None:
+        H = self.hessian + sparse.diags_array((self.weights.z / self.weights.s).ravel())
+        system = sparse.block_array([[H, self.sums.T], [self.sums, None]], format="csc")
         try:
-            factor = splu(system, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01)
-        except RuntimeError:  # singular, once the barrier is lost in the Hessian's rounding
-            return
-        slack, mean, wanted = f.gradient(**state) / scale - level, np.mean(W * Z), np.zeros((n, K))
-        for predicting in True, False:
-            found = factor.solve(np.r_[(wanted / W - slack).ravel(), 1 - W.sum(axis=1)])
-            dW = found[: n * K].reshape(n, K)
-            dZ = (wanted - Z * dW) / W - Z
-            reach = _TO_BOUNDARY / max(np.max(-dW / W), np.max(-dZ / Z), _TO_BOUNDARY)
-            if predicting:
-                shrink = np.mean((W + reach * dW) * (Z + reach * dZ)) / mean
-                wanted = shrink**3 * mean - reach * dW * dZ
-        W, Z, level = W + reach * dW, Z + reach * dZ, level - reach * found[n * K :, None]
-        state["residuals"] -= reach * dW @ f.U
-        state["differences"] += reach * (f.problem.incidence @ dW)
-        run.n_iter += 1
-        run.offer(W, state)
-        if run.done or not mean > 1e-20:
-            return
+            self._factor = splu(system, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01)
+        except RuntimeError as error:  # singular, once the barrier is lost in the rounding of H
+            raise np.linalg.LinAlgError from error
+        self._residual = self.f.gradient(**self.multipliers) / self.scale - self.level
+
+    def direct(self, target: Target) -> float:
+        W = self.weights.s
+        right = self.weights.z + self.weights.aim(target) / W - self._residual
+        found = self._factor.solve(np.r_[right.ravel(), 1 - W.sum(axis=1)])
+        self._fall = found[W.size :, None]
+        return self.weights.direct(found[: W.size].reshape(W.shape))
+
+    def move(self, step: float) -> None:
+        super().move(step)
+        self.level -= step * self._fall
+        self.multipliers["residuals"] -= step * self.weights.ds @ self.f.U
+        self.multipliers["differences"] += step * (self.f.problem.incidence @ self.weights.ds)

@@ -17,7 +17,6 @@ from um2l_cvx.solvers.special.hinge import (
     Method,
     interior_point,
     multiplier_method,
-    worth_offering,
 )
 
 # Tuning. None of it can affect validity.
@@ -97,7 +96,7 @@ def _solve(method: Method, problem: SCMLProblem, run: Run) -> None:
             wanted &= excess > _IDLE
         wanted[_newcomers(excess, wanted)] = True
         chosen, outside = np.flatnonzero(wanted), np.flatnonzero(~wanted)
-        for w, alpha, gap in worth_offering(method, directions.program(chosen), run):
+        for w, alpha, gap in method(directions.program(chosen), run):
             x = problem.start()
             x[chosen] = w
             run.offer(x, {"alpha": alpha})
@@ -109,5 +108,5 @@ def _solve(method: Method, problem: SCMLProblem, run: Run) -> None:
             return
 
 
-solve_fast.register(SCMLProblem, partial(_solve, interior_point))
-solve_first_order.register(SCMLProblem, partial(_solve, multiplier_method))
+solve_fast.register(SCMLProblem)(partial(_solve, interior_point))
+solve_first_order.register(SCMLProblem)(partial(_solve, multiplier_method))

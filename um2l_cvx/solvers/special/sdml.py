@@ -1,17 +1,19 @@
 """SDML as a graphical lasso, in the units that give S a unit diagonal."""
 
+from collections.abc import Iterator
+from itertools import islice
+
 import numpy as np
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.logdet import ascent
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.sdml import SDMLProblem
+from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
 # None of these can affect validity.
 _NEWTON_STEPS = 60
-#: A point is offered when its estimated gap is within tol, or has shrunk by this factor.
-_REPORT = 1e-3
 #: ADMM's steps between two offers, its relaxation, and the offers without progress that end it.
 _ROUND, _RELAXATION, _PATIENCE = 20, 1.7, 100
 
@@ -22,30 +24,27 @@ def _scaled(problem: SDMLProblem) -> tuple[Array, Array, Array]:
     return problem.S / units, problem.prices / units, units
 
 
-@solve_fast.register
+@solve_fast.register(SDMLProblem)
 def _newton(problem: SDMLProblem, run: Run) -> None:
     """Where U is inside its box, M is zero at the optimum, so it is offered with those zeros."""
     S, box, units = _scaled(problem)
     run.offer(run.x)
-    reported = 1.0
-    for steps, (U, M) in enumerate(ascent(S, box, run.multipliers["U"] / units)):
-        if run.done:
-            return
-        run.n_iter += 1
-        loose = np.abs(U) < box
-        stray = (M * loose) @ (S + U)  # the zeros cost half its squared norm
-        gap = float(np.vdot(box * np.abs(M) - U * M, ~loose) + np.vdot(stray, stray.T) / 2)
-        gap /= problem.gap_scale(run.bound)
-        last = steps == _NEWTON_STEPS
-        if last or run.done or gap <= max(run.request.tol, _REPORT * reported):
-            run.offer(M * ~loose / units, {"U": U * units})
-            last, reported = last or gap < _REPORT * run.request.tol, gap
-        if last:
-            break
+    point: list[Array] = []
+
+    def gaps() -> Iterator[float]:
+        for U, M in islice(ascent(S, box, run.multipliers["U"] / units), _NEWTON_STEPS):
+            loose = np.abs(U) < box
+            point[:] = M * ~loose / units, U * units
+            stray = (M * loose) @ (S + U)  # the zeros cost half its squared norm
+            gap = float(np.vdot(box * np.abs(M) - U * M, ~loose) + np.vdot(stray, stray.T) / 2)
+            yield gap / problem.gap_scale(run.bound)
+
+    for _ in checkpoints(gaps(), run):
+        run.offer(point[0], {"U": point[1]})
     _admm(problem, run)
 
 
-@solve_first_order.register
+@solve_first_order.register(SDMLProblem)
 def _first_order(problem: SDMLProblem, run: Run) -> None:
     run.offer(run.x)
     _admm(problem, run)
@@ -55,8 +54,7 @@ def _admm(problem: SDMLProblem, run: Run) -> None:
     """M takes the determinant and its copy N the penalty. rho keeps their residuals alike."""
     S, box, units = _scaled(problem)
     N, U, rho = run.x * units, run.multipliers["U"] / units, 1.0
-    idle, mark = 0, np.inf
-    while not run.done and idle < _PATIENCE:
+    for _ in Progress(_PATIENCE, 0.8).rounds(run):
         for _ in range(run.iterations_left(_ROUND)):
             run.n_iter += 1
             values, vectors = np.linalg.eigh(rho * N - S - U)
@@ -72,5 +70,3 @@ def _admm(problem: SDMLProblem, run: Run) -> None:
         primal = np.linalg.norm(vectors.T @ (M - N) @ vectors / roots)
         dual = rho * np.linalg.norm(vectors.T @ (N - before) @ vectors * roots)
         rho *= 2.0 if primal > 3 * dual else 0.5 if dual > 3 * primal else 1.0
-        gap = run.objective - run.bound
-        idle, mark = (0, gap) if gap < 0.8 * mark else (idle + 1, mark)

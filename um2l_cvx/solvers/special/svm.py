@@ -1,26 +1,26 @@
-"""The SVM subproblem by libsvm, polished by linear solves."""
+"""An SVM by libsvm and linear solves; an SVM or GMKL by the method of multipliers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from um2l_cvx._base.types import Array
+from um2l_cvx._numerics.lbfgs import minimize_in_box
 from um2l_cvx._numerics.svm.candidates import estimated_gap, libsvm, svm_candidates
 from um2l_cvx._numerics.svm.terms import DualForm, Hinges, UnitWeights, kernel_products
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.gmkl import GMKLProblem
 from um2l_cvx.problems.models.svm import SVMProblem
-from um2l_cvx.solvers.progress import rounds_with_progress
+from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
+from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 from um2l_cvx.solvers.special.gmkl import dual_form
 
-#: The most steps in a round, and the rounds for which the gap may stand still. Neither can affect
-#: validity.
-_STEPS, _PATIENCE = 300, 30
-#: A round ends when the gradient has shrunk by this factor. L-BFGS-B remembers so many steps.
-_REDUCTION, _MEMORY = 0.05, 20
+# Tuning. None of it can affect validity.
+_STEPS, _REDUCTION = 300, 0.05  # of one round
+_PATIENCE = 30  # rounds without progress
 #: Passing a wall by lam raises its price by this many times the price's own size.
 _WALL_RATE = 3.0
 #: The balance is this many times as stiff as the kernels are against a shift of all of beta.
@@ -32,7 +32,7 @@ _SOFTEST = 10.0
 _MULTIPLES = 1 + np.append(0, 10.0 ** np.arange(-12, 0.1, 0.5))
 
 
-@solve_fast.register
+@solve_fast.register(SVMProblem)
 def _solve_svm(problem: SVMProblem, run: Run) -> None:
     """Candidates that are plainly outside tol are not scored, but for the best of them."""
     K, loss, init = problem.kernel, problem.svm_loss, run.request.init
@@ -56,7 +56,7 @@ def _solve_svm(problem: SVMProblem, run: Run) -> None:
             run.offer(problem.with_intercept(best), {"beta": best})
 
 
-@solve_first_order.register
+@solve_first_order.register(GMKLProblem)
 def _solve_gmkl(problem: GMKLProblem, run: Run) -> None:
     """The weights are scored by the method's own coefficients, so that no SVM is solved for it."""
     kernels, loss, form = problem.kernels, problem.svm_loss, dual_form(problem.weight_penalty)
@@ -65,17 +65,16 @@ def _solve_gmkl(problem: GMKLProblem, run: Run) -> None:
         start = libsvm(problem.combine(run.x, kernels), loss)
         run.offer(run.x, {"beta": start}, objective=problem.primal_bound(run.x, start))
     run.offer(problem.start())
-    method = MultiplierMethod(kernels, loss, form, start)
-    for _ in rounds_with_progress(run, _PATIENCE):
-        run.n_iter += method.advance(run.iterations_left(_STEPS), run.request.expired)
+    dual = _Dual(kernels, loss, form, start)
+    for _ in dual.rounds(run):
         beta = primal_coefficients(
-            method.beta, loss, lambda beta: method.weights @ kernel_products(kernels, beta)
+            dual.beta, loss, lambda beta: dual.weights @ kernel_products(kernels, beta)
         )
-        upper = problem.primal_bound(method.weights, beta)
-        run.offer(method.weights, {"beta": method.beta}, objective=upper)
+        upper = problem.primal_bound(dual.weights, beta)
+        run.offer(dual.weights, {"beta": dual.beta}, objective=upper)
 
 
-@solve_first_order.register
+@solve_first_order.register(SVMProblem)
 def _svm_first_order(problem: SVMProblem, run: Run) -> None:
     K, loss = problem.kernel, problem.svm_loss
     run.offer(run.x)
@@ -83,11 +82,10 @@ def _svm_first_order(problem: SVMProblem, run: Run) -> None:
         return
     start = libsvm(K, loss)
     run.offer(problem.with_intercept(start), {"beta": start})
-    method = MultiplierMethod(K[None], loss, UnitWeights(1.0), start)
-    for _ in rounds_with_progress(run, _PATIENCE):
-        run.n_iter += method.advance(run.iterations_left(_STEPS), run.request.expired)
-        beta = primal_coefficients(method.beta, loss, K.dot)
-        run.offer(problem.with_intercept(beta), {"beta": method.beta})
+    dual = _Dual(K[None], loss, UnitWeights(), start)
+    for _ in dual.rounds(run):
+        beta = primal_coefficients(dual.beta, loss, K.dot)
+        run.offer(problem.with_intercept(beta), {"beta": dual.beta})
 
 
 class _State(NamedTuple):
@@ -97,10 +95,12 @@ class _State(NamedTuple):
     intercept: float
 
 
-class MultiplierMethod:
-    """Each ``advance`` improves ``beta`` and ``weights``.
+class _Dual:
+    """The dual of an SVM whose kernel weights are learned with it, by products with the kernels.
 
-    The kernels act on beta less its mean, which is the same at the end and better conditioned.
+    The box on alpha is left to L-BFGS-B. The balance sum(beta) = 0 and the penalty's walls are
+    priced, and their prices converge to the intercept and the weights. The kernels act on beta less
+    its mean, which is the same at the end and better conditioned.
     """
 
     def __init__(
@@ -135,38 +135,31 @@ class MultiplierMethod:
         G -= G.mean(axis=1, keepdims=True)
         return G, np.maximum(G @ beta, 0) / 2
 
-    def advance(self, steps: int, interrupt: Callable[[], bool]) -> int:
-        """One round of at most so many steps, then new prices. Returns the steps taken."""
-        from scipy.optimize import Bounds, minimize  # slow to import
+    def rounds(self, run: Run) -> Iterator[None]:
+        """Each improves ``beta`` and ``weights``."""
+        method = MethodOfMultipliers(
+            run, steps=_STEPS, reduction=_REDUCTION, minimiser=minimize_in_box
+        )
+        for _ in method.rounds(Progress(_PATIENCE, 0.8)):
+            self._advance(method)
+            yield
 
-        lagrangian, change, taken = _Lagrangian(self), np.zeros(len(self.alpha)), 1
+    def _advance(self, method: MethodOfMultipliers) -> None:
+        lagrangian, change = _Lagrangian(self), np.zeros(len(self.alpha))
         low, high, units = -self.alpha, self.loss.C - self.alpha, lagrangian.units
         # In these units the curvature and the first gradient are both about 1.
         pull = float(np.abs(np.clip(-lagrangian(change)[1] * units**2, low, high) / units).max())
+        pull = pull or 1.0
 
         def scaled(z: Array) -> tuple[float, Array]:
             value, gradient = lagrangian(z * units * pull)
             return value / pull / pull, gradient * units / pull
 
-        def watch(z: Array) -> None:
-            if interrupt():
-                raise StopIteration
-
-        if pull > 0:
-            found = minimize(
-                scaled,
-                change,
-                jac=True,
-                method="L-BFGS-B",
-                bounds=Bounds(low / units / pull, high / units / pull),
-                options={"maxiter": steps, "gtol": _REDUCTION, "ftol": 0.0, "maxcor": _MEMORY},
-                callback=watch,
-            )
-            change, taken = found.x * units * pull, max(found.nit, 1)
+        bounds = low / units / pull, high / units / pull
+        change = method.minimise(scaled, change, bounds=bounds) * units * pull
         _, q, self.prices, self.intercept = lagrangian.state(change)[0]
         self.weights = self.penalty.weights(np.maximum(q, 0), self.prices)
         self.alpha = np.clip(self.alpha + change, 0, self.loss.C)
-        return taken
 
 
 class _Lagrangian:
@@ -174,37 +167,37 @@ class _Lagrangian:
     price and a square for each constraint. It sums changes, as values would not resolve the last
     steps."""
 
-    def __init__(self, method: MultiplierMethod) -> None:
-        self.method = method
-        loss, penalty, beta = method.loss, method.penalty, method.beta
-        G, q = method.products(beta)
-        jacobian = penalty.curvature(q, method.prices)[1]
+    def __init__(self, dual: _Dual) -> None:
+        self.dual = dual
+        loss, penalty, beta = dual.loss, dual.penalty, dual.beta
+        G, q = dual.products(beta)
+        jacobian = penalty.curvature(q, dual.prices)[1]
         # A price's own size is itself, plus the least one that could matter: to a prediction, or
         # to the objective.
-        effect = jacobian @ np.sqrt(2 * method.diagonals.mean(axis=1) * np.maximum(q, penalty.lam))
-        largest = float(method.alpha.max()) or loss.C
-        least = loss.unit / (effect + penalty.lam / max(float(method.alpha.sum()), largest))
-        self.rates = _WALL_RATE * (method.prices + least) / penalty.lam
-        stiffness = method.weights @ method.diagonals + self.rates @ (jacobian @ G) ** 2
+        effect = jacobian @ np.sqrt(2 * dual.diagonals.mean(axis=1) * np.maximum(q, penalty.lam))
+        largest = float(dual.alpha.max()) or loss.C
+        least = loss.unit / (effect + penalty.lam / max(float(dual.alpha.sum()), largest))
+        self.rates = _WALL_RATE * (dual.prices + least) / penalty.lam
+        stiffness = dual.weights @ dual.diagonals + self.rates @ (jacobian @ G) ** 2
         stiffness += max(float(np.median(stiffness)), loss.unit / largest / _SOFTEST)
         self.balance_rate = _BALANCE_RATE / float(np.sum(1 / stiffness))
         self.units = 1 / np.sqrt(stiffness[loss.rows])
-        intercept = method.intercept + self.balance_rate * float(beta.sum())
+        intercept = dual.intercept + self.balance_rate * float(beta.sum())
         self.origin = _State(G, q, self._prices(q), intercept)
 
     def _prices(self, q: Array) -> Array:
-        return np.maximum(self.method.prices - self.rates * self.method.penalty.room(q), 0)
+        return np.maximum(self.dual.prices - self.rates * self.dual.penalty.room(q), 0)
 
     def state(self, change: Array) -> tuple[_State, Array]:
         """The state after a change, and the change in q."""
-        origin, d_beta = self.origin, self.method.loss.beta(change)
-        d_G = self.method.products(d_beta)[0]
+        origin, d_beta = self.origin, self.dual.loss.beta(change)
+        d_G = self.dual.products(d_beta)[0]
         d_q = (origin.G + d_G / 2) @ d_beta
         intercept = origin.intercept + self.balance_rate * float(d_beta.sum())
         return _State(origin.G + d_G, origin.q + d_q, self._prices(origin.q + d_q), intercept), d_q
 
     def __call__(self, change: Array) -> tuple[float, Array]:
-        loss, penalty, origin = self.method.loss, self.method.penalty, self.origin
+        loss, penalty, origin = self.dual.loss, self.dual.penalty, self.origin
         (G, q, prices, intercept), d_q = self.state(change)
         middle = (prices + origin.prices) / 2
         if ((prices > 0) == (origin.prices > 0)).all():  # then the midpoint rule is exact

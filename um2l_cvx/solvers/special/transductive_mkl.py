@@ -7,19 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray, Multipliers
+from um2l_cvx._numerics.interior import InteriorPoint
 from um2l_cvx._numerics.svm.terms import kernel_products
 from um2l_cvx._numerics.threads import product_seconds
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.transductive_mkl import TransductiveMKLProblem
-from um2l_cvx.solvers.progress import rounds_with_progress
+from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
-from um2l_cvx.solvers.special.transductive_path import Frame, Path, frame_of
+from um2l_cvx.solvers.special.transductive_path import TransductiveSystem, WeightSpace, weight_space
 
 # None of these can affect validity.
-#: A point is offered when the path's own gap is within tol, or has shrunk by this factor.
-_REPORT = 1e-2
-#: Rounding has won after this many offers within tol that each left this much of the gap.
-_PATIENCE, _PROGRESS = 4, 0.9
 #: The planes for which the gap may stand still, for each coordinate.
 _IDLE_PLANES = 10
 #: A step with weights of any sign costs so many matrix products, and so many more for each kernel.
@@ -46,58 +43,44 @@ def _begin(problem: TransductiveMKLProblem, run: Run) -> None:
     run.offer(run.x)
 
 
-@solve_fast.register
+@solve_fast.register(TransductiveMKLProblem)
 def _follow_path(problem: TransductiveMKLProblem, run: Run) -> None:
     _begin(problem, run)
     if run.done:
         return
-    frame, tol = frame_of(problem), run.request.tol
+    space = weight_space(problem)
     first = run.objective if run.request.init is None else problem.value(problem.start())
-    reported, idle = 1.0, 0
     with suppress(np.linalg.LinAlgError):
-        path = Path(frame, problem.svm_loss.y, problem.C, problem.ridge, first)
-        for _ in () if run.done else path.steps():
-            run.n_iter += 1
-            gap = path.width / float(np.abs(path.beta).sum() / 2)
-            if run.done or gap <= max(tol, _REPORT * reported):
-                before, reported = run.gap, gap
-                _offer(frame, path, run)
-                idle = idle + 1 if gap <= tol and run.gap > _PROGRESS * before else 0
-            if run.done or idle == _PATIENCE:
-                return
+        system = TransductiveSystem(problem, space, first)
+        for _ in checkpoints(InteriorPoint(system), run):
+            used, multipliers = system.used(), system.multipliers()
+            if is_sparse := used.any() and not used.all():  # exact zeros, if those certify too
+                run.offer(space.weights @ (system.v * used), multipliers)
+            if not (is_sparse and run.done):
+                run.offer(space.weights @ system.v, multipliers)
+        if system.relative_gap() <= run.request.tol:  # whatever gap is left is rounding
+            return
     if not run.done:
-        _cut(problem, frame, run)
+        _cut(problem, space, run)
 
 
-def _offer(frame: Frame, path: Path, run: Run) -> None:
-    """Weights that only the barrier keeps above zero are left out, if that certifies too."""
-    multipliers = path.multipliers()
-    if frame.pencil is None:
-        used = path.v**2 * np.abs(path.beta).sum() > path.cone.products
-        if used.any() and not used.all():
-            run.offer(frame.weights @ (path.v * used), multipliers)
-            if run.done:
-                return
-    run.offer(frame.weights @ path.v, multipliers)
-
-
-@solve_first_order.register
+@solve_first_order.register(TransductiveMKLProblem)
 def _first_order(problem: TransductiveMKLProblem, run: Run) -> None:
     _begin(problem, run)
     if not run.done:
-        _cut(problem, frame_of(problem), run)
+        _cut(problem, weight_space(problem), run)
 
 
-def _cut(problem: TransductiveMKLProblem, frame: Frame, run: Run) -> None:
+def _cut(problem: TransductiveMKLProblem, space: WeightSpace, run: Run) -> None:
     """Every other trial is only half way from the best point, which damps the method's swings."""
-    planes = Planes(frame, problem.labelled, problem.ridge)
+    planes = Planes(space, problem.labelled, problem.ridge)
     beta = problem.fit(run.x, None).beta
-    for _ in rounds_with_progress(run, _IDLE_PLANES * (len(frame.start) + 2)):
+    for _ in Progress(_IDLE_PLANES * (len(space.start) + 2), 0.8).rounds(run):
         run.n_iter += 1
         planes.add_floor(beta)
         if (found := planes.lowest(run.objective)) is None:
             return
-        w = frame.weights @ planes.enter(found[0])
+        w = space.weights @ planes.enter(found[0])
         w = problem.make_feasible((w + run.x) / 2 if run.n_iter % 2 else w)
         machine = problem.fit(w, beta)
         beta = machine.beta
@@ -105,23 +88,28 @@ def _cut(problem: TransductiveMKLProblem, frame: Frame, run: Run) -> None:
 
 
 class Planes:
-    """A plane is a row (a, b). The objective is at least b - a.v; the cone needs b + a.v >= 0."""
+    """Cutting planes in the weights (Kelley, 1960), which need only SVMs and eigenvectors.
 
-    def __init__(self, frame: Frame, rows: IntArray, ridge: float) -> None:
-        self.frame, self.rows, self.ridge = frame, rows, ridge
+    A plane is a row (a, b). Each SVM gives a floor: the objective is at least b - a.v. Each
+    negative eigenvalue gives a wall: the cone needs b + a.v >= 0. The multipliers of a linear
+    program combine them into a dual point.
+    """
+
+    def __init__(self, space: WeightSpace, rows: IntArray, ridge: float) -> None:
+        self.space, self.rows, self.ridge = space, rows, ridge
         self.betas: list[Array] = []
         self.floors: list[Array] = []
         self.vectors: list[Array] = []
         self.walls: list[Array] = []
 
     def add_floor(self, beta: Array) -> None:
-        q = kernel_products(self.frame.kernels, beta) @ beta / 2
+        q = kernel_products(self.space.kernels, beta) @ beta / 2
         self.betas.append(beta)
         self.floors.append(np.append(q, np.abs(beta).sum() - self.ridge * (beta @ beta) / 2))
 
     def enter(self, v: Array) -> Array:
         """The last point of the cone on the way from the start to v. Planes cut off the rest."""
-        pencil = self.frame.pencil
+        pencil = self.space.pencil
         if pencil is None:
             return v
         values, vectors = np.linalg.eigh(pencil.at(v))
@@ -130,22 +118,22 @@ class Planes:
             size = np.linalg.norm(wall)
             self.walls.append(wall / size)
             self.vectors.append(pencil.W @ u / np.sqrt(size))
-        return self.frame.start + (v - self.frame.start) / (1 - min(values[0], 0))
+        return self.space.start + (v - self.space.start) / (1 - min(values[0], 0))
 
     def lowest(self, unit: float) -> tuple[Array, Multipliers] | None:
         """The point that the planes favour, and the dual point that bounds the objective there."""
         from scipy.optimize import linprog  # slow to import
 
-        count, size = len(self.floors), len(self.frame.start)
+        count, size = len(self.floors), len(self.space.start)
         floors, walls = np.array(self.floors) / unit, np.reshape(self.walls, (-1, size + 1))
         heights = np.repeat([1.0, 0.0], [count, len(walls)])
         found = linprog(
             np.eye(size + 1)[-1],
             A_ub=-np.column_stack([np.vstack([floors, walls])[:, :-1], heights]),
             b_ub=np.concatenate([-floors[:, -1], walls[:, -1]]),
-            A_eq=[np.append(self.frame.traces, 0)],
+            A_eq=[np.append(self.space.traces, 0)],
             b_eq=[1],
-            bounds=[(0 if self.frame.pencil is None else -_BOX, _BOX)] * size + [(None, None)],
+            bounds=[(0 if self.space.pencil is None else -_BOX, _BOX)] * size + [(None, None)],
             options=_OPTIONS,
         )
         if found.x is None:
@@ -153,10 +141,10 @@ class Planes:
         shares, prices = np.split(np.maximum(-found.ineqlin.marginals, 0), [count])
         betas = np.array(self.betas)
         beta = shares @ betas
-        if self.frame.pencil is None:
+        if self.space.pencil is None:
             return found.x[:-1], {"beta": beta}
         # The mean of the beta beta' exceeds that of their mean by a PSD matrix, which joins F F'.
-        n, used = len(self.frame.pencil.W), shares > 0
+        n, used = len(self.space.pencil.W), shares > 0
         spread = np.zeros((n, used.sum()))
         spread[self.rows] = (betas[used] - beta).T * np.sqrt(shares[used] / 2)
         walled = (np.reshape(self.vectors, (-1, n)).T * np.sqrt(unit * prices))[:, prices > 0]
