@@ -10,14 +10,16 @@ state it again in exact arithmetic. It computes with balls, and so counts no rou
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from um2l_cvx._base.checks import frozen
-from um2l_cvx._base.types import Array, Multipliers
+from um2l_cvx._base.types import Array, Multipliers, Witness
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.cone import Cone
 from um2l_cvx.problems.dual_input import named_multiplier
@@ -69,16 +71,19 @@ class Fit(ABC):
 
 
 class Conjugate(NamedTuple):
-    """penalty*(scale S) <= cost, which may be infinite. Without a scale, the conjugate is
-    homogeneous: penalty*(t S) <= t cost for every t > 0."""
+    """penalty*(scale S) <= cost, which may be infinite."""
 
     cost: float
-    scale: float | None = 1.0
+    scale: float = 1.0
+    witnesses: Sequence[Witness] = ()  # what shows it, beyond S
 
 
 class Regulariser(ABC):
     """The penalty of a composite problem. A constraint is one that is 0 on its set, and overrides
     the last three methods."""
+
+    #: Whether it is only a constraint. Its conjugate, given at a scale of 1, is then homogeneous.
+    is_indicator: ClassVar[bool] = False
 
     @abstractmethod
     def value(self, point: Any) -> Ball: ...
@@ -97,9 +102,25 @@ class Regulariser(ABC):
         return point
 
 
+def score_of(objective: Ball, floor: float = 0.0) -> Score:
+    low, high = map(float, objective.ends())
+    if not high < math.inf:
+        return Score(math.inf, math.inf)
+    return Score(high, (Ball(high) - max(low, floor)).high)
+
+
+def fenchel_bound(gain: Callable[[float], Ball], conjugate: Conjugate) -> float:
+    """The fit's gain at the conjugate's scale, less the conjugate; -inf if there is no bound."""
+    if not conjugate.cost < math.inf:
+        return -math.inf
+    value = float((gain(conjugate.scale) - conjugate.cost).low)
+    return value if math.isfinite(value) else -math.inf
+
+
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """The mathematics of a composite problem."""
+    """The mathematics of a problem whose measured numbers can all be listed. ``Margins`` has the
+    same parts and the same bound, but finds its comparisons by a search."""
 
     measure: Measure
     fit: Fit
@@ -112,40 +133,33 @@ class Terms:
         if (point := self.cone.enclose(x)) is None:
             return Score(math.inf, 0.0 if self.cone.excludes(x) else math.inf)
         point = self.penalty.settle(point)
-        low, high = (self.fit.value(self.measure(point)) + self.penalty.value(point)).ends()
-        if not high < math.inf:
-            return Score(math.inf, math.inf)
-        return Score(float(high), float((Ball(high) - max(low, self.floor)).high))
+        return score_of(self.fit.value(self.measure(point)) + self.penalty.value(point), self.floor)
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         name, centre = self.fit.multiplier, self.fit.centre()
         value, alpha = -math.inf, centre
         if multipliers and name:
             given = alpha = self.fit.project(named_multiplier(multipliers, name, centre.shape))
-            value = self.fenchel(alpha)
+            value = self._dual_value(alpha)
             for share in _SHARES:
                 if value > -math.inf:
                     break
                 alpha = self.fit.project(centre + share * (given - centre))
-                value = self.fenchel(alpha)
+                value = self._dual_value(alpha)
         elif self.floor == -math.inf:
-            value = self.fenchel(centre)
+            value = self._dual_value(centre)
         if not value > self.floor:
             value, alpha = self.floor, centre
         return value, {name: frozen(alpha.copy())} if name else {}
 
     @np.errstate(all="ignore")
-    def fenchel(self, alpha: Array) -> float:
-        """The bound of multipliers that the fit has projected."""
-        cost, scale = self.penalty.conjugate(self.measure.adjoint(self.fit.slopes(alpha)))
-        if not cost < math.inf:
-            return -math.inf
-        charge = Ball(cost)
-        if scale is None:
-            scale = self.fit.best_scale(alpha, cost)
-            charge = charge * scale
-        value = float((self.fit.gain(alpha, scale) - charge).low)
-        return value if math.isfinite(value) else -math.inf
+    def _dual_value(self, alpha: Array) -> float:
+        """For multipliers that the fit has projected."""
+        conjugate = self.penalty.conjugate(self.measure.adjoint(self.fit.slopes(alpha)))
+        if self.penalty.is_indicator and conjugate.cost < math.inf:
+            scale = self.fit.best_scale(alpha, conjugate.cost)
+            conjugate = Conjugate((Ball(conjugate.cost) * scale).high, scale)
+        return fenchel_bound(partial(self.fit.gain, alpha), conjugate)
 
 
 class CompositeProblem(Problem):

@@ -11,25 +11,22 @@ import numpy as np
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witness
-from um2l_cvx._base.workers import in_turn
+from um2l_cvx.problems.ball import Ball
+from um2l_cvx.problems.composite import fenchel_bound, score_of
 from um2l_cvx.problems.losses import LOSSES
 from um2l_cvx.problems.margins import multipliers as forms
 from um2l_cvx.problems.margins.comparisons import Comparisons, Rows, Scan
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Constraint, DataTerm, PenaltyTerm
-from um2l_cvx.problems.penalties.covers import dominates, propose
 from um2l_cvx.problems.penalties.custom import CustomTerm
+from um2l_cvx.problems.penalties.metrics import MetricPenalties, Scatters
 from um2l_cvx.problems.penalties.several import sum_of
-from um2l_cvx.problems.penalties.trace import Trace
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.problem import Score
-from um2l_cvx.problems.rounding import gamma
 from um2l_cvx.problems.support import WHOLE, Support
-from um2l_cvx.problems.whitened import Whitened, keep_columns, unpaid_part
+from um2l_cvx.problems.whitened import Whitened, unpaid_part
 
-#: S is computed again, more sharply, if its allowance may cost this share of the bound.
-_NOTICEABLE = 1e-9
 _SAMPLE = 10_000  # pairs that are enough to set a unit
 _NO_LOSS = 1e-300  # the logistic loss is held above 1e-304, so that it is never understated
 
@@ -54,8 +51,13 @@ class Margins:
                 spacing = float(np.median(distances[distances > 0]))
                 object.__setattr__(self, "fit", replace(self.fit, spacing=spacing))
 
+    @cached_property
+    def regulariser(self) -> MetricPenalties:
+        near_pairs = self.comparisons.near_pairs
+        return MetricPenalties(self.penalties, self.points, self.support, near_pairs)
+
     def constraints(self, k: int) -> list[Constraint]:
-        return [part for part in self.penalties[k].parts if isinstance(part, Constraint)]
+        return self.regulariser.constraints(k)
 
     def fixes_trace(self, k: int) -> bool:
         return any(constraint.fixes_trace for constraint in self.constraints(k))
@@ -68,11 +70,7 @@ class Margins:
 
     def metrics(self, M: Array) -> list[Metric]:
         """For matrices that have been repaired."""
-        metrics = [self.support.settle(Metric.of(each, self.rank)) for each in M]
-        for k in range(len(M)):
-            for constraint in self.constraints(k):
-                metrics[k] = constraint.settle(metrics[k])
-        return metrics
+        return self.regulariser.settle([Metric.of(each, self.rank) for each in M])
 
     def scan(self, M: Array, reach: float | None = None, limit: int = 0) -> tuple[Score, Scan]:
         """The objective; with ``reach``, also the rows near or inside their margin."""
@@ -82,14 +80,10 @@ class Margins:
         scan = self.comparisons.scan(self.points, metrics, self.fit, reach, limit)
         return self.total(metrics, scan), scan
 
+    @np.errstate(all="ignore")
     def total(self, metrics: Sequence[Metric], scan: Scan) -> Score:
-        scores = [g.score(metric) for g, metric in zip(self.penalties, metrics, strict=True)]
-        value = self.fit.scale * scan.most + sum(score.value for score in scores)
-        error = self.fit.scale * (scan.most - scan.least) + sum(score.error for score in scores)
-        rounding = gamma(len(scores) + 3) * value
-        if not math.isfinite(value + error):
-            return Score(math.inf, math.inf)
-        return Score(float(value + rounding), float(1.01 * error + 2 * rounding))
+        loss = Ball.between(scan.least, scan.most) * self.fit.scale
+        return score_of(loss + self.regulariser.value(metrics))
 
     def threshold(self, M: Array) -> float:
         """The middle one of the best at M; 0 for a fit that has none to choose."""
@@ -161,30 +155,13 @@ class Margins:
 
     # The bound
 
-    @cached_property
+    @property
     def whitened(self) -> dict[int, Whitened | None]:
-        """The coordinates of each metric whose penalty may be blind to some direction."""
-        views = {}
-        for k, penalty in enumerate(self.penalties):
-            each = [seen for part in penalty.parts if (seen := part.seen()) is not None]
-            if len(each) == len(penalty.parts):
-                matrices = [A for seen in each for A in seen]
-                views[k] = self._view(penalty, matrices, self.comparisons.near_pairs(k))
-        return views
+        return self.regulariser.whitened
 
     def share_coordinates(self, other: Self) -> None:
         """Take ``whitened`` from margins that differ only in their limit on the rank."""
-        vars(self).setdefault("whitened", other.whitened)
-
-    def _view(self, penalty: PenaltyTerm, seen: list[Array], near: IntArray) -> Whitened | None:
-        support, d = self.support, self.points.d
-        # The points are zero in excluded columns, so a term that sees only them needs no more care.
-        handled = support.is_whole or not (support.diagonal or support.Q is not None or seen)
-        if isinstance(penalty, DataTerm) and handled:
-            return penalty.whiten(self.points, near)
-        Q = support.basis(d)  # leaving a column out must not lead off the support
-        paid = penalty.gradient(np.zeros((d, d)))
-        return keep_columns(self.points, near, [*seen, np.eye(d) - Q @ Q.T], paid, support.diagonal)
+        vars(self)["regulariser"] = other.regulariser
 
     @cached_property
     def has_free_directions(self) -> bool:
@@ -227,27 +204,17 @@ class Margins:
         witnesses, dual = self.witnesses(multipliers), self._dual_point(multipliers)
         none = np.zeros(0, dtype=np.int64)
         trivial = 0.0, self.pack(none, np.zeros(0))
-        if dual is None or None in self.whitened.values():
+        if dual is None:
             return trivial
-        sums = [self._dual_matrix(k, dual) for k in in_turn(range(len(self.penalties)))]
-        if not all(np.isfinite(S).all() for _, S, _ in sums):
+        fit, totals, weight = dual.fit, dual.totals, self.fit.scale
+        size = weight * fit.weigh(totals).sum() * self.fit.unit + 1e-150
+        S = Scatters(dual.pairs, [weight * sums for sums in dual.sums], witnesses, size)
+        conjugate = self.regulariser.conjugate(S)
+        value = fenchel_bound(lambda scale: Ball(fit.gain(totals * scale)) * weight, conjugate)
+        if value == -math.inf or (value < 0 and not multipliers):
             return trivial
-        both = in_turn(zip(sums, witnesses, strict=True))
-        proposals = [propose(g.parts, S, witness, support) for (g, S, support), witness in both]
-        factor = max(1.0, *(needed for needed, _ in proposals))
-        if not math.isfinite(factor):
-            return trivial
-        witnesses = [{name: W / factor for name, W in each.items()} for _, each in proposals]
-
-        parts = [self.fit.scale * dual.fit.gain(dual.totals / factor)]
-        for (penalty, S, support), witness in zip(sums, witnesses, strict=True):
-            cover = penalty.cover(witness, len(S))
-            parts.append(-cover.cost if dominates(cover, S / factor, support) else -math.inf)
-        value = sum(parts) - gamma(len(parts) + 2) * sum(map(abs, parts))
-        if not math.isfinite(value) or (value < 0 and not multipliers):
-            return trivial
-        scaled = {**dual.public, "alpha": dual.public["alpha"] / factor}
-        return float(value), {**scaled, **self.pack_witnesses(witnesses)}
+        scaled = {**dual.public, "alpha": dual.public["alpha"] * conjugate.scale}
+        return value, {**scaled, **self.pack_witnesses(conjugate.witnesses)}
 
     def _dual_point(self, multipliers: Multipliers) -> forms.DualPoint | None:
         if "shares" in multipliers and not self.has_free_directions:
@@ -264,22 +231,6 @@ class Margins:
     def _has_floor(self) -> bool:
         """Terms that are least at different points cost something even where no row does."""
         return any(len(g.parts) > 1 and g.minimiser(self.points.d).any() for g in self.penalties)
-
-    def _dual_matrix(self, k: int, dual: forms.DualPoint) -> tuple[PenaltyTerm, Array, Support]:
-        """The penalty that judges S_k, a matrix above S_k despite rounding, and where M may lie."""
-        penalty, basis, weights = self.penalties[k], None, self.fit.scale * dual.sums[k]
-        support, view = self.support, self.whitened.get(k)
-        if view and view.is_plain:
-            support = support.without(view.left_out)
-        elif view:
-            penalty, basis, support = Trace(view.costs), view.basis, WHOLE
-        S, allowance = self.points.scatter(dual.pairs[k], weights, basis)
-        if basis is None:
-            gain = self.fit.scale * dual.fit.weigh(dual.totals).sum() * self.fit.unit + 1e-150
-            if (allowance > _NOTICEABLE * gain * penalty.ridge(gain)).any():
-                S, allowance = self.points.scatter(dual.pairs[k], weights, sharp=True)
-        S.flat[:: len(S) + 1] += allowance
-        return penalty, S, support
 
     # Multipliers in their public form
 

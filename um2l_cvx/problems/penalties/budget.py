@@ -31,6 +31,7 @@ class Budget(Regulariser):
     pairs: IntArray
     diagonal: bool
     others: IntArray
+    is_indicator = True
 
     @cached_property
     def points(self) -> Points:
@@ -86,7 +87,7 @@ class Budget(Regulariser):
         return Ball(0.0)
 
     def conjugate(self, S: Scatter) -> Conjugate:
-        return Conjugate(self._largest_ratio(S), scale=None)
+        return Conjugate(self._largest_ratio(S))
 
     def _largest_ratio(self, S: Scatter) -> float:
         """At least lambda_max(S, B), for the pairs' scatter B: the most that the budget can buy."""
