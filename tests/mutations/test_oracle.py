@@ -4,14 +4,16 @@ import cvxpy as cp
 import pytest
 from mutations.planting import assert_disagree, assert_only_falls_short, crosscheck, healthy
 
-from um2l_cvx.oracle.conditioned import um2l
-from um2l_cvx.oracle.stated import gmkl
-from um2l_cvx.oracle.terms import forms
+from um2l_cvx.oracle import _models
+from um2l_cvx.oracle.stated import kernels
+from um2l_cvx.oracle.terms import losses, penalties
+
+LOSSES, PENALTIES = losses.LOSSES._forms, penalties.PENALTIES._forms
 
 
 def heavier(name):
-    right = forms.PENALTIES[name]
-    return lambda term, lam: right(term, 1.1 * lam)
+    right, when = PENALTIES[name]
+    return lambda term, lam, d: right(term, 1.1 * lam, d), when
 
 
 def other_side(weights):
@@ -21,11 +23,16 @@ def other_side(weights):
 
 
 BUGS = {
-    "a heavier trace": ("trace", forms.PENALTIES, "trace", heavier("trace")),
-    "a heavier l21": ("l21", forms.PENALTIES, "l21", heavier("l21")),
-    "the trace for l21": ("l21", forms.PENALTIES, "l21", forms.PENALTIES["trace"]),
-    "a wrong loss": ("lmnn", forms.LOSSES, "hinge", forms.LOSSES["squared_hinge"]),
-    "kappa's sides swapped": ("max and sum", vars(um2l), "_weights", other_side(um2l._weights)),
+    "a heavier trace": ("trace", PENALTIES, "trace", heavier("trace")),
+    "a heavier l21": ("l21", PENALTIES, "l21", heavier("l21")),
+    "the trace for l21": ("l21", PENALTIES, "l21", PENALTIES["trace"]),
+    "a wrong loss": ("lmnn", LOSSES, "hinge", LOSSES["squared_hinge"]),
+    "kappa's sides swapped": (
+        "max and sum",
+        vars(_models),
+        "_weights",
+        other_side(_models._weights),
+    ),
 }
 
 
@@ -43,7 +50,7 @@ def test_a_wrong_term(bug, monkeypatch):
 def test_a_wrong_term_in_the_stated_program_alone(monkeypatch):
     """The conic solver is given GMKL's dual, so its answer stays right."""
     healthy("gmkl")
-    monkeypatch.setitem(gmkl.REGULARIZERS, "l1", lambda w: 2 * cp.sum(w))
+    monkeypatch.setitem(kernels.REGULARIZERS, "l1", lambda w: 2 * cp.sum(w))
     report = crosscheck("gmkl")
     assert_disagree(report, "CVXPY scores the solution")
     assert report.oracle.status == "optimal"

@@ -14,12 +14,13 @@ import um2l_cvx as um
 from um2l_cvx.files._export import read_csdp_solution
 from um2l_cvx.oracle import Program
 from um2l_cvx.oracle.export import ConicForm, SDPAForm, cbf_lines
-from um2l_cvx.oracle.export.equalities import solved
+from um2l_cvx.oracle.export.faces import solved
 
 X, y = blobs(1, n=12, d=3, classes=2)
 T = um.make_triplets(X, y, n_neighbors=2, n_impostors=2)
 TURNS, RAMP = np.arange(len(T)) % 2, np.linspace(0.5, 2, len(T))
 LIMITS = [{"A": np.eye(3), "lower": 1}, {"A": np.eye(3, k=1), "lower": 0.1, "upper": 0.1}]
+PAIRS, SIGNS = np.r_[T[:, :2], T[:, ::2]], np.repeat([1, -1], len(T))
 SEMIDEFINITE = {
     "lmnn": lambda: um.LMNNProblem.from_labels(X, y, n_neighbors=2),
     "gnmds": lambda: um.GNMDSProblem(T),
@@ -44,12 +45,18 @@ SEMIDEFINITE = {
         constraints={"A": -np.diag([0, 1, 0]), "lower": 0},
         loss="hinge",
     ),
+    "pairs": lambda: um.PairProblem(X, PAIRS, SIGNS, loss="hinge", lam=0.1),
+    "quadruplets": lambda: um.UM2LProblem(
+        X, np.c_[T[:, :2], T[::-1, ::2]], loss="hinge", penalty=None
+    ),
+    "limited gnmds": lambda: um.GNMDSProblem(T, lam=0, constraints={"A": np.eye(12), "upper": 1}),
     "mmc": lambda: um.MMCProblem(X, T[::4, :2], T[::4, ::2]),
     "diagonal mmc": lambda: um.MMCProblem(X, T[:, :2], T[:, ::2], diagonal=True, form="squared"),
     "gmkl": lambda: um.GMKLProblem([um.linear_kernel(X), um.rbf_kernel(X)], y),
 }
 EXPONENTIAL = {
     "logistic": lambda: um.GNMDSProblem(T, loss="logistic", margin=0, weights=RAMP),
+    "ldml": lambda: um.PairProblem(X, PAIRS, SIGNS, margin=0, lam=0.1),
     "itml": lambda: um.ITMLProblem(X, T[::8, :2], T[::8, ::2], (1, 6), prior=np.diag([1, 2, 3])),
 }
 PROBLEMS = SEMIDEFINITE | EXPONENTIAL
@@ -67,7 +74,7 @@ def run(program, *arguments):
 
 
 def optimum(problem):
-    return um.solve(problem, tol=1e-8).objective
+    return um.solve(problem, "exact", tol=1e-7).objective
 
 
 @pytest.mark.parametrize("name", SEMIDEFINITE)

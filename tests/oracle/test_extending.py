@@ -10,8 +10,7 @@ from helpers import X8, Y8
 import um2l_cvx as um
 from um2l_cvx import oracle
 from um2l_cvx.oracle._formulation import Attempt, formulation_of
-from um2l_cvx.oracle._program import Sheet
-from um2l_cvx.oracle.terms import forms
+from um2l_cvx.oracle.terms import losses, penalties
 from um2l_cvx.problems.problem import Score
 
 TRIPLETS = um.make_triplets(X8, Y8, n_neighbors=2, n_impostors=2)
@@ -20,8 +19,8 @@ NEAR, FAR = (X8[TRIPLETS[:, 0]] - X8[TRIPLETS[:, k]] for k in (1, 2))
 
 @pytest.fixture(autouse=True)
 def private_tables(monkeypatch):
-    monkeypatch.setattr(forms, "LOSSES", dict(forms.LOSSES))
-    monkeypatch.setattr(forms, "PENALTIES", dict(forms.PENALTIES))
+    for forms in losses.LOSSES, penalties.PENALTIES:
+        monkeypatch.setattr(forms, "_forms", dict(forms._forms))
 
 
 def um2l_with(**terms):
@@ -57,7 +56,7 @@ def test_a_registered_loss_and_penalty_reach_both_programs():
 @pytest.mark.parametrize("kind", ["loss", "penalty"])
 def test_an_unknown_term_is_refused_before_anything_is_built(kind, term, monkeypatch):
     problem = um2l_with(**{kind: term})
-    monkeypatch.setattr(Sheet, "psd", lambda *given: pytest.fail("A program was begun."))
+    monkeypatch.setattr(cp, "Variable", lambda *given: pytest.fail("A program was begun."))
     with pytest.raises(um.InputError, match=f"The {kind} .* no CVXPY form.*register_{kind}"):
         formulation_of(problem)
 

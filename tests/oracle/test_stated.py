@@ -1,17 +1,17 @@
 """The programs that ``formulate`` returns."""
 
-import json
 from itertools import product
-from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from helpers import X8, Y8
 
 import um2l_cvx as um
 from um2l_cvx.oracle import program_value
+from um2l_cvx.oracle.stated.local_metrics import um2l
+from um2l_cvx.oracle.terms.losses import loss_form
 
-RELEASED = Path(__file__).with_name("released_names.json")
 LOSSES = "hinge", "squared_hinge", "smooth_hinge"
 TRIPLETS = np.array([(i, j, far) for i, j in [(0, 1), (1, 2), (2, 3), (3, 0)] for far in (4, 5, 7)])
 SIMILAR, DISSIMILAR = [(0, 1), (2, 3), (4, 6), (0, 3)], [(0, 4), (1, 5), (3, 7)]
@@ -59,23 +59,55 @@ def other_problems():
         )
 
 
-PROBLEMS = dict([*um2l_problems(), *other_problems()])
+def paired_problems():
+    pairs, signs = SIMILAR + DISSIMILAR + [(3, 4)], [1] * 4 + [-1] * 3 + [1]
+    for loss, threshold in product((*LOSSES, "logistic"), (None, 2.0, -1.0)):
+        yield (
+            f"pairs {loss} {threshold}",
+            um.PairProblem(
+                X8, pairs, signs, loss=loss, threshold=threshold, penalty="l21", lam=0.05
+            ),
+        )
+    quadruplets = [[0, 1, 2, 4], [4, 5, 0, 3], [0, 7, 1, 6], [2, 3, 5, 6], [1, 4, 1, 0]]
+    yield "um2l quadruplets", um.UM2LProblem(X8, quadruplets, lam=0.05)
+    yield "um2l no penalty", um.UM2LProblem(X8, quadruplets, penalty=None)
+    limits = [{"A": np.eye(7), "upper": 0.5}, {"A": np.diag(np.arange(7) == 6), "lower": 0.2}]
+    for lam in 0, 0.1:
+        yield (
+            f"gnmds limits {lam}",
+            um.GNMDSProblem(TRIPLETS.clip(max=6), lam=lam, constraints=limits),
+        )
 
 
-def layout(problem):
-    """The program's text, which has each name and shape, and the shapes of its multipliers."""
-    program = um.formulate(problem)
-    value = program.to_cvxpy().solve(solver="CLARABEL")
-    multipliers = {name: list(each.shape) for name, each in program.read_multipliers().items()}
-    return {"text": str(program), "multipliers": multipliers, "optimum": value}, program
+PROBLEMS = dict([*um2l_problems(), *other_problems(), *paired_problems()])
 
 
 @pytest.mark.parametrize("name", PROBLEMS)
-def test_a_program_has_the_released_names_shapes_and_optimum(name):
-    problem, released = PROBLEMS[name], json.loads(RELEASED.read_text())[name]
-    found, program = layout(problem)
-    assert found == released | {"optimum": pytest.approx(released["optimum"], rel=1e-6, abs=1e-8)}
+def test_a_program_has_the_optimum_its_point_and_its_multipliers(name):
+    problem = PROBLEMS[name]
+    program, optimum = um.formulate(problem), um.solve(problem, "exact", tol=1e-7).objective
+    assert program.to_cvxpy().solve(solver="CLARABEL") == pytest.approx(optimum, rel=1e-6, abs=1e-8)
     x = problem.repair(program.read_x())
     assert program_value(problem, x) == pytest.approx(problem.objective(x), rel=1e-7, abs=1e-12)
     bound = problem.dual_bound(program.read_multipliers())
-    assert bound == pytest.approx(released["optimum"], rel=1e-3, abs=1e-7)
+    assert bound == pytest.approx(optimum, rel=1e-3, abs=1e-7)
+
+
+def test_lmnn_has_the_variables_and_constraints_of_its_paper():
+    text = str(um.formulate(PROBLEMS["lmnn hinge"]))
+    assert text == "minimize over M (2, 2), xi (12,)\nsubject to margin (12,), psd (2, 2)"
+
+
+def test_a_stated_program_takes_plain_cvxpy_functions():
+    problem = PROBLEMS["um2l max min"]
+    program = um2l(
+        *(X8[TRIPLETS[:, 0]] - X8[TRIPLETS[:, k]] for k in (1, 2)),
+        kappa_near=lambda D: cp.max(D, axis=0),
+        kappa_far=lambda D: cp.min(D, axis=0),
+        w=np.ones(len(TRIPLETS)),
+        margin=1.0,
+        loss=loss_form(problem.loss),
+        penalties=[lambda M: 0.05 * cp.sum(cp.norm(M, 2, axis=1))] * 2,
+    )
+    value = program.to_cvxpy().solve(solver="CLARABEL")
+    assert value == pytest.approx(um.solve(problem).objective, rel=2e-6)

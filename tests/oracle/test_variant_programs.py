@@ -8,8 +8,8 @@ from helpers import assert_solves, blobs, reference_case, reference_names
 import um2l_cvx as um
 from um2l_cvx.oracle import _driver, program_value
 from um2l_cvx.oracle._formulation import Attempt, formulation_of
-from um2l_cvx.oracle.conditioned.face import face_of
-from um2l_cvx.oracle.terms.limits import Limits
+from um2l_cvx.oracle.conditioning.subspace import face_of
+from um2l_cvx.oracle.terms.metric import Limits
 from validation._random_problems import random_problem
 
 
@@ -133,8 +133,8 @@ def test_a_face_is_removed_and_the_problem_certified(A, penalty):
 def test_one_face_exposes_the_next():
     indefinite = np.array([[-5.0, 1, 0], [1, 1, 0], [0, 0, 0]])
     both = [um.LinearConstraint(A, upper=0) for A in (indefinite, FIRST)]
-    assert face_of(Limits.of(both[:1], 3), diagonal=False).Q.shape == (3, 3)
-    assert face_of(Limits.of(both, 3), diagonal=False).Q.tolist() == [[0], [0], [1]]
+    assert face_of(Limits.of(both[:1], 3), diagonal=False)[0].shape == (3, 3)
+    assert face_of(Limits.of(both, 3), diagonal=False)[0].tolist() == [[0], [0], [1]]
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,10 @@ from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._run import Run
 from um2l_cvx.oracle._backends import import_failure, run_backend
 from um2l_cvx.oracle._child import call_in_child
-from um2l_cvx.oracle._formulation import Attempt, Formulation, formulation_of
+from um2l_cvx.oracle._formulation import FORMULATIONS, Attempt, Formulation, formulation_of
 from um2l_cvx.oracle._program import Program
 from um2l_cvx.oracle._size import BACKENDS, affordable
-from um2l_cvx.oracle.terms import loss_form
-from um2l_cvx.oracle.terms.metric_terms import penalty_forms
-from um2l_cvx.problems import GNMDSProblem, LMNNProblem, Problem, UM2LProblem
+from um2l_cvx.problems import Problem
 
 _ATTEMPTS = 4
 #: A solve expected to take longer runs in a child process, which a deadline or Ctrl-C can end.
@@ -46,15 +44,7 @@ class _Answer:
 def lacks(problem: Problem) -> str | None:
     """Why the oracle cannot state the problem's model or one of its terms; None if it can."""
     try:
-        if isinstance(problem, UM2LProblem | LMNNProblem | GNMDSProblem):
-            loss_form(problem.loss)
-        if isinstance(problem, UM2LProblem | LMNNProblem):
-            listed = problem.penalty if isinstance(problem.penalty, tuple) else (problem.penalty,)
-            for penalty in listed:
-                penalty_forms(penalty, problem.lam)
-        elif problem.is_convex and formulation_of.dispatch(
-            type(problem)
-        ) is formulation_of.dispatch(object):
+        if problem.is_convex or FORMULATIONS.supports(problem):
             formulation_of(problem)
     except InputError as error:
         return str(error).rstrip(".")

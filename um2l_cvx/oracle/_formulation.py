@@ -2,14 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import singledispatch
-from typing import Any
 
 import cvxpy as cp
 
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array
 from um2l_cvx.oracle._backends import optimal_value
 from um2l_cvx.oracle._program import Program
@@ -36,13 +34,25 @@ class Formulation(ABC):
     def stated(self) -> Program:
         """The program as the paper writes it: the caller's coordinates, the objective's scale."""
 
-    @abstractmethod
     def evaluate(self, x: Array) -> float:
         """The objective of the stated program at x, without help from ``problem.objective``."""
+        program = self.stated()
+        (name, candidate), *others = program.variables.items()
+        if all(other in program.slacks for other, _ in others):
+            return program.value_at(**{name: x})
+        # x is feasible only up to rounding, so the constraints on x alone are left out.
+        coupling = [
+            constraint
+            for constraint in program.constraints.values()
+            if any(variable is not candidate for variable in constraint.variables())
+        ]
+        return optimal_value(cp.Problem(program.objective, [*coupling, candidate == x]))
 
-    @abstractmethod
     def size(self) -> Size:
-        """The size of the next conditioned program, found without building it."""
+        """The size of the next conditioned program."""
+        conic = self.stated().to_cvxpy()
+        cones = tuple(each.shape[0] for each in conic.constraints if isinstance(each, cp.PSD))
+        return Size(cones, nonzeros=int(conic.size_metrics.num_scalar_data))
 
     def stated_size(self) -> Size:
         return self.size()
@@ -62,45 +72,13 @@ class Formulation(ABC):
         return False
 
 
-@singledispatch
+FORMULATIONS: Forms[Formulation] = Forms("CVXPY formulation")
+
+
 def formulation_of(problem: object) -> Formulation:
-    """A model's module registers its ``Formulation`` here."""
-    raise InputError(
-        f"{type(problem).__name__} has no CVXPY formulation. Give it one with "
-        "um2l_cvx.oracle.register_model."
-    )
-
-
-def register_model(model: type, stated: Callable[[Any], Program]) -> None:
-    """Give a class of problems to ``formulate``, ``crosscheck`` and the conic solvers.
-
-    ``stated(problem)`` builds a new ``Program``, whose first variable is the candidate x.
-    """
-    formulation_of.register(model, lambda problem: _AsStated(problem, stated))
-
-
-@dataclass(frozen=True, eq=False)
-class _AsStated(Formulation):
-    problem: object
-    build: Callable[[Any], Program]
-
-    def stated(self) -> Program:
-        return self.build(self.problem)
-
-    def size(self) -> Size:
-        conic = self.stated().to_cvxpy()
-        cones = tuple(each.shape[0] for each in conic.constraints if isinstance(each, cp.PSD))
-        return Size(cones, nonzeros=int(conic.size_metrics.num_scalar_data))
-
-    def evaluate(self, x: Array) -> float:
-        program = self.stated()
-        (name, candidate), *others = program.variables.items()
-        if all(other in program.slacks for other, _ in others):
-            return program.value_at(**{name: x})
-        # x is feasible only up to rounding, so the constraints on x alone are left out.
-        coupling = [
-            constraint
-            for constraint in program.constraints.values()
-            if any(variable is not candidate for variable in constraint.variables())
-        ]
-        return optimal_value(cp.Problem(program.objective, [*coupling, candidate == x]))
+    if not FORMULATIONS.supports(problem):
+        raise InputError(
+            f"{type(problem).__name__} has no CVXPY formulation. Give it one with "
+            "um2l_cvx.oracle.register_model."
+        )
+    return FORMULATIONS(problem)

@@ -13,8 +13,7 @@ from scipy import sparse
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx.oracle.export.conic import Cone, ConicForm, comments, coordinates, legend
-from um2l_cvx.oracle.export.equalities import solved
-from um2l_cvx.oracle.export.faces import face_of
+from um2l_cvx.oracle.export.faces import face_of, solved
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,370 @@
+"""From the caller's arguments to a stated program, its multipliers and its conditioning.
+
+The kernel models and the bilinear similarity have their own files in ``conditioning``.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import helmert, solve_triangular
+
+from um2l_cvx import problems
+from um2l_cvx._base.types import Array, IntArray, Multipliers
+from um2l_cvx.oracle._formulation import FORMULATIONS, Attempt, Formulation
+from um2l_cvx.oracle._program import Program, Term
+from um2l_cvx.oracle._size import Size
+from um2l_cvx.oracle.conditioning import differences
+from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, each_of
+from um2l_cvx.oracle.conditioning.coordinates import FeatureMeasure, GramMeasure
+from um2l_cvx.oracle.conditioning.margins import (
+    BasisWeights,
+    CentredGram,
+    EveryImpostor,
+    MarginFormulation,
+)
+from um2l_cvx.oracle.conditioning.subspace import restricted
+from um2l_cvx.oracle.conditioning.whitening import Budgeted, Whitened
+from um2l_cvx.oracle.stated import Function, kernels, local_metrics, metrics
+from um2l_cvx.oracle.terms.losses import loss_form
+from um2l_cvx.oracle.terms.metric import MetricTerms, kappa, shared_out, stacked
+from um2l_cvx.oracle.terms.penalties import pull
+
+_SOFT = 100.0  # times lam: a weighted distance below this makes a soft loss in LSML
+#: The paper's operators. They are written out again here, so that a slip in either copy shows.
+_KAPPAS = {
+    "ads": {"near": "min", "far": "min"},
+    "ovs": {"near": "min", "far": "max"},
+    "rgs": {"near": "max", "far": "min"},
+    "acs": {"near": "sum", "far": "sum"},
+}
+
+
+def register_model(model: type, stated: Callable[[Any], Program]) -> None:
+    """Give a class of problems to ``formulate``, ``crosscheck`` and the conic solvers.
+
+    ``stated(problem)`` builds a new ``Program``, whose first variable is the candidate x.
+    """
+    FORMULATIONS.register(model)(lambda problem: _AsStated(partial(stated, problem)))
+
+
+@dataclass(frozen=True, eq=False)
+class _AsStated(Formulation):
+    build: Callable[[], Program]
+
+    def stated(self) -> Program:
+        return self.build()
+
+
+class _Terms:
+    """Hands plain functions to a stated program, and then adds what their values rest on."""
+
+    def __init__(self) -> None:
+        self.penalties: dict[str, Term] = {}
+        self.sides: dict[str, Term] = {}
+
+    def penalty(self, terms: MetricTerms, suffix: str = "") -> Function:
+        return lambda M: self.penalties.setdefault(suffix, terms.write(M)).value
+
+    def kappa(self, side: str, weights: Array | None) -> Function:
+        return lambda D: self.sides.setdefault(f"_{side}", kappa(side, weights, D)).value
+
+    def added_to(self, program: Program, w: Array) -> Program:
+        """The cost holds sum_t w_t loss_t, so that the multiplier of ``margin`` is w alpha."""
+
+        def read_multipliers() -> Multipliers:
+            alpha = np.divide(program.dual("margin"), w, out=np.zeros(len(w)), where=w > 0)
+            if self.sides:
+                alpha = shared_out(alpha, self.sides["_near"], self.sides["_far"])
+            return {"alpha": alpha, **stacked(list(self.penalties.values()))}
+
+        whole = program.with_terms(self.penalties | self.sides)
+        return replace(whole, read_multipliers=read_multipliers)
+
+
+def _terms_of(problem: Any, choice: object) -> MetricTerms:
+    d = problem.X.shape[1]
+    return MetricTerms.of(choice, problem.lam, d, problem.constraints, problem.diagonal)
+
+
+def _sides(X: Array, batch: Batch) -> tuple[Array, Array]:
+    return differences(X, batch.near), differences(X, batch.far)
+
+
+def _measures(X: Array, terms: list[MetricTerms], listed: Batch) -> list[FeatureMeasure]:
+    counted, used = listed[listed.w > 0], np.union1d(listed.near, listed.far)
+    near = (counted.distinct[0][counted.measured(k, near_only=True)] for k in range(len(terms)))
+    return [FeatureMeasure(X, each, used, pairs) for each, pairs in zip(terms, near, strict=True)]
+
+
+@FORMULATIONS.register(problems.UM2LProblem)
+def um2l(problem: problems.UM2LProblem) -> Formulation:
+    """A convex problem, or a subproblem under fixed assignments."""
+    X, K, given, loss = problem.X, problem.n_metrics, problem.penalty, loss_form(problem.loss)
+    choices = given if isinstance(given, tuple) else (given,) * K
+    terms = [_terms_of(problem, choice) for choice in choices]
+    listed = Batch.of(problem.triplets, problem.weights, problem.margin)
+    near, far = _weights(problem, "near", listed.near), _weights(problem, "far", listed.far)
+    listed = replace(listed, near_weights=near, far_weights=far)
+
+    def state(batch: Batch) -> Program:
+        parts = _Terms()
+        program = local_metrics.um2l(
+            *_sides(X, batch),
+            kappa_near=parts.kappa("near", batch.near_weights),
+            kappa_far=parts.kappa("far", batch.far_weights),
+            w=batch.w,
+            margin=batch.margin,
+            loss=loss,
+            penalties=[parts.penalty(each, f"_{k}") for k, each in enumerate(terms)],
+        )
+        return parts.added_to(program, batch.w / batch.w.sum())
+
+    objective = Objective(1 / listed.w.sum(), loss, _measures(X, terms, listed))
+    return MarginFormulation(state, objective, (K, X.shape[1], X.shape[1]), listed)
+
+
+def _weights(problem: problems.UM2LProblem, side: str, pairs: IntArray) -> Array | None:
+    """The (T, K) weights of one side's distances; None for a minimum or maximum left in place."""
+    K, fixed, kappa = problem.n_metrics, getattr(problem, side), problem.kappa
+    if fixed is not None:
+        return np.eye(K)[fixed]
+    if isinstance(kappa, problems.ClassKappa):
+        return 1.0 * (kappa.y[pairs[:, 1], None] == np.unique(kappa.y))
+    if isinstance(kappa, problems.LocalKappa):
+        return kappa.weights[pairs[:, 1]]
+    return np.ones((len(pairs), K)) if K == 1 or _operator(problem, side) == "sum" else None
+
+
+def _operator(problem: problems.UM2LProblem, side: str) -> str:
+    kappa = problem.kappa
+    return _KAPPAS[kappa][side] if isinstance(kappa, str) else getattr(kappa, side)
+
+
+def kappa_choices(problem: problems.UM2LProblem, x: Array) -> dict[str, IntArray]:
+    """The metric that a minimum or maximum picks at x, for each triplet on each such side."""
+    choices, listed = {}, Batch.of(problem.triplets)
+    for side, pairs in ("near", listed.near), ("far", listed.far):
+        if _weights(problem, side, pairs) is None:
+            V = differences(problem.X, pairs)
+            pick = np.argmin if _operator(problem, side) == "min" else np.argmax
+            choices[side] = pick(np.sum(V @ x * V, axis=2), axis=0)
+    return choices
+
+
+@FORMULATIONS.register(problems.LMNNProblem)
+def lmnn(problem: problems.LMNNProblem) -> Formulation:
+    """The conditioning takes the pull as one more penalty."""
+    X, y, triplets, mu = problem.X, problem.y, problem.triplets, problem.mu
+    loss, terms = loss_form(problem.loss), _terms_of(problem, problem.penalty)
+    targets = problem.targets if triplets is None else np.unique(triplets[:, :2], axis=0)
+    pulled = differences(X, targets)
+
+    def state(batch: Batch) -> Program:
+        parts, (near, far), w = _Terms(), _sides(X, batch), batch.w
+        penalty = parts.penalty(terms)
+        program = metrics.lmnn(
+            pulled, near, far, mu=mu, w=w, margin=batch.margin, loss=loss, penalty=penalty
+        )
+        return parts.added_to(program, mu * w)
+
+    used = np.arange(len(X)) if triplets is None else np.unique(triplets)
+    measure = FeatureMeasure(X, terms.with_first(pull(np.sqrt(1 - mu) * pulled)), used, targets)
+    objective = Objective(mu, loss, [measure])
+    if triplets is not None:
+        listed = Batch.of(triplets, problem.weights, problem.margin)
+        return MarginFormulation(state, objective, (X.shape[1],) * 2, listed)
+    assert y is not None
+    w = each_of(len(y), problem.weights)[targets[:, 0]]
+    return EveryImpostor(state, objective, Batch.of(np.tile(targets, 2), w, problem.margin), X, y)
+
+
+@FORMULATIONS.register(problems.PairProblem)
+def pairs(problem: problems.PairProblem) -> Formulation:
+    """A similar pair is a comparison with only a near side, and any other has only a far side."""
+    X, b, s = problem.X, problem.threshold, problem.signs
+    loss, terms = loss_form(problem.loss), _terms_of(problem, problem.penalty)
+    listed = Batch.of(np.tile(problem.pairs, 2), problem.weights, problem.margin)
+    near, far = (1.0 * (s == sign)[:, None] for sign in (1, -1))
+    listed = replace(listed, near_weights=near, far_weights=far, threshold=b or 0.0)
+
+    def state(batch: Batch) -> Program:
+        parts, Z, w = _Terms(), differences(X, batch.near), batch.w
+        penalty = parts.penalty(terms)
+        program = metrics.pairs(
+            Z, s, threshold=b, w=w, margin=batch.margin, loss=loss, penalty=penalty
+        )
+        return parts.added_to(program, w / w.sum())
+
+    objective = Objective(1 / listed.w.sum(), loss, _measures(X, [terms], listed), b is None)
+    return MarginFormulation(state, objective, (X.shape[1],) * 2, listed)
+
+
+@FORMULATIONS.register(problems.GNMDSProblem)
+def gnmds(problem: problems.GNMDSProblem) -> Formulation:
+    """Under constraints, G is a metric on the corners of a simplex, so that it stays centred."""
+    n, lam, loss = problem.n_objects, problem.lam, loss_form(problem.loss)
+    listed = Batch.of(problem.comparisons, problem.weights, problem.margin)
+    limited = MetricTerms.of(None, lam, n, problem.constraints)
+
+    def state(batch: Batch) -> Program:
+        parts, rows = _Terms(), np.hstack([batch.near, batch.far])
+        program = kernels.gnmds(rows, n, lam=lam, w=batch.w, margin=batch.margin, loss=loss)
+        parts.penalties[""] = limited.write(program.variables["G"])
+        return parts.added_to(program, batch.w)
+
+    if not problem.constraints:
+        measure = GramMeasure(n, MetricTerms.of("trace", lam, n), np.unique(problem.comparisons))
+        return MarginFormulation(state, Objective(1.0, loss, [measure]), (n, n), listed)
+    corners = helmert(n).T
+    A = np.stack([restricted(A, corners, diagonal=False) for A in limited.limits.A])
+    terms = MetricTerms.of("trace" if lam else None, lam, n - 1)
+    terms = replace(terms, limits=replace(limited.limits, A=A))
+    objective = Objective(1.0, loss, _measures(corners, [terms], listed))
+    return CentredGram(state, objective, listed, corners)
+
+
+@FORMULATIONS.register(problems.SCMLProblem)
+def scml(problem: problems.SCMLProblem) -> Formulation:
+    """It is a diagonal metric on the points' coordinates along the basis."""
+    X, basis, lam, listed = problem.X, problem.basis, problem.lam, Batch.of(problem.triplets)
+
+    def state(batch: Batch) -> Program:
+        program = metrics.scml(*_sides(X, batch), basis, lam=lam)
+        return _Terms().added_to(program, batch.w / len(batch))
+
+    points = (X - np.median(X[np.unique(problem.triplets)], axis=0)) @ basis.T
+    terms = MetricTerms.of("trace", lam, len(basis), diagonal=True)
+    objective = Objective(1 / len(listed), loss_form("hinge"), _measures(points, [terms], listed))
+    return BasisWeights(state, objective, (len(basis),), listed)
+
+
+@FORMULATIONS.register(problems.PLMLProblem)
+def plml(problem: problems.PLMLProblem) -> Formulation:
+    """The conditioning gives each metric its share of the pull as one more penalty."""
+    X, triplets, W, d = problem.X, problem.triplets, problem.local_weights, problem.X.shape[1]
+    targets, first = np.unique(triplets[:, :2], axis=0, return_index=True)
+    own, lam = W[triplets[:, 0]], problem.lam
+
+    def state(batch: Batch) -> Program:
+        near, far = _sides(X, batch)
+        program = local_metrics.plml(near, far, own, first, alpha_1=lam, alpha_2=problem.pull)
+        return _Terms().added_to(program, batch.w)
+
+    terms, used, measures = MetricTerms.of("frobenius", lam, d), np.unique(triplets), []
+    for share in own[first].T:
+        near = targets[share > 0]
+        rows = np.sqrt(problem.pull * share[share > 0, None]) * differences(X, near)
+        with_pull = terms.with_first(pull(rows)) if rows.any() else terms
+        measures.append(FeatureMeasure(X, with_pull, used, near))
+    listed = replace(Batch.of(triplets), near_weights=own, far_weights=own)
+    objective = Objective(1.0, loss_form("hinge"), measures)
+    return MarginFormulation(state, objective, (W.shape[1], d, d), listed)
+
+
+@FORMULATIONS.register(problems.PLMLWeightsProblem)
+@dataclass(frozen=True, eq=False)
+class PLMLWeights(Formulation):
+    problem: problems.PLMLWeightsProblem
+
+    def size(self) -> Size:
+        (n, d), K = self.problem.X.shape, len(self.problem.anchors)
+        dense = n * K // 2 if len(self.problem.links) else K  # links fill much of the factor
+        return Size((), nonzeros=K * (n * (d + 2) + 4 * len(self.problem.links)), dense=dense)
+
+    def stated(self, unit: float = 1.0) -> Program:
+        """Moving all the points changes nothing, and their unit divides the objective by unit²."""
+        problem, origin = self.problem, np.median(self.problem.anchors, axis=0)
+        X, U = ((points - origin) / unit for points in (problem.X, problem.anchors))
+        prices = {"lambda_1": problem.locality, "lambda_2": problem.smoothness / unit**2}
+        program = local_metrics.plml_weights(X, U, problem.links, problem.similarities, **prices)
+
+        def read_multipliers() -> Multipliers:
+            W = program.read_x()
+            return {"residuals": unit * (X - W @ U), "differences": differences(W, problem.links)}
+
+        return replace(program, read_multipliers=read_multipliers)
+
+    def conditioned(self, attempt: Attempt) -> Program:
+        """A row costs about 1: at first by its nearest anchor, and then at the best point."""
+        X, U = self.problem.X, self.problem.anchors
+        nearest = np.min([np.sum((X - u) ** 2, axis=1) for u in U], axis=0).sum()
+        cost = attempt.objective if attempt.number or not nearest else nearest
+        return self.stated(float(np.sqrt(cost / len(X))) or 1.0)
+
+
+@FORMULATIONS.register(problems.MMCProblem)
+def mmc(problem: problems.MMCProblem) -> Formulation:
+    def read(solved: Program) -> Multipliers:
+        return {"weights": 2 * solved.dual("distance").ravel()} if problem.form == "sqrt" else {}
+
+    state = partial(metrics.mmc, form=problem.form, diagonal=problem.diagonal)
+    return Budgeted(state, read, problem.X, problem.similar, problem.dissimilar, problem.diagonal)
+
+
+@FORMULATIONS.register(problems.DMLEigProblem)
+def dml_eig(problem: problems.DMLEigProblem) -> Formulation:
+    def read(solved: Program) -> Multipliers:
+        return {"weights": solved.dual("distance").ravel()}
+
+    return Budgeted(metrics.dml_eig, read, problem.X, problem.similar, problem.dissimilar)
+
+
+def _inverse_root(prior: Array) -> Array:
+    """R, such that the prior is (R'R)⁻¹."""
+    return solve_triangular(np.linalg.cholesky(prior), np.eye(len(prior)), lower=True)
+
+
+@FORMULATIONS.register(problems.ITMLProblem)
+def itml(problem: problems.ITMLProblem) -> Formulation:
+    X, (upper, lower), R = problem.X, problem.bounds, _inverse_root(problem.prior)
+    near = differences(X, problem.similar) / np.sqrt(upper)
+    far = differences(X, problem.dissimilar) / np.sqrt(lower)
+    delta = np.repeat([1.0, -1.0], [len(near), len(far)])
+    return Whitened(
+        partial(metrics.itml, delta=delta, gamma=problem.gamma),
+        (R, np.vstack([near, far])),
+        lambda solved: {"alpha": solved.dual("bounds")},
+        paid=np.vstack([np.sqrt(min(problem.gamma, len(R) / max(len(near), 1))) * near, R]),
+    )
+
+
+@FORMULATIONS.register(problems.LSMLProblem)
+def lsml(problem: problems.LSMLProblem) -> Formulation:
+    listed, R = Batch.of(problem.quadruplets, problem.weights), _inverse_root(problem.prior)
+    live = (listed.w > 0) & differences(problem.X, listed.near).any(axis=1)
+    live |= not live.any()
+    (near, far), w = _sides(problem.X, listed[live]), listed.w[live]
+    apart = far.any(axis=1)
+
+    def read(solved: Program) -> Multipliers:
+        """Where a loss is soft beside the prior, the point gives a more accurate slope."""
+        price, alpha = np.clip(solved.dual("residual"), 0, w), np.zeros(len(live))
+        a = np.maximum(solved.constraints["residual"].args[0].value, 0)
+        b = np.maximum(apart * solved.constraints["far"].args[1].value, 1e-40 * a + 1e-300)
+        stiff = apart & (w * np.maximum(a, b) > _SOFT * problem.lam)
+        by_price = price / np.maximum(w - price, 1e-20 * w + 1e-300)
+        alpha[live] = np.where(stiff, by_price, np.maximum(np.sqrt(a / b) - 1, 0))
+        return {"alpha": alpha}
+
+    paid = np.vstack([np.sqrt(w / problem.lam / 30)[:, None] * near, R])
+    return Whitened(
+        partial(metrics.lsml, w=w, lam=problem.lam), (R, near, far), read, paid, unit=problem.lam
+    )
+
+
+@FORMULATIONS.register(problems.SDMLProblem)
+def sdml(problem: problems.SDMLProblem) -> Formulation:
+    R, eta, axes = _inverse_root(problem.prior), problem.eta, np.eye(len(problem.prior))
+    S, D = differences(problem.X, problem.similar), differences(problem.X, problem.dissimilar)
+
+    def read(solved: Program) -> Multipliers:
+        U = np.zeros_like(axes)
+        U[np.triu_indices(len(U), 1)] = (solved.dual("above") - solved.dual("below")) / 2
+        return {"U": U + U.T}
+
+    paid = np.diag(np.sqrt(np.sum(R**2, axis=0) + eta * (np.sum(S**2, 0) - np.sum(D**2, 0))))
+    state = partial(metrics.sdml, eta=eta, lam=np.broadcast_to(problem.lam, axes.shape))
+    return Whitened(state, (R, S, D, axes), read, paid, sparse=True)

@@ -1,0 +1,220 @@
+"""Comparisons "this pair is nearer than that one", their objective, and a working set of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import brentq
+
+from um2l_cvx._base.types import Array, BoolArray, IntArray
+from um2l_cvx.oracle.conditioning.coordinates import Measure
+from um2l_cvx.oracle.terms.losses import LossForm
+
+BAND = 0.02  # of the distance that a far pair must reach: how near a bend counts as on it
+POOLS = 8
+FEWEST = 50  # a guess keeps this many of the hardest comparisons, even if they seem satisfied
+
+_OUT, _SINGLE, _POOLED = range(3)
+_PER_COMPARISON = "near", "far", "near_weights", "far_weights", "w", "margin"
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Each side has a pair for each comparison, and the (T, K) weights of a sum over the metrics.
+
+    Without those, the near side takes the maximum and the far side the minimum. ``w`` and
+    ``margin`` are each comparison's own. A comparison whose weights leave out one side has the
+    ``threshold`` there instead.
+    """
+
+    near: IntArray
+    far: IntArray
+    near_weights: Array | None
+    far_weights: Array | None
+    w: Array
+    margin: Array
+    threshold: float = 0.0
+
+    @classmethod
+    def of(cls, rows: IntArray, w: Array | None = None, margin: Array | float = 1.0) -> "Batch":
+        """Triplets or quadruplets, under one metric."""
+        near, far = rows[:, :2], rows[:, [0, 2]] if rows.shape[1] == 3 else rows[:, 2:]
+        ones, count = np.ones((len(rows), 1)), len(rows)
+        return cls(near, far, ones, ones, each_of(count, w), each_of(count, margin))
+
+    def __len__(self) -> int:
+        return len(self.near)
+
+    def __getitem__(self, rows: IntArray | BoolArray) -> "Batch":
+        arrays = {name: getattr(self, name) for name in _PER_COMPARISON}
+        return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
+
+    @property
+    def signs(self) -> Array:
+        """1 for a pair that should be nearer than the threshold, and -1 for one beyond it."""
+        if self.near_weights is None or self.far_weights is None:
+            return np.zeros(len(self))
+        return self.near_weights[:, 0] - self.far_weights[:, 0]
+
+    @property
+    def offset(self) -> Array | float:
+        """The threshold's part in each shortfall."""
+        return self.threshold and -self.threshold * self.signs
+
+    @property
+    def is_linear(self) -> bool:
+        return self.near_weights is not None and self.far_weights is not None
+
+    @cached_property
+    def distinct(self) -> tuple[IntArray, IntArray, IntArray]:
+        """The distinct pairs, and the place of each near and each far pair among them."""
+        low, high = np.sort(np.concatenate([self.near, self.far]), axis=1).T
+        n = high.max(initial=0) + 1
+        codes, place = np.unique(low * n + high, return_inverse=True)
+        return np.column_stack(np.divmod(codes, n)), place[: len(self)], place[len(self) :]
+
+    def measured(self, k: int, *, near_only: bool = False) -> IntArray:
+        """The places of the distinct pairs that metric k measures."""
+        sides = zip(self.distinct[1:], (self.near_weights, self.far_weights), strict=True)
+        near, far = (place if w is None else place[w[:, k] != 0] for place, w in sides)
+        return np.unique(near) if near_only else np.union1d(near, far)
+
+    def tables(self, measures: Sequence[Measure], M: Array) -> tuple[Array, Array]:
+        """(T, K) each: the near and the far pairs' distances under the stack of metrics M."""
+        pairs, near, far = self.distinct
+        table = np.column_stack([each.distances(M[k], pairs) for k, each in enumerate(measures)])
+        return table[near], table[far]
+
+    def near_side(self, table: Array) -> Array:
+        weights = self.near_weights
+        return table.max(axis=1) if weights is None else np.sum(weights * table, axis=1)
+
+    def far_side(self, table: Array) -> Array:
+        weights = self.far_weights
+        return table.min(axis=1) if weights is None else np.sum(weights * table, axis=1)
+
+    def shortfalls(self, measures: Sequence[Measure], M: Array) -> tuple[Array, Array]:
+        """Each shortfall, and the distance that its far pair must reach."""
+        near, far = self.tables(measures, M)
+        wanted = self.margin + self.near_side(near)
+        return wanted + self.offset - self.far_side(far), wanted + abs(self.threshold)
+
+
+def each_of(count: int, given: Array | float | None) -> Array:
+    """A weight or a margin for each comparison."""
+    return np.full(count, 1.0 if given is None else given)
+
+
+def separated(measures: Sequence[Measure], pairs: IntArray) -> BoolArray:
+    """(P, K): whether a free direction of each metric can push each pair apart."""
+    nowhere = np.zeros(len(pairs), dtype=bool)
+    free = (measure.free for measure in measures)
+    return np.column_stack([nowhere if each is None else each.separate(*pairs.T) for each in free])
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """weight * sum_t w_t loss(margin_t + near_t - far_t), plus the penalty of each measure."""
+
+    weight: float
+    loss: LossForm
+    measures: Sequence[Measure]
+    free_threshold: bool = False  # whether it is minimised over, too
+    typical_w: float = 1.0
+    typical_margin: float = 1.0
+
+    def typical_of(self, batch: Batch) -> "Objective":
+        """With the mean of the positive weights, and the weighted mean of the margins. Without
+        margins, the scale comes from the distances that the penalties and constraints ask for."""
+        w = batch.w
+        if not w.any():
+            return self
+        margin = w @ batch.margin / w.sum() + abs(batch.threshold)
+        if margin == 0 and self.loss.vanishes:
+            least = (m.distances(m.terms.least_metric(), batch.near) for m in self.measures)
+            margin = max(np.abs(distances).mean() for distances in least)
+        return replace(self, typical_w=w[w > 0].mean(), typical_margin=margin)
+
+    @property
+    def price(self) -> float:
+        """Of a unit of a typical comparison's loss."""
+        return self.weight * self.typical_w
+
+    @property
+    def unit(self) -> float:
+        """The size of the distances that matter. A loss that outlasts the margin has its own."""
+        if self.loss.zero_below < 0:
+            return max(self.typical_margin, 1.0)
+        return self.typical_margin or 1.0
+
+    @property
+    def unit_loss(self) -> float:
+        """The loss of a shortfall of one unit, as a multiple of that of a shortfall of 1."""
+        at_one, at_unit = self.loss.estimate(np.array([1.0, self.unit]), min(self.unit, 1.0))[0]
+        return float(at_unit / at_one) if at_one > 0 and 0 < at_unit < np.inf else self.unit
+
+    def best_threshold(self, batch: Batch, r: Array, width: float = 0.0) -> float:
+        """By how much a free threshold should rise, given the shortfalls r."""
+        if not self.free_threshold:
+            return 0.0
+        signs, reach = batch.signs, np.abs(r).max(initial=0) + 50 * self.unit
+        width = width or self.unit * (1e-14 if self.loss.has_kink else 1e-4)
+
+        def gain(rise: float) -> float:
+            return float(batch.w * signs @ self.loss.estimate(r - signs * rise, width)[1])
+
+        if gain(-reach) <= 0 or gain(reach) >= 0:  # the pairs of one sign cost nothing
+            return reach if gain(-reach) > 0 else -reach
+        return brentq(gain, -reach, reach, xtol=1e-15 * self.unit, maxiter=200, disp=False)
+
+
+class WorkingSet:
+    """Which comparisons a program lists one by one, which it pools, and which it leaves out.
+
+    A loss is convex and never negative. So leaving a comparison out, or charging a pool the loss of
+    its weighted mean shortfall, gives a relaxation, and its multipliers bound the whole problem. It
+    is exact once all that is left out has no loss, and all that is pooled lies where the loss is
+    straight. A program's rows are first its ``singles``, then its pools. A single stays a single.
+    """
+
+    def __init__(self, loss: LossForm, count: int, *, pools: bool) -> None:
+        """At first every comparison is a single."""
+        self.low, self.high = loss.zero_below, loss.linear_above if pools else np.inf
+        self._arrange(np.full(count, _SINGLE))
+
+    def _arrange(self, places: IntArray) -> None:
+        self._places = places
+        self.singles, pooled = np.flatnonzero(places == _SINGLE), np.flatnonzero(places == _POOLED)
+        pool = np.arange(len(pooled)) * min(POOLS, len(pooled)) // max(len(pooled), 1)
+        self.members = np.r_[self.singles, pooled]
+        #: The row of each member, and the number of members in each row.
+        self.row = np.r_[np.arange(len(self.singles)), len(self.singles) + pool]
+        self.counts = np.bincount(self.row).astype(float)
+
+    def means(self, values: Array, w: Array) -> Array:
+        """For each row, the weighted mean of its members' values."""
+        return np.bincount(self.row, w * values) / np.bincount(self.row, w)
+
+    def _places_at(self, shortfall: Array, band: Array | float) -> IntArray:
+        beyond = [shortfall < self.low - band, shortfall > self.high + band]
+        return np.select(beyond, [_OUT, _POOLED], _SINGLE)
+
+    def guess(self, shortfall: Array, wanted: Array) -> None:
+        """Start afresh, from the shortfalls at a rough point."""
+        places = self._places_at(shortfall, BAND * wanted)
+        hardest = np.argsort(-shortfall / np.maximum(wanted, 1e-100))[:FEWEST]
+        places[hardest[places[hardest] == _OUT]] = _SINGLE
+        self._arrange(places)
+
+    def revise(self, shortfall: Array, wanted: Array) -> bool:
+        """If the last solution misplaces any comparison, single it out, with those near a bend.
+
+        Comparisons beyond those known so far count as left out.
+        """
+        places = np.pad(self._places, (0, len(shortfall) - len(self._places)))
+        misplaced = (places != _SINGLE) & (places != self._places_at(shortfall, 0.0))
+        if misplaced.any():
+            places[places != self._places_at(shortfall, BAND * wanted)] = _SINGLE
+        self._arrange(places)
+        return bool(misplaced.any())

@@ -1,0 +1,391 @@
+"""The conditioning of every model that charges a loss on margins: a working set, and scales."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from time import perf_counter
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers
+from um2l_cvx._numerics.linalg import blocks, gram_factor
+from um2l_cvx.oracle._formulation import Attempt, Formulation
+from um2l_cvx.oracle._program import Program
+from um2l_cvx.oracle._size import Size
+from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, WorkingSet, separated
+from um2l_cvx.oracle.conditioning.initial_working_set import WIDTHS, Descent
+from um2l_cvx.oracle.conditioning.margin_program import MarginProgram, Scaling
+from um2l_cvx.oracle.conditioning.views import SolverView
+
+# These steer the search, and none can affect a bound's validity.
+_FEWEST_TO_GUESS = 1000  # comparisons
+_LIKELY_SHARE = 0.05  # of listed comparisons; a working set is seldom smaller
+_SETTLED = 1.02  # the descent moves on once its list grows by less than this factor
+_HAIR = 0.1  # of tol: how much of the gap a slightly wider margin may cost
+_HEADROOM = 2e-3  # of tol
+_REWARD = 1e-7  # of the objective, at first
+_DUST = 1e-8  # of the largest multiplier, or of the objective
+_NEWTON_ATTEMPT = 2  # on a curved loss; the next returns to its cones, in case that overshot
+_DEEPEST = 40.0  # margins by which a free direction clears a loss that never quite vanishes
+_SEARCHES = 20  # the most searches for comparisons that a point violates
+_LOOKAHEAD = 1.1  # an impostor this many times the margin's radius away is taken in early
+
+
+class MarginFormulation(Formulation):
+    """``state`` writes the stated program of any comparisons, with the metrics as its first
+    variables. A key names a comparison; where all of them are ``listed``, it is the row number."""
+
+    def __init__(
+        self,
+        state: Callable[[Batch], Program],
+        objective: Objective,
+        shape: tuple[int, ...],
+        listed: Batch,
+    ) -> None:
+        self.state, self.shape, self.listed, self.count = state, shape, listed, len(listed)
+        self.objective = objective.typical_of(listed)
+        self.measures = objective.measures
+        self._working: WorkingSet | None = None
+        self._keys = np.zeros(0, dtype=np.int64)  # what the working set chooses from
+
+    def stated(self) -> Program:
+        program = self.state(self.listed)
+        metrics = list(program.variables.values())[: len(self.measures)]
+        return replace(program, read_x=lambda: np.reshape([M.value for M in metrics], self.shape))
+
+    def evaluate(self, x: Array) -> float:
+        program = self.stated()
+        values = list(x.reshape(-1, *next(iter(program.variables.values())).shape))
+        if self.objective.free_threshold:
+            values.append(self._at_best_threshold(self.listed, self._stack(x)).threshold)
+        return program.value_at(**dict(zip(program.variables, values, strict=False)))
+
+    def _stack(self, x: Array) -> Array:
+        return x.reshape(len(self.measures), *x.shape[-2:])
+
+    def _point(self, M: Array) -> Array:
+        return M.reshape(self.shape)
+
+    def batch(self, keys: IntArray) -> Batch:
+        return self.listed[keys]
+
+    def first_keys(self) -> IntArray:
+        """The comparisons to begin with."""
+        return np.arange(self.count)
+
+    def named(self, keys: IntArray, alpha: Array) -> Multipliers:
+        """These comparisons' multipliers, as ``problem.dual_bound`` takes them."""
+        every = np.zeros((self.count, *alpha.shape[1:]))
+        every[keys] = alpha
+        return {"alpha": every}
+
+    def likely_rows(self) -> int:
+        """A low guess at the size of the working set, so that a hopeless one is refused at once."""
+        return math.ceil(_LIKELY_SHARE * self.count)
+
+    def further_keys(self, M: Array, known: IntArray) -> IntArray:
+        """Comparisons to add, if M violates any that are not ``known``."""
+        return known[:0]
+
+    def freed_keys(self, M: Array) -> IntArray:
+        """Among the comparisons that free directions satisfy, at least those furthest from it."""
+        return self.first_keys()
+
+    def size_of(
+        self, sides: list[int], pairs: list[int], rows: int, *, stated: bool = False
+    ) -> Size:
+        """The size of a program whose metrics measure so many pairs each."""
+        entries = [side * (side + 1) // 2 for side in sides]
+        if not self.measures[0].dense:
+            return Size(tuple(sides), 8 * rows)
+        if self.measures[0].terms.diagonal and not stated:
+            return Size((), int(np.dot(sides, pairs)) + 8 * rows, dense=sum(sides))
+        return Size(tuple(sides), int(np.dot(entries, pairs)) + 8 * rows, dense=sum(entries))
+
+    def stated_size(self) -> Size:
+        K = len(self.measures)
+        return self.size_of([self.shape[-1]] * K, [2 * self.count] * K, self.count, stated=True)
+
+    def size(self) -> Size:
+        sides = [measure.side for measure in self.measures]
+        if self._working is None:  # not yet worth decomposing the data for
+            rows = self.likely_rows()
+            return self.size_of(sides, [rows // len(sides)] * len(sides), rows)
+        batch, rows = self.batch(self._keys[self.working.singles]), len(self.working.counts)
+        pairs = [len(batch.measured(k)) + rows - len(batch) for k in range(len(sides))]
+        return self.size_of(sides, [min(p, rows) if batch.is_linear else p for p in pairs], rows)
+
+    def prepare(self, deadline: float = math.inf) -> None:
+        """Where there are enough comparisons for it to pay, guess which of them matter."""
+        keys = self.first_keys()
+        self._keys = keys = keys[self._costs(self.batch(keys))]
+        batch = self.batch(keys)
+        working = WorkingSet(self.objective.loss, len(keys), pools=batch.is_linear)
+        if len(keys) and self._is_worth_a_guess():
+            working.guess(*self._shortfalls(self._rough_metrics(batch, deadline)))
+        self._working = working
+
+    def _is_worth_a_guess(self) -> bool:
+        return self.count >= _FEWEST_TO_GUESS and Descent.can_estimate(self.objective)
+
+    def _rough_metrics(self, batch: Batch, deadline: float) -> Array:
+        """Comparisons that are not listed are taken in as they come to matter."""
+        descent, has_kink = Descent(self.objective, batch, deadline), self.objective.loss.has_kink
+        for width in WIDTHS if has_kink else WIDTHS[:2]:
+            for _ in range(_SEARCHES):
+                M = descent.advance(self.batch(self._keys), width)
+                if perf_counter() >= deadline:
+                    return M
+                known = len(self._keys)
+                self._keys = np.r_[self._keys, self.further_keys(M, self._keys)]
+                if len(self._keys) <= _SETTLED * known:
+                    break
+        return M
+
+    def _shortfalls(self, M: Array) -> tuple[Array, Array]:
+        return self._at_best_threshold(self.batch(self._keys), M).shortfalls(self.measures, M)
+
+    def _at_best_threshold(self, batch: Batch, M: Array) -> Batch:
+        """With a free threshold where the comparisons that cost want it, under the metrics M."""
+        if not self.objective.free_threshold:
+            return batch
+        paid = self.listed if self._working is None else self.batch(self._keys)
+        best = self.objective.best_threshold(paid, paid.shortfalls(self.measures, M)[0])
+        return replace(batch, threshold=best)
+
+    @property
+    def working(self) -> WorkingSet:
+        assert self._working is not None
+        return self._working
+
+    def revise(self, x: Array) -> bool:
+        M = self._stack(x)
+        self._keys = np.r_[self._keys, self.further_keys(M, self._keys)]
+        return self.working.revise(*self._shortfalls(M))
+
+    def conditioned(self, attempt: Attempt) -> Program:
+        keys = self._keys[self.working.members]
+        batch = self.batch(keys)
+        best, stretch, pairs = None, self.objective.unit, batch.distinct[0]
+        if attempt.number and attempt.best is not None:
+            best = self._stack(attempt.best)
+            batch = self._at_best_threshold(batch, best)
+            # A penalty can hold the shortfalls far above 1, and then the margin is no fit unit.
+            missed = np.maximum(batch.shortfalls(self.measures, best)[0], 0)
+            stretch = max(float(missed.sum()) / max(len(missed), 1), stretch)
+        coordinates = [
+            measure.coordinates(pairs, None if best is None else best[k], attempt.number, stretch)
+            for k, measure in enumerate(self.measures)
+        ]
+        scaling = self._scaling(attempt, coordinates, pairs)
+        objective, loss = self.objective, self.objective.loss
+        if best is not None and len(batch) and loss.curvature:
+            r = self.working.means(batch.shortfalls(self.measures, best)[0], batch.w)
+            if attempt.number == _NEWTON_ATTEMPT:
+                objective = replace(objective, loss=loss.around(r))
+            elif attempt.number > _NEWTON_ATTEMPT:  # a penalty may have hidden how small it is
+                largest = float(loss.estimate(r, 1.0)[0].max(initial=1e-100))
+                scaling = replace(scaling, typical_loss=min(scaling.typical_loss, largest))
+        inner = MarginProgram(objective, batch, self.working, coordinates, scaling).program()
+
+        def read_multipliers() -> Multipliers:
+            found = inner.read_multipliers()
+            if attempt.number % 2 and self._may_idle:
+                found = self._without_dust(found, attempt.objective)
+            return {**found, **self.named(keys, found["alpha"])}
+
+        return replace(
+            inner,
+            read_x=lambda: self._point(self._completed(inner.read_x())),
+            read_multipliers=read_multipliers,
+        )
+
+    @property
+    def _may_idle(self) -> bool:
+        """Whether a constraint may see a direction that costs nothing."""
+        return any(len(each.terms.limits) and not each.terms.curved for each in self.measures)
+
+    def _without_dust(self, found: Multipliers, objective: float) -> Multipliers:
+        """Along such a direction the bound needs exact zeros, which no conic solver returns."""
+        alpha, sizes = found["alpha"], self.measures[0].terms.limits.sizes
+        kept = {**found, "alpha": alpha * (alpha > _DUST * alpha.max(initial=0))}
+        if "nu" in found:
+            matters = (sizes == 0) | (np.abs(found["nu"]) * sizes > _DUST * objective)
+            kept["nu"] = found["nu"] * matters
+        return kept
+
+    def _scaling(self, attempt: Attempt, coordinates: list[SolverView], pairs: IntArray) -> Scaling:
+        """At first a unit of loss costs 1. Retries bring the objective to a fixed size."""
+        objective, count = self.objective, max(len(self._keys), 1)
+        if attempt.number == 0 or attempt.best is None or not attempt.objective > 0:
+            loss = objective.unit_loss
+            return Scaling(1 / (objective.price * loss), typical_loss=loss, unit=objective.unit)
+        distances = [each.typical_distance(pairs) for each in coordinates if len(pairs)]
+        # When lam is tiny for the data, the dual constraint S <= lam I needs more digits than a
+        # solver has. A slight reward for the trace makes the multipliers meet it with some room.
+        # Without a penalty, S <= 0 never holds without it.
+        first = 2 if all(each.terms.penalties for each in self.measures) else 1
+        wanted = attempt.number >= first and not self._may_idle
+        reward = _REWARD * 5 ** (attempt.number - 2) * wanted
+        return Scaling(
+            factor=(10 if attempt.number % 2 else count) / attempt.objective,
+            typical_loss=attempt.objective / (objective.price * count),
+            unit=max([objective.unit, *distances]),
+            hair=_HAIR * attempt.tol,
+            reward=reward * attempt.objective / sum(each.side for each in coordinates),
+        )
+
+    def _costs(self, batch: Batch) -> BoolArray:
+        """Which comparisons have weight, and are not satisfied by the free directions."""
+        freed = batch.far_side(separated(self.measures, batch.far).astype(float)) > 0
+        return (batch.w > 0) & ~freed
+
+    @cached_property
+    def _push(self) -> Array:
+        """A stack of metrics that measure along the free directions only."""
+        nothing = np.zeros((len(self.measures[0].basis), 0))
+        factors = [nothing if m.free is None else m.free.directions for m in self.measures]
+        return np.stack([F @ F.T for F in factors])
+
+    def _completed(self, M: Array) -> Array:
+        """M, with just enough weight on the free directions to satisfy what they can."""
+        if all(measure.free is None for measure in self.measures):
+            return M
+        weight, depth = 0.0, min(-self.objective.loss.zero_below, _DEEPEST)
+        for _ in range(_SEARCHES):
+            batch = self.batch(self.freed_keys(M + weight * self._push))
+            batch = self._at_best_threshold(batch[batch.w > 0], M)
+            near, far = batch.tables(self.measures, M)
+            gain = batch.tables(self.measures, self._push)[1] * separated(self.measures, batch.far)
+            if batch.far_weights is not None:  # otherwise each metric must reach by itself
+                far, gain = batch.far_side(far)[:, None], batch.far_side(gain)[:, None]
+            missing = (batch.margin + batch.offset + depth + batch.near_side(near))[:, None] - far
+            needed = np.max(missing[gain > 0] / gain[gain > 0], initial=0.0)
+            if needed <= weight:
+                break
+            weight = 1.001 * needed
+        return M + weight * self._push
+
+
+class BasisWeights(MarginFormulation):
+    """For a vector x that weighs the columns, and so is a diagonal metric."""
+
+    def _stack(self, x: Array) -> Array:
+        return np.diag(x)[None]
+
+    def _point(self, M: Array) -> Array:
+        return M[0].diagonal().copy()
+
+    def _scaling(self, attempt: Attempt, coordinates: list[SolverView], pairs: IntArray) -> Scaling:
+        scaling = super()._scaling(attempt, coordinates, pairs)
+        return replace(scaling, headroom=_HEADROOM * attempt.tol)
+
+    def _is_worth_a_guess(self) -> bool:
+        """The descent works on a square factor."""
+        return super()._is_worth_a_guess() and self.shape[0] ** 2 <= 4 * self.count
+
+    def stated_size(self) -> Size:
+        return self.size_of([self.shape[0]], [self.count], self.count)
+
+    def size(self) -> Size:
+        return replace(super().size(), supernodal=self.shape[0] > 150)
+
+
+class CentredGram(MarginFormulation):
+    """For x = B M B', where the orthonormal columns of B sum to 0."""
+
+    def __init__(
+        self, state: Callable[[Batch], Program], objective: Objective, listed: Batch, B: Array
+    ) -> None:
+        super().__init__(state, objective, (len(B), len(B)), listed)
+        self.B = B
+
+    def _stack(self, x: Array) -> Array:
+        return (self.B.T @ x @ self.B)[None]
+
+    def _point(self, M: Array) -> Array:
+        return self.B @ M[0] @ self.B.T
+
+    def stated_size(self) -> Size:
+        return Size((len(self.B),), 8 * self.count + self.measures[0].terms.limits.A.size)
+
+
+class EveryImpostor(MarginFormulation):
+    """``targets`` has a row for each target pair, whose far pair is not used.
+
+    The key of target pair t against the impostor l is n t + l.
+    """
+
+    def __init__(
+        self,
+        state: Callable[[Batch], Program],
+        objective: Objective,
+        targets: Batch,
+        X: Array,
+        y: IntArray,
+    ) -> None:
+        super().__init__(state, objective, (X.shape[1],) * 2, targets)
+        self.X, self.y, self.targets = X, y, targets.near
+        self.count = int((len(y) - np.bincount(y)[y[self.targets[:, 0]]]).sum())
+
+    def stated(self) -> Program:
+        keys = np.flatnonzero(self.y[self.targets[:, :1]] != self.y)
+        program = self.state(self.batch(keys))
+        return replace(
+            program, read_multipliers=lambda: {**program.read_multipliers(), "index": keys}
+        )
+
+    def evaluate(self, x: Array) -> float:
+        """Triplets well beyond the margin add nothing. Only each target's nearest one is kept."""
+        inside = self._intruders(x, most=len(self.X), radii=_LOOKAHEAD, freed=None)
+        nearest = self._intruders(x, most=1, radii=np.inf, freed=None)
+        return self.state(self.batch(np.union1d(inside, nearest))).value_at(M=x)
+
+    def batch(self, keys: IntArray) -> Batch:
+        target, impostor = np.divmod(keys, len(self.X))
+        own = self.listed[target]
+        return replace(own, far=np.column_stack([own.near[:, 0], impostor]))
+
+    def named(self, keys: IntArray, alpha: Array) -> Multipliers:
+        return {"alpha": alpha, "index": keys}
+
+    def _intruders(self, M: Array, *, most: int, radii: float, freed: bool | None) -> IntArray:
+        """Each target pair's ``most`` nearest impostors within radii * (margin + d_M(i, j)).
+
+        ``freed`` asks for those alone that a free direction separates, or those that none does,
+        and then only for the targets that have weight.
+        """
+        Z, y, n = (self.X - np.median(self.X, axis=0)) @ gram_factor(M), self.y, len(self.y)
+        free, found = None if freed is None else self.measures[0].free, []
+        for block in blocks(len(self.targets), n):
+            i, j = self.targets[block].T
+            far = cdist(Z[i], Z, "sqeuclidean")
+            radius = radii * (self.listed.margin[block] + far[np.arange(len(i)), j] + 1e-300)
+            if freed is not None:
+                radius[self.listed.w[block] == 0] = 0
+            far[y[i, None] == y] = np.inf
+            if free is not None:
+                far[free.separate(i[:, None], np.arange(n)) != freed] = np.inf
+            nearest = np.argpartition(far, min(most, n) - 1, axis=1)[:, :most]
+            row, rank = np.nonzero(np.take_along_axis(far, nearest, axis=1) < radius[:, None])
+            found.append((block.start + row) * n + nearest[row, rank])
+        return np.sort(np.concatenate(found))
+
+    def first_keys(self) -> IntArray:
+        basis = self.measures[0].basis
+        return self._intruders(basis @ basis.T, most=1, radii=np.inf, freed=False)
+
+    def likely_rows(self) -> int:
+        return len(self.targets)
+
+    def further_keys(self, M: Array, known: IntArray) -> IntArray:
+        crowd = int(np.bincount(known // len(self.X), minlength=1).max())
+        if np.isin(self._intruders(M[0], most=crowd + 1, radii=1.0, freed=False), known).all():
+            return known[:0]
+        close = self._intruders(M[0], most=2 * crowd + 2, radii=_LOOKAHEAD, freed=False)
+        return np.setdiff1d(close, known)
+
+    def freed_keys(self, M: Array) -> IntArray:
+        return self._intruders(M[0], most=3, radii=_LOOKAHEAD, freed=True)
