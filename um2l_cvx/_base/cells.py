@@ -45,7 +45,7 @@ def proven_marks(cells: Iterable[str]) -> set[str]:
 
 
 def is_number(cell: str) -> bool:
-    return any(not math.isnan(parse_number(cell, mark)) for mark in _SPELLINGS)
+    return bool(_SPELLINGS["."].fullmatch(cell) or possible_marks(cell))
 
 
 def is_missing(cell: str) -> bool:

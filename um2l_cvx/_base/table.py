@@ -250,8 +250,8 @@ class Table:
             raise InputError(self.faults[j])
         kinds = [dtype.kind for dtype in self.frame.dtypes]
         typed = np.array([kinds[j] in "biuf" for j in columns], dtype=bool)
-        values = np.empty((len(self), len(columns)))
-        values[:, typed] = self.frame[np.array(columns)[typed]].to_numpy(float, na_value=np.nan)
+        frame = self.frame[np.array(columns, dtype=int)[typed]].reindex(columns=columns)
+        values = np.array(frame.to_numpy(float, na_value=np.nan), order="C")
         for at in np.flatnonzero(~typed).tolist():
             values[:, at] = self._from_text(columns[at])
         if codes := [parse_number(code, ".") for code in self.na]:

@@ -28,7 +28,13 @@ _EXACT = {"float_precision": "round_trip"} if re.match(r"2\.|3\.0\.", pd.__versi
 
 
 def read_delimited(
-    data: bytes, path: str, dialect: Dialect, expected: Collection[str], *, all_text: bool
+    data: bytes,
+    path: str,
+    dialect: Dialect,
+    expected: Collection[str],
+    *,
+    label: str | None,
+    all_text: bool,
 ) -> Table:
     """``data`` is UTF-8, with one kind of line end."""
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(dialect.delimiter or "")
@@ -49,10 +55,15 @@ def read_delimited(
 
     layout = Layout.find(records(io.BytesIO(data)), path, dialect.header, expected)
     require_size(path, count - layout.start + 1, layout.width)
-    marks = proven_marks(islice(chain.from_iterable(row.cells for row in layout.rows), 5000))
+    marks = proven_marks(islice(chain.from_iterable(row.cells for row in layout.rows), 1000))
     # Without one mark that is known, pandas gets none, and leaves such numbers to the table.
     known = [dialect.decimal] if dialect.decimal else list(marks) or ["."] * (delimiter == ",")
     text = set(range(layout.width)).difference(() if all_text else layout.numeric)
+    # Labels are needed as they are spelt, and this saves reading them again.
+    keys = [*(layout.names or [""] * layout.width)]
+    text.update(
+        j for j, key in enumerate(keys) if label in (key, str(j + 1), "last" * (j + 1 == len(keys)))
+    )
 
     def parse(width: int, text: Collection[int], **more: Any) -> pd.DataFrame:
         stream = io.BytesIO(data)

@@ -80,7 +80,9 @@ def read_table(
     elif declared.is_svmlight(start):
         table = declared.read_svmlight(data, name, features, index_base)
     else:
-        table = read_delimited(data, name, dialect, expected, all_text=parts != FEATURES)
+        table = read_delimited(
+            data, name, dialect, expected, label=label, all_text=parts != FEATURES
+        )
     return replace(table, encoding=encoding)
 
 

@@ -150,10 +150,12 @@ class Layout:
         """Whether it is blank, a comment or the header again. A full row is no comment."""
         if not record.filled or (self.header and record.filled == self.header.filled):
             return True
+        if not record.is_comment:
+            return False
         values = record.at(j for j in self.numeric if j)
         fits = any(map(is_number, values)) and all(is_number(v) or is_missing(v) for v in values)
         full = len(record.cells) == self.width and len(record.filled) > 1
-        return record.is_comment and not (full and (fits if values else record.cells[0] == "#"))
+        return not (full and (fits if values else record.cells[0] == "#"))
 
     def _has_units(self) -> bool:
         """Whether the first row has words where the others have numbers, and nothing of theirs."""
