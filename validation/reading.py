@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
+from um2l_cvx.cli._options import SourceOptions, TableOptions
 from um2l_cvx.cli.tables.dataset import read_dataset
 
 #: For each kind of file: its share of gaps, pandas' options, and ours.
@@ -43,7 +44,7 @@ def measure(case: str, path: Path, ours: bool) -> tuple[float, float]:
     warnings.simplefilter("ignore")
     held, start = psutil.Process().memory_info().rss, time.process_time()
     if ours:
-        read_dataset(path, label="label", **CASES[case][2])
+        read_dataset(path, TableOptions(label="label", **CASES[case][2]), SourceOptions())
     else:
         pd.read_csv(path, **CASES[case][1])
     unit = 1 if sys.platform == "darwin" else 1024

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from cli.running import refusal, run
+from cli.running import read_dataset, refusal, run
 from sklearn import datasets
 
 import um2l_cvx as um
-from um2l_cvx.cli.tables.dataset import read_dataset
 
 N, rng = 60, np.random.default_rng(0)
 Y = np.repeat(["absent", "present"], N // 2)
@@ -61,7 +60,9 @@ def test_ordinary_tables_are_read_in_any_order(name):
     frame = getattr(datasets, f"load_{name}")(as_frame=True).frame[:200]
     for column in "target", *frame.columns[[0, 2, -2]]:
         write(frame.sort_values(column))
-        assert read_dataset("t.csv", label="target", numeric_label=name == "diabetes").kept.all()
+        assert read_dataset(
+            "t.csv", label="target", task="regression" if name == "diabetes" else None
+        ).kept.all()
 
 
 def test_dates_that_say_nothing_of_the_labels_are_numbers():

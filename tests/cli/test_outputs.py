@@ -147,3 +147,19 @@ def test_predict_refuses_a_table_that_shares_no_label_or_no_category():
     TABLE.assign(town="Leeds").to_csv("n.csv", index=False)
     run("fit mmc t.csv --label kind --one-hot town --out m")
     assert "none of its categories" in refusal("predict m n.csv")
+
+
+def test_a_proof_is_written_and_checks():
+    pytest.importorskip("flint")
+    from um2l_cvx import check_proof
+
+    line = "prove lmnn t.csv --label kind --out p.json"
+    run("export lmnn t.csv --label kind --out p.json")
+    optimum = um.solve(um.read_problem("p.json"), tol=1e-8).objective
+    assert "--force" in refusal(line)
+    report = run(f"{line} --force")
+    assert report["lower"] == pytest.approx(optimum, rel=1e-6)
+    assert report["upper"] == pytest.approx(optimum, rel=1e-6)
+    assert check_proof.main(["p.json"]) == 0
+    run(line)
+    assert "convex" in refusal("prove um2l t.csv --label kind --out q.json")

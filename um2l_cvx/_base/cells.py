@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 MISSING = ("", "NA", "N/A", "#N/A", "NaN", "<NA>", "null", "None", "?", "-", ".", "–", "—")
 _MISSING = {spelling.lower() for spelling in MISSING}
+#: Of those, the ones that name no class and no object either. None and - may.
+NO_NAME = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = str.maketrans("−’．\xa0\u202f\u2009", "-'.   ")
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")

@@ -12,13 +12,10 @@ from numpy.typing import NDArray
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
-from um2l_cvx._base.cells import is_missing, quoted
+from um2l_cvx._base.cells import NO_NAME, quoted
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.table import Table, require_size
 from um2l_cvx._base.types import Array, BoolArray
-
-#: These mark a missing number, but are ordinary categories.
-_CATEGORIES = ("none", "-", ".", "–", "—")
 
 
 class Features:
@@ -36,8 +33,15 @@ class Features:
         codes, distinct = pd.factorize(self.table.words(column))
         words = [re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", word) for word in distinct]
         if column not in self.table.kept:
-            words = ["" if is_missing(w) and w.lower() not in _CATEGORIES else w for w in words]
+            words = ["" if w.lower() in NO_NAME else w for w in words]
         return np.array(words, dtype=object)[codes]
+
+    @property
+    def times(self) -> list[int]:
+        """The positions of the columns of dates and of durations, which became seconds."""
+        kinds = [dtype.kind for dtype in self.table.frame.dtypes]
+        others = (j for j in self.numeric if kinds[j] in "OMm")
+        return [self.columns.index(j) for j in others if kinds[j] == "m" or self.table.is_dated(j)]
 
     @cached_property
     def gaps(self) -> BoolArray:
@@ -154,6 +158,7 @@ class Schema:
     count: int
     preparation: Preparation | None
     reading: Mapping[str, Any]  # the model's ``reading_``
+    classes: Sequence[str] = ()
 
     @classmethod
     def of(cls, reading: Mapping[str, Any], names: Sequence[str] | None, count: int) -> Self:
@@ -182,7 +187,15 @@ class Schema:
         kept = {*table.kept, *(columns[at] for at in self.reading.get("keep", ()))}
         table = replace(table, kept=kept, na=[*table.na, *self.reading.get("na", ())])
         kinds = self.preparation.categories if self.preparation else ()
-        return Features(table, columns, {j for j, k in zip(columns, kinds, strict=False) if k})
+        found = Features(table, columns, {j for j, k in zip(columns, kinds, strict=False) if k})
+        for at in sorted({*found.times} ^ {*self.reading.get("times", ())}):
+            if not found.gaps[:, at].all():
+                raise InputError(
+                    f"{table.place(0, columns[at])}: this column holds dates or durations in only "
+                    "one of this table and the training one. The unit of the other's numbers is "
+                    "not known, so write them alike."
+                )
+        return found
 
 
 def as_fitted(X: Any, reading: Mapping[str, Any], names: Sequence[str] | None, count: int) -> Any:

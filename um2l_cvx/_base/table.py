@@ -226,8 +226,8 @@ class Table:
             encode = self.flag("--one-hot", *text) if len(text) < 30 else "--one-hot all"
             raise InputError(
                 f"{self.place(row, text[0])}: the column holds text, such as {quoted(words[row])}"
-                f"{others}. Write it as plain numbers, fit with {encode} for categories, or leave "
-                f"it out with {self.flag('--drop', *text)}"
+                f"{others}. Write it as numbers or ISO dates, fit with {encode} for categories, "
+                f"or leave it out with {self.flag('--drop', *text)}"
             )
         if bad.any():
             row, at = np.argwhere(bad)[0]

@@ -12,7 +12,7 @@ from um2l_cvx.cli._apply import predict, transform
 from um2l_cvx.cli._check import crosscheck, demo, verify
 from um2l_cvx.cli._check_solver import check_solver
 from um2l_cvx.cli._evaluate import evaluate
-from um2l_cvx.cli._export import export
+from um2l_cvx.cli._export import export, prove
 from um2l_cvx.cli._fit import fit
 from um2l_cvx.cli._models import models
 from um2l_cvx.cli._report import as_command
@@ -45,6 +45,7 @@ _COMMANDS = (
     transform,
     crosscheck,
     verify,
+    prove,
     export,
     check_solver,
 )

@@ -1,5 +1,6 @@
 """``um2l-cvx predict`` and ``um2l-cvx transform``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,10 +9,11 @@ from typer import Argument, Option
 
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx.cli import _fitted
-from um2l_cvx.cli._options import Data, Force, TableOptions
+from um2l_cvx.cli._options import FOR_COMPARISONS, Data, Force, SourceOptions, TableOptions
 from um2l_cvx.cli._outputs import require_outputs, table_kind
 from um2l_cvx.cli._report import Report, summary, tell
-from um2l_cvx.cli._task import FOR_COMPARISONS, comparison_options, given, refuse_options
+from um2l_cvx.cli._sample import Comparisons
+from um2l_cvx.cli._task import comparison_options, given, refuse_options
 from um2l_cvx.files import load
 
 if TYPE_CHECKING:
@@ -47,18 +49,7 @@ def predict(
     require_outputs([(out, table_kind())], [saved, data], force)
     model, _ = fitted = _load_model(saved)
     if _fitted.is_map(model):
-        from um2l_cvx.cli.tables.comparisons import read_comparisons
-
-        objects = model.objects_.tolist() if model.objects_.dtype.kind == "U" else None
-        anew = {"fitted_header": None} if table.columns or table.coding else {}
-        found = read_comparisons(
-            data,
-            table.dialect,
-            drop=table.drop or (),
-            objects=objects or len(model.objects_),
-            bare_width=model.n_features_in_,
-            **_reading(model) | comparison_options(table) | anew,
-        )
+        found = _comparisons(model, data, table)
         X, encoding = found.rows, found.encoding
         predictions = model.predict(X)
         if found.weights is not None and not found.weights.any():
@@ -150,6 +141,19 @@ def _reading(model: Any) -> dict[str, Any]:
     return getattr(model, "reading_", {})
 
 
+def _comparisons(model: Any, data: Path, table: TableOptions) -> Comparisons:
+    from um2l_cvx.cli.tables.comparisons import read_comparisons
+
+    asked = _reading(model) | comparison_options(table)
+    source, header = (
+        SourceOptions(weights=asked.pop("weights", None)),
+        asked.pop("fitted_header", None),
+    )
+    fitted = model.n_features_in_, None if table.columns or table.coding else header
+    objects = model.objects_.tolist() if model.objects_.dtype.kind == "U" else len(model.objects_)
+    return read_comparisons(data, replace(table, **asked), source, objects=objects, fitted=fitted)
+
+
 def _rows(model: Any, names: list[str] | None, data: Path, table: TableOptions) -> "Dataset":
     from um2l_cvx._base.preparation import Schema
     from um2l_cvx.cli.tables.dataset import read_dataset
@@ -162,21 +166,14 @@ def _rows(model: Any, names: list[str] | None, data: Path, table: TableOptions) 
             "--missing drop here."
         )
     unlabeled = getattr(model, "unlabeled", None)
-    return read_dataset(
-        data,
-        table.dialect,
-        label=table.label,
-        numeric_label=_fitted.is_regressor(model),
+    source = SourceOptions(
         unlabeled=None if unlabeled in (None, "auto") else str(unlabeled),
-        row_id=table.row_id,
-        drop=table.drop or (),
-        keep=table.keep or (),
-        na=table.na or (),
-        missing=table.missing or (schema.preparation.missing if schema.preparation else None),
-        index_base=table.index_base,
-        schema=schema,
-        classes=[str(name) for name in getattr(model, "classes_", ())],
+        task="regression" if _fitted.is_regressor(model) else None,
     )
+    if schema.preparation is not None:
+        table = replace(table, missing=table.missing or schema.preparation.missing)
+    classes = [str(name) for name in getattr(model, "classes_", ())]
+    return read_dataset(data, table, source, schema=replace(schema, classes=classes))
 
 
 def _in_place(values: Any, dataset: "Dataset") -> list[Any]:

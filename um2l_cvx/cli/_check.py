@@ -1,7 +1,6 @@
 """``um2l-cvx demo``, ``crosscheck`` and ``verify``."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +15,7 @@ from um2l_cvx._base.types import Array
 from um2l_cvx._catalogue import Model
 from um2l_cvx.cli._fitted import column_units
 from um2l_cvx.cli._options import (
+    FOR_FORMATS,
     FitOptions,
     MaxIter,
     MaxTime,
@@ -143,7 +143,7 @@ def verify(
     if len(problems) > 1:
         raise InputError(f"{len(problems)} classes pose a problem each. Verify two at a time.")
     problem = problems[0]
-    dialect = table.dialect if len(files) == 2 else None  # otherwise it describes the table
+    dialect = table if len(files) == 2 else None  # otherwise it describes the table
     if is_csdp_solution(files[-1]):
         refuse_options(["components"] * components, "a solution by CSDP")
         x, scale = read_csdp_solution(files[-1], problem), None
@@ -186,7 +186,7 @@ def pose(
     elif len(words) > 2 or words[0] in fittable():
         raise InputError("A problem is one file, or a model's name and one table. See --help.")
     else:
-        columns = [name for name in given(table) if name not in asdict(table.dialect)]
+        columns = [name for name in given(table) if name not in FOR_FORMATS]
         subject = "a problem's own file; before a table, put the name of a model"
         refuse_options([*columns, *given(source), *given(options)], subject)
         holder = read_saved_or_exported(words[0])

@@ -89,8 +89,10 @@ def n_rows_held(model: Any) -> int:
     """The training rows that a model holds, or for a map its comparisons."""
     if is_map(model):
         return len(_comparisons(model))
-    posed = getattr(model, "problem_rows_", getattr(getattr(model, "problem_", None), "X", ()))
-    return max(len(posed), len(getattr(model, "train_points_", ())))
+    posed: Any = getattr(getattr(model, "problem_", None), "X", ())
+    return max(
+        len(getattr(model, "problem_rows_", posed)), len(getattr(model, "train_points_", ()))
+    )
 
 
 def _comparisons(model: Any) -> NDArray[Any]:
@@ -106,6 +108,6 @@ def n_training_rows(model: Any, X: NDArray[Any]) -> int:
     elif hasattr(model, "train_points_"):
         known = model.train_points_
     else:
-        known, X = getattr(model.problem_, "X", ()), X / getattr(model, "scale_", 1.0)
+        known, X = getattr(model.problem_, "X", X[:0]), X / getattr(model, "scale_", 1.0)
     seen = {row.tobytes() for row in np.asarray(known, dtype=float)}
     return sum(row.tobytes() in seen for row in np.asarray(X, dtype=float))

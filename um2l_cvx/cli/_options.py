@@ -11,7 +11,6 @@ from typer import Argument, Option
 
 from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.errors import InputError
-from um2l_cvx.cli.tables import Dialect
 
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null", "inf": "Infinity"}
 
@@ -94,13 +93,18 @@ class TableOptions:
     ] = None
     encoding: Annotated[str | None, _File(help="Such as cp1250. Detected by default.")] = None
 
-    @property
-    def dialect(self) -> Dialect:
-        return Dialect(self.delimiter, self.decimal, self.header, self.encoding, self.sheet)
-
     def __post_init__(self) -> None:
         if self.missing is not None:
             as_choice(self.missing, "--missing", ("drop", "impute"))
+        if self.decimal is not None:
+            as_choice(self.decimal, "decimal mark", (".", ","))
+
+
+#: Some of those describe a file's format, and some suit only one kind of table.
+FOR_FORMATS = ("sheet", "delimiter", "decimal", "header", "encoding")
+FOR_FEATURES, FOR_COMPARISONS = ("label", "row_id", "na"), ("odd_one_out", "columns", "coding")
+#: The objects in a row of each option's file.
+WIDTHS = {"triplets": 3, "quadruplets": 4, "links": 2, "similar": 2, "dissimilar": 2}
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from um2l_cvx._base.errors import DataWarning, InputError, muted
-from um2l_cvx.cli.tables import Dialect
+from um2l_cvx.cli._options import TableOptions
 from um2l_cvx.files.disk import read_text, require_writable
 
 #: Endings that promise a format. A name with any other, or with none, promises nothing.
@@ -67,7 +67,7 @@ def table_kind(names: Sequence[str] | None = None, n_rows: int | None = None) ->
 
         if names is None:
             return True
-        found = read_table(path, Dialect(header=True), expected=names)
+        found = read_table(path, TableOptions(header=True), expected=names)
         if found.names is None:
             return found.width == len(names) and n_rows in (None, len(found))
         return found.names == list(names)

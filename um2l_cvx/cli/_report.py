@@ -18,6 +18,7 @@ import typer
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import ZERO_TOL, Certificate
+from um2l_cvx.checking import Proof
 
 CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -47,7 +48,7 @@ def tell(kind: str, message: object) -> None:
     print(printable(f"{kind}: {message}"), file=sys.stderr)
 
 
-def bounds(certificate: Certificate | None) -> dict[str, Any]:
+def bounds(certificate: Certificate | Proof | None) -> dict[str, Any]:
     names = ("lower", "upper", "relative_gap", "zero")
     return {name: getattr(certificate, name) if certificate else None for name in names}
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,9 @@ from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._catalogue import Learners, learners, resolve
 from um2l_cvx.cli._options import (
+    FOR_COMPARISONS,
+    FOR_FEATURES,
+    WIDTHS,
     FitOptions,
     ModelOptions,
     SourceOptions,
@@ -21,15 +24,10 @@ from um2l_cvx.cli._options import (
 )
 from um2l_cvx.cli._report import working
 from um2l_cvx.cli._sample import Sample, among
-from um2l_cvx.cli.tables import Dialect
 from um2l_cvx.files.json_problem import read_constraints
 
 if TYPE_CHECKING:
     from um2l_cvx.cli.tables.dataset import Dataset
-
-_WIDTHS = {"triplets": 3, "quadruplets": 4, "links": 2, "similar": 2, "dissimilar": 2}
-#: The options among ``TableOptions`` for one kind of file only.
-FOR_FEATURES, FOR_COMPARISONS = ("label", "row_id", "na"), ("odd_one_out", "columns", "coding")
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,27 +102,20 @@ def prepare(
 
         reading = comparison_options(table)
         reading |= {} if source.weights is None else {"weights": source.weights}
-        found = read_comparisons(
-            data,
-            table.dialect,
-            drop=table.drop or (),
-            keep=table.keep or (),
-            named=source.names,
-            groups=source.groups,
-            **reading,
-        )
+        found = read_comparisons(data, table, source)
         if table.index_base is None:
             require_base([found], data)
         reading |= {"fitted_header": found.header} if table.columns or table.coding else {}
         dataset, encoding = None, found.encoding
         sample = Sample(found.rows, weights=found.weights, groups=found.groups)
     else:
-        dataset, sample = _labelled(model, data, table, source, task == "regression")
+        dataset, sample = _labelled(model, data, table, source)
         reading, encoding = dataset.reading, dataset.encoding
         if source.unlabeled is not None:
             params["unlabeled"] = dataset.unlabeled
-        if source.constraints is not None:
-            params["constraints"] = read_constraints(source.constraints, dataset.X.shape[1])
+    if source.constraints is not None:
+        size = options.n_objects or _n_objects(sample.X) if compares else sample.X.shape[1]
+        params["constraints"] = read_constraints(source.constraints, size)
     preferred = row.regressor if task == "regression" else row.classifier
     if row.estimator and (sample.y is None or source.links):
         preferred = None
@@ -136,6 +127,11 @@ def prepare(
     if "lam" in params and getattr(estimator, "penalty", True) is None and not tune:
         refuse_options(["lam"], f"{model} without --penalty")
     return Task(model, estimator, sample, dataset, reading, encoding)
+
+
+def _n_objects(comparisons: Any) -> int:
+    named = comparisons.dtype.kind == "U"
+    return len(np.unique(comparisons)) if named else int(comparisons.max()) + 1
 
 
 def _configured(
@@ -164,14 +160,14 @@ def comparison_options(table: TableOptions) -> dict[str, Any]:
 
 
 def _labelled(
-    model: str, data: Path, table: TableOptions, source: SourceOptions, regression: bool
+    model: str, data: Path, table: TableOptions, source: SourceOptions
 ) -> tuple["Dataset", Sample]:
     from um2l_cvx.cli.tables.comparisons import read_comparisons, require_base
     from um2l_cvx.cli.tables.dataset import read_dataset
     from um2l_cvx.estimators._folds import row_blocks
 
-    files = {name: path for name, path in given(source).items() if name in _WIDTHS}
-    others = " or ".join(flag(name) for name in fittable()[model].inputs if name in _WIDTHS)
+    files = {name: path for name, path in given(source).items() if name in WIDTHS}
+    others = " or ".join(flag(name) for name in fittable()[model].inputs if name in WIDTHS)
     needs_label = (
         f"{model} needs --label COLUMN{others and f', or {others} FILE'}. A column is a name, "
         "a number from 1, or 'last'."
@@ -189,36 +185,13 @@ def _labelled(
             "--weights weighs the rows of the table, which needs --label or --links. To weigh the "
             f"comparisons, give {compared} a header such as anchor,near,far,weight."
         )
-    dataset = read_dataset(
-        data,
-        table.dialect,
-        label=table.label,
-        needs_label=None if files else needs_label,
-        numeric_label=regression,
-        unlabeled=source.unlabeled,
-        row_id=table.row_id,
-        weights=source.weights,
-        drop=table.drop or (),
-        keep=table.keep or (),
-        na=table.na or (),
-        groups=source.groups,
-        index_base=None if files else table.index_base,
-        one_hot=source.one_hot or (),
-        missing=table.missing,
-    )
+    own = replace(table, index_base=None) if files else table
+    dataset = read_dataset(data, own, source, needs_label=None if files else needs_label)
+    shared = (*FOR_COMPARISONS, "index_base", "missing", "encoding")
+    theirs = TableOptions(**{name: getattr(table, name) for name in shared})
+    objects = dataset.row_names or len(dataset.kept)
     listed = {
-        name: read_comparisons(
-            path,
-            Dialect(encoding=table.encoding),
-            widths=[_WIDTHS[name]],
-            role=name,
-            objects=dataset.row_names or len(dataset.kept),
-            index_base=table.index_base,
-            odd_one_out=bool(table.odd_one_out),
-            columns=table.columns,
-            coding=table.coding,
-            missing=table.missing,
-        )
+        name: read_comparisons(path, theirs, SourceOptions(), role=name, objects=objects)
         for name, path in files.items()
     }
     if files and table.index_base is None and table.row_id is None:

@@ -3,11 +3,11 @@ import struct
 
 import numpy as np
 import pytest
+from cli.running import read_comparisons
 from helpers import REFERENCE, X8, Y8, reference_case, reference_names
 from scipy.io import savemat
 
 from um2l_cvx import InputError
-from um2l_cvx.cli.tables.comparisons import read_comparisons
 from um2l_cvx.cli.tables.matrix import read_matrix, write_matrix
 from um2l_cvx.files.json_problem import read_problem
 
@@ -99,7 +99,7 @@ def test_named_triplets(file):
     assert read_comparisons(file("x,y,z,\n" + NAMED.replace("\n", ",\n"))).rows.tolist() == rows
     positions = read_comparisons(file(NAMED), objects=["Di", "Cy", "Bo", "Ann"])
     assert positions.rows.tolist() == [[3, 2, 1], [2, 0, 3], [1, 3, 0]]
-    assert read_comparisons(file("70,8,900\n"), named=True).rows.tolist() == [["70", "8", "900"]]
+    assert read_comparisons(file("70,8,900\n"), names=True).rows.tolist() == [["70", "8", "900"]]
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,13 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from cli.running import read_comparisons, read_dataset
 from scipy import sparse
 from scipy.io import savemat
 
 from um2l_cvx import DataWarning, InputError, TooLargeError
 from um2l_cvx._base import table
 from um2l_cvx._base.preparation import Schema
-from um2l_cvx.cli.tables import Dialect
-from um2l_cvx.cli.tables.comparisons import read_comparisons
-from um2l_cvx.cli.tables.dataset import read_dataset
 from um2l_cvx.files import disk
 
 X = [[5.125, 1400.25], [0, 3], [1 / 3, 0], [2.5, 1e-9]]
@@ -59,8 +57,8 @@ def workbook(name, **sheets):
     return name
 
 
-def read(name, dialect=None, **options):
-    return read_dataset(name, dialect, needs_label="no label", **options)
+def read(name, **options):
+    return read_dataset(name, needs_label="no label", **options)
 
 
 WRITERS = {
@@ -126,15 +124,18 @@ def test_one_of_several_parts_is_never_guessed():
         with pytest.raises(InputError, match=f"(?i)'old.*{flag}"):
             read(name, label="last")
         with pytest.raises(InputError, match="but not 'newer'"):
-            read(name, Dialect(sheet="newer"), label="last")
-        assert read(name, Dialect(sheet="new"), label="last").X.tolist() == X
-    assert read("t.xlsx", Dialect(sheet="3"), label="last").X.tolist() == X
+            read(name, sheet="newer", label="last")
+        assert read(name, sheet="new", label="last").X.tolist() == X
+    assert read("t.xlsx", sheet="3", label="last").X.tolist() == X
 
 
 def test_a_stored_number_has_no_decimal_mark():
     workbook("t.xlsx", A=[["a", "b", "kind"], [1.234, "0,5", "x"], [2.125, 1.125, "y"]])
-    for dialect in (None, Dialect(decimal=",")):
-        assert read("t.xlsx", dialect, label="kind").X.tolist() == [[1.234, 0.5], [2.125, 1.125]]
+    for decimal in None, ",":
+        assert read("t.xlsx", decimal=decimal, label="kind").X.tolist() == [
+            [1.234, 0.5],
+            [2.125, 1.125],
+        ]
 
 
 @pytest.mark.parametrize("value", ["#DIV/0!", datetime.date(2024, 5, 1), None, "=1+1"])

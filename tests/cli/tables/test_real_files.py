@@ -9,14 +9,11 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from cli.running import refusal, run
+from cli.running import read_comparisons, read_dataset, refusal, run
 from helpers import blobs
 
 import um2l_cvx as um
 from um2l_cvx import InputError
-from um2l_cvx.cli.tables import Dialect
-from um2l_cvx.cli.tables.comparisons import read_comparisons
-from um2l_cvx.cli.tables.dataset import read_dataset
 
 X, y = blobs(0, spread=2)
 KINDS = np.array([*"uvw"])[y]
@@ -54,7 +51,7 @@ def test_a_first_triplet_of_new_names_is_kept_or_refused():
     path = write("Ann,Bo,Cy\n" + "Di,Ed,Flo\nEd,Flo,Di\n" * 9)
     with pytest.raises(InputError, match="--header or --no-header"):
         read_comparisons(path)
-    assert len(read_comparisons(path, Dialect(header=False)).rows) == 19
+    assert len(read_comparisons(path, header=False).rows) == 19
     assert len(read_comparisons(path, objects=["Ann", "Bo", "Cy", "Di", "Ed", "Flo"]).rows) == 19
     with pytest.raises(InputError, match="--header or --no-header"):
         read_comparisons(write("img1,img2,img3\n" + "img4,img5,img6\n" * 3))
@@ -128,7 +125,11 @@ def test_quadruplets_need_their_names_or_a_flag():
     for header in "", "w,left,h,z\n":
         with pytest.raises(InputError, match="a,b,c,d for quadruplets"):
             read_comparisons(write(header + rows))
-    for header, options in [("i,j,k,l\n", {}), ("", {"columns": "a,b,c,d"}), ("", {"widths": [4]})]:
+    for header, options in [
+        ("i,j,k,l\n", {}),
+        ("", {"columns": "a,b,c,d"}),
+        ("", {"role": "quadruplets"}),
+    ]:
         assert read_comparisons(write(header + rows), **options).rows[1].tolist() == [4, 1, 3, 0]
     with pytest.raises(InputError, match="quadruplets"):
         um.SOE().fit(pd.DataFrame({"a": A, "b": L, "c": R, "d": RIGHT + 0}))
@@ -217,7 +218,7 @@ def test_points_that_may_group_digits_are_refused(delimiter):
     text = "price;kind\n980;x\n1.250;y\n12.400;x\n".replace(";", delimiter)
     with pytest.raises(InputError, match=r"line 3, column 1.*1250 or 1.25.*--decimal"):
         read_dataset(write(text), label="kind")
-    assert read_dataset("t.csv", Dialect(decimal=","), label="kind").X.sum() == 14630
+    assert read_dataset("t.csv", decimal=",", label="kind").X.sum() == 14630
     assert read_dataset(write(text + f"0.5{delimiter}y\n"), label="kind").X[1, 0] == 1.25
 
 
@@ -283,3 +284,22 @@ def test_what_lies_beyond_the_first_lines_is_read_alike():
     assert (len(data.kept), data.X[-1].tolist(), data.y[-1]) == (302, [1, 2], "007")
     with pytest.raises(InputError, match="line 302, column 4: the row has 6 cells"):
         read_dataset(write("a,b,kind\n" + body + "1,2,0,,,9\n"), label="kind")
+
+
+def test_dates_and_plain_numbers_do_not_stand_in_for_each_other():
+    TABLE.assign(day=pd.Timestamp("2024-01-01") + pd.to_timedelta(X[:, 0].round(), "D")).to_csv(
+        "t.csv", index=False
+    )
+    TABLE.assign(day=45292 + X[:, 0].round()).to_csv("serial.csv", index=False)
+    for fitted, other in ("t.csv", "serial.csv"), ("serial.csv", "t.csv"):
+        run(f"fit itml {fitted} --label kind --tol 0.1 --out m")
+        run(f"predict m {fitted}")
+        assert "write them alike" in refusal(f"predict m {other}")
+
+
+def test_questions_without_answers_and_objects_without_names_are_refused():
+    write("head,left,right\n0,1,2\n")
+    assert "no answers" in refusal("fit soe t.csv")
+    write("anchor,near,far\ntea,milk,ale\nNA,NA,NA\n")
+    assert "line 3, column 1 ('anchor'): the object is missing" in refusal("fit soe t.csv")
+    assert run("fit soe t.csv --missing drop --n-init 1")["n_objects"] == 3

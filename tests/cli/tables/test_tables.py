@@ -2,12 +2,11 @@ import gzip
 
 import numpy as np
 import pytest
+from cli.running import read_dataset
 
 from um2l_cvx import DataWarning, InputError, TooLargeError
 from um2l_cvx._base import table
 from um2l_cvx._base.preparation import Schema
-from um2l_cvx.cli.tables import Dialect
-from um2l_cvx.cli.tables.dataset import read_dataset
 from um2l_cvx.cli.tables.write import csv_text, write_csv
 from um2l_cvx.files import disk
 
@@ -20,10 +19,10 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, dialect=None, **options):
+    def read(content, **options):
         path = tmp_path / "t.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_dataset(path, dialect, **{"label": "kind", **options})
+        return read_dataset(path, **{"label": "kind", **options})
 
     return read
 
@@ -81,7 +80,7 @@ def test_numbers_may_name_columns(read):
     counted = "0,1,2\n" + BODY.replace("Café", "0").replace("tea", "1")
     with pytest.raises(InputError, match="--header or --no-header"):
         read(counted, label="last")
-    assert read(counted, Dialect(header=True), label="last").X.tolist() == X
+    assert read(counted, header=True, label="last").X.tolist() == X
 
 
 @pytest.mark.parametrize("corner", [",", "", "Unnamed: 0,"], ids=["pandas", "R", "pandas twice"])
@@ -184,8 +183,8 @@ def test_a_faulty_first_row_is_not_taken_for_a_header(read, first):
 
 def test_options_settle_what_is_ambiguous(read):
     text = "a;kind\n1,234;x\n2,500;y\n"
-    assert read(text, Dialect(decimal=",")).X.tolist() == [[1.234], [2.5]]
-    assert read(text, Dialect(decimal=".")).X.tolist() == [[1234], [2500]]
+    assert read(text, decimal=",").X.tolist() == [[1.234], [2.5]]
+    assert read(text, decimal=".").X.tolist() == [[1234], [2500]]
     text = "id,a,kind\n7,1,x\n9,2,y\n12,2,y\n"
     assert read(text, drop=["ID"]).feature_names == ["a"]
     assert read(text, keep=["id"]).feature_names == ["id", "a"]

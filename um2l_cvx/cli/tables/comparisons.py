@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from um2l_cvx._base.cells import is_missing, is_number, quoted
+from um2l_cvx._base.cells import NO_NAME, fold, is_number, quoted
 from um2l_cvx._base.comparison_tables import HEADERS, is_tally, read_by_name
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.table import Table
 from um2l_cvx._base.types import IntArray
+from um2l_cvx.cli._options import WIDTHS, SourceOptions, TableOptions
 from um2l_cvx.cli._sample import Comparisons
-from um2l_cvx.cli.tables import Dialect
 from um2l_cvx.cli.tables.formats import read_table
 from um2l_cvx.cli.tables.layout import HeaderInDoubt
 from um2l_cvx.files.disk import PathLike
@@ -22,75 +22,46 @@ from um2l_cvx.files.disk import PathLike
 
 def read_comparisons(
     path: PathLike,
-    dialect: Dialect | None = None,
+    options: TableOptions,
+    source: SourceOptions,
     *,
-    widths: Collection[int] = (3, 4),
     role: str | None = None,
-    drop: Collection[str] = (),
-    keep: Collection[str] = (),
-    named: bool = False,
     objects: Sequence[str] | int | None = None,
-    index_base: int | None = None,
-    odd_one_out: bool = False,
-    columns: str | None = None,
-    coding: str | None = None,
-    missing: str | None = None,
-    weights: str | None = None,
-    groups: str | None = None,
-    bare_width: int | None = None,
-    fitted_header: list[str] | None = None,
+    fitted: tuple[int, list[str] | None] | None = None,
 ) -> Comparisons:
     """Read comparisons. ``role`` is the option that gave the file, unless it is the data file.
 
-    ``named`` reads even numbers as names. ``objects`` gives the number of objects, or their names,
-    whose positions are then returned. ``index_base`` is the number of the first object.
-
-    ``weights`` names a column of counts. With ``bare_width``, a fitted map's, the table need not
-    have it. With ``fitted_header``, ``columns`` and ``coding`` hold only under that header.
+    ``objects`` gives the number of objects, or their names, whose positions are then returned.
+    ``fitted`` has the width of a map's comparisons, and the header that its options were given for.
     """
+    known = () if objects is None or isinstance(objects, int) else objects
     parts = [role] if role else ["comparisons", "triplets", "quadruplets"]
-    expected = [*HEADERS, *drop, *filter(None, [weights, groups])]
+    expected = [*HEADERS, *(options.drop or ()), *filter(None, [source.weights, source.groups])]
     try:
-        table = read_table(path, dialect, expected=expected, parts=parts)
+        table = read_table(path, options, expected=expected, parts=parts)
     except HeaderInDoubt as doubt:
-        if objects is None or isinstance(objects, int):
+        if not known:
             raise
-        header = set(objects).isdisjoint(doubt.cells)  # the known names settle it
-        table = read_table(path, replace(dialect or Dialect(), header=header), parts=parts)
-    grouped = [] if groups is None else [table.find(groups)]
-    used = table.remaining(table.find_all(drop).union(grouped))
-    names = found_header = [table.name(j) or f"({j + 1})" for j in used]
-    if fitted_header not in (None, found_header):
-        columns = coding = None
-    if columns is not None:
-        names = [name.strip() for name in columns.split(",")]
-        if len(names) != len(used):
-            raise InputError(
-                f"--columns has {len(names)} names, but {path} has {len(used)} columns."
-            )
-        used, names = (
-            [j for j, n in zip(used, names, strict=True) if n != "skip"],
-            [n for n in names if n != "skip"],
+        table = read_table(
+            path, replace(options, header={*known}.isdisjoint(doubt.cells)), parts=parts
         )
-    if weights is not None:
-        by_position = weights.lstrip("@-").isdigit() or weights.lower() in ("first", "last")
-        if not bare_width or table.matches(weights) or (by_position and len(used) > bare_width):
-            if (counted := table.find(weights)) not in used:
-                raise InputError(f"{path}: {table.title(counted)} holds the weights. Keep it.")
-            if not is_tally(names[used.index(counted)]):
-                names[used.index(counted)] = "weight"
-    if odd_one_out and table.names is None and columns is None:
-        names[max(at for at, name in enumerate(names) if name != "weight")] = "odd"
+    grouped = [] if source.groups is None else [table.find(source.groups)]
+    used = table.remaining(table.find_all(options.drop or ()).union(grouped))
+    header = [table.name(j) or f"({j + 1})" for j in used]
+    if fitted and fitted[1] not in (None, header):
+        options = replace(options, columns=None, coding=None)
+    names = _names(
+        table, dict(zip(used, header, strict=True)), options, source.weights, fitted and fitted[0]
+    )
+    widths, used = [WIDTHS[role]] if role else [3, 4], list(names)
     found = min(len(used), *widths) > 2 and read_by_name(
-        names,
-        [
-            table.numbers([j])[:, 0] if is_tally(n) else table.words(j)
-            for j, n in zip(used, names, strict=True)
-        ],
-        odd_one_out=odd_one_out,
-        coding=coding.split(",") if coding else None,
-        lenient=missing == "drop",
-        quadruplets=4 in (min(widths), bare_width) or table.path.endswith("'quadruplets'"),
+        list(names.values()),
+        [table.numbers([j])[:, 0] if is_tally(names[j]) else table.words(j) for j in used],
+        odd_one_out=bool(options.odd_one_out),
+        coding=options.coding.split(",") if options.coding else None,
+        lenient=options.missing == "drop",
+        quadruplets=4 in (widths[0], fitted and fitted[0])
+        or table.path.lower().endswith("'quadruplets'"),
         place=lambda row, at: table.place(row, used[at]),
     )
     rows, counts, sources = np.arange(len(table)), None, np.tile(used, (len(table), 1))
@@ -98,34 +69,67 @@ def read_comparisons(
         rows, counts, sources = found.rows, found.weights, np.array(used)[found.columns]
     if sources.shape[1] not in widths:
         raise InputError(
-            f"{table.path}, {table.unit} {table.frame.index[0]}: a comparison has "
-            f"{' or '.join(map(str, widths))} objects, but there are {sources.shape[1]}. Keep only "
-            "the columns that hold them."
+            f"{table.path}: a comparison has {' or '.join(map(str, widths))} objects, but there "
+            f"are {sources.shape[1]}. Keep only the columns that hold them."
         )
     used = np.unique(sources).tolist()
-    if missing == "drop":
-        gaps = np.any([list(map(is_missing, table.words(j))) for j in used], axis=0)
-        for row in np.flatnonzero(gaps)[:1].tolist():
-            warn(f"{table.place(row, used[0])}: an object is missing. Rows left out: {gaps.sum()}.")
-        whole = ~gaps[rows]
-        rows, sources, counts = (
-            rows[whole],
-            sources[whole],
-            None if counts is None else counts[whole],
-        )
-    if len(rows) == 0:
+    table = replace(table, kept=used if table.find_all(options.keep or ()) else ())
+    whole = _whole(table, used, known, options.missing)[rows] if len(rows) else rows > 0
+    if not whole.any():
         raise InputError(f"{path}: no comparison is left, or every count is 0.")
-    read, at = np.unique(rows, return_inverse=True)
-    part = replace(table, frame=table.frame.iloc[read], kept=used if keep else ())
-    values = _objects(part, used, named, objects, index_base)
+    rows, (read, at) = rows[whole], np.unique(rows[whole], return_inverse=True)
+    part = replace(table, frame=table.frame.iloc[read])
+    values = _objects(part, used, source.names, objects, options.index_base)
     return Comparisons(
-        values[at[:, None], np.searchsorted(used, sources)],
-        counts,
+        values[at[:, None], np.searchsorted(used, sources[whole])],
+        None if counts is None else counts[whole],
         None if np.array_equal(rows, range(len(table))) else table.frame.index[rows].tolist(),
         table.full(grouped[0], "group")[rows] if grouped else None,
         table.encoding,
-        found_header,
+        header,
     )
+
+
+def _names(
+    table: Table,
+    names: dict[int, str],
+    options: TableOptions,
+    weights: str | None,
+    width: int | None,
+) -> dict[int, str]:
+    """The columns' names, as the options change them. A map of some ``width`` needs no weights."""
+    if options.columns is not None:
+        if len(roles := options.columns.replace(" ", "").split(",")) != len(names):
+            raise InputError(f"--columns names {len(roles)}, but {table.path} has {len(names)}.")
+        names = {j: role for j, role in zip(names, roles, strict=True) if role != "skip"}
+    if weights is not None:
+        by_position = weights.lstrip("@-").isdigit() or weights.lower() in ("first", "last")
+        if not width or table.matches(weights) or (by_position and len(names) > width):
+            if (j := table.find(weights)) not in names:
+                raise InputError(f"{table.path}: {table.title(j)} holds the weights. Keep it.")
+            names[j] = names[j] if is_tally(names[j]) else "weight"
+    if options.odd_one_out and table.names is None and options.columns is None:
+        names[max(j for j in names if names[j] != "weight")] = "odd"
+    unanswered = len(names) == 3 and {"left", "right"} < {*map(fold, names.values())}
+    if unanswered and not (width or options.odd_one_out):
+        raise InputError(
+            f"{table.path} has questions, but no answers. If left is always the nearer, name the "
+            "options near and far (--columns)."
+        )
+    return names
+
+
+def _whole(table: Table, columns: list[int], known: Collection[str], missing: str | None) -> Any:
+    """Whether each row names all its objects."""
+    words = pd.DataFrame({j: table.words(j) for j in columns})
+    absent = {word for word in pd.unique(words.to_numpy().ravel()) if word.lower() in NO_NAME}
+    gaps = words.isin({""} if table.kept else absent.difference(known)).to_numpy()
+    for row, at in np.argwhere(gaps)[:1]:
+        fault = f"{table.place(row, columns[at])}: the object is missing."
+        if missing != "drop":
+            raise InputError(f"{fault} Fill it in, or leave such rows out with --missing drop.")
+        warn(f"{fault} Rows left out for that: {gaps.any(axis=1).sum()}.")
+    return ~gaps.any(axis=1)
 
 
 def require_base(found: Collection[Comparisons], path: object) -> None:
@@ -144,7 +148,7 @@ def _objects(
     objects: Sequence[str] | int | None,
     base: int | None,
 ) -> NDArray[Any]:
-    cells = np.column_stack([table.full(j, "object") for j in columns])
+    cells = np.column_stack([table.words(j) for j in columns])
     distinct = pd.unique(cells.ravel())
     if objects is None:
         named = named or 2 * sum(map(is_number, distinct)) < len(distinct)

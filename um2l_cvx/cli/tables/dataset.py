@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from um2l_cvx._base.cells import (
+    NO_NAME,
     UNIT,
     is_missing,
     is_number,
@@ -22,13 +23,11 @@ from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.preparation import Features, Preparation, Schema
 from um2l_cvx._base.table import Table
 from um2l_cvx._base.types import Array, BoolArray
-from um2l_cvx.cli.tables import Dialect
+from um2l_cvx.cli._options import SourceOptions, TableOptions
 from um2l_cvx.cli.tables.formats import read_table
 from um2l_cvx.cli.tables.screening import refuse_codes, refuse_leaks
 from um2l_cvx.estimators._labels import look_measured, may_mean_unlabeled, read_labels
 from um2l_cvx.files.disk import PathLike
-
-_NEVER_A_CLASS = ("", "nan", "?", "#n/a", "<na>", "na", "n/a", "null")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,109 +48,92 @@ class Dataset:
 
 def read_dataset(
     path: PathLike,
-    dialect: Dialect | None = None,
+    options: TableOptions,
+    source: SourceOptions,
     *,
-    label: str | None = None,
-    numeric_label: bool = False,
     needs_label: str | None = None,
-    unlabeled: str | None = None,
-    row_id: str | None = None,
-    weights: str | None = None,
-    groups: str | None = None,
-    drop: Collection[str] = (),
-    keep: Collection[str] = (),
-    one_hot: Collection[str] = (),
-    na: Collection[str] = (),
-    missing: str | None = None,
-    index_base: int | None = None,
     schema: Schema | None = None,
-    classes: Collection[str] = (),
 ) -> Dataset:
-    """Every column is a feature but those with a role, and those to ``drop``.
+    """Every column is a feature but those with a role, and those that are dropped.
 
-    With ``needs_label``, the format's own label stands in for ``label``; it is the message for a
-    file without one. ``schema`` asks for the columns of a fitted model, which has ``classes``.
+    With ``needs_label``, the format's own label stands in for ``--label``; it is the message for a
+    file without one. ``schema`` asks for the columns of a fitted model.
     """
-    roles = [row_id, weights, groups]
-    expected = [*filter(None, [label, *roles]), *drop, *one_hot, *((schema and schema.names) or ())]
-    table = read_table(
-        path,
-        dialect,
-        expected=expected,
-        label=label,
-        features=schema and (schema.names or schema.count),
-        index_base=index_base,
-    )
-    if index_base is not None and "first" not in table.label_keys:
-        raise InputError(
-            f"--index-base does not apply to {path}, which numbers no rows or columns."
-        )
-    label_at = None if label is None else _find_label(table, label)
-    if label is None and needs_label is not None and (label_at := table.label) is None:
-        raise InputError(needs_label)
-    id_at, weights_at, groups_at = (None if key is None else table.find(key) for key in roles)
-    if weights_at is not None and weights_at in (label_at, id_at):
-        raise InputError(f"{path}: {table.title(weights_at)} cannot hold the weights as well.")
-    apart = table.label if table.label_keys else None
-    taken = table.find_all(drop) | {
-        j for j in (label_at, id_at, weights_at, groups_at, apart) if j is not None
-    }
-    vouched = table.find_all(keep) | {j for j in (id_at, groups_at) if j is not None}
-    if label_at is not None and (
-        near_twins(classes) or any(c.lower() in _NEVER_A_CLASS for c in classes)
-    ):
-        vouched.add(label_at)  # as it must have been for the fit
-    table = replace(table, na=na, kept=vouched)
-    found = schema.features(table, taken) if schema else _features(table, taken, one_hot)
-    table = found.table
-    if schema is None or "keep" in schema.reading:
+    found, (label, row_id, weights, groups) = _columns(path, options, source, needs_label, schema)
+    table, measured = found.table, source.task == "regression"
+    if schema is None or "keep" in schema.reading:  # an older model took such codes as they were
         refuse_codes(found)
-    elif timed := [j for j in found.numeric if table.frame[j].dtype.kind == "m"]:
-        raise InputError(
-            f"{table.place(0, timed[0])}: this model does not record its unit for durations. Fit "
-            "it again, or store the column as numbers in that unit."
-        )
-    usable, cells = np.ones(len(table), dtype=bool), None
-    if label_at is not None:
-        cells, usable = _labelled(table, label_at, numeric_label, unlabeled, missing)
-    kept = found.rows(usable, missing)
-    y, mark = None if cells is None else cells[kept], None
-    if label_at is not None and y is not None and not numeric_label:
-        y, mark = _classes(table, label_at, y, unlabeled)
+    y, mark, labelled = None, None, np.ones(len(table), dtype=bool)
+    if label is not None:
+        y, labelled = _labelled(table, label, measured, source.unlabeled, options.missing)
+    kept = found.rows(labelled, options.missing)
+    if y is not None and label is not None:
+        y, mark = (y[kept], None) if measured else _classes(table, label, y[kept], source.unlabeled)
     preparation = schema.preparation if schema else None
     if schema is None:
-        for at in np.flatnonzero(found.gaps[kept].all(axis=0))[:1]:
-            raise _empty(table, found.columns[at])
-        labelled = kept.copy()
-        labelled[kept] = True if y is None or mark is None else y != mark
-        refuse_leaks(found, labelled, None if y is None else y[labelled[kept]], numeric_label)
-        if missing is not None or found.words:
-            preparation = Preparation.fit(found, kept, missing)
-    if preparation is None:
-        X = found.numbers if kept.all() else found.numbers[kept]
-    else:
-        X = preparation.transform(found, kept)
-    if schema is None and label_at is not None and y is not None and not numeric_label:
-        y, mark = _settled(table, label_at, y, mark, X)
+        _require_values(found, kept)
+        refuse_leaks(found, kept, y, mark, measured)
+        if options.missing is not None or found.words:
+            preparation = Preparation.fit(found, kept, options.missing)
+    X = preparation.transform(found, kept) if preparation else found.numbers[kept]
+    if schema is None and label is not None and y is not None and not measured:
+        y, mark = _settled(table, label, y, mark, X)
     reading: dict[str, Any] = {"preparation": asdict(preparation)} if preparation else {}
-    reading["keep"] = [at for at, j in enumerate(found.columns) if j in vouched]
-    reading["na"] = list(na)
+    reading["keep"] = [at for at, j in enumerate(found.columns) if j in table.kept]
+    reading |= {"na": list(table.na), "times": found.times}
+    names = preparation.output_names if preparation else table.distinct_names(found.columns)
     return Dataset(
         X=X,
-        feature_names=preparation.output_names
-        if preparation
-        else table.distinct_names(found.columns),
+        feature_names=names,
         y=y,
-        row_names=None if id_at is None else table.full(id_at, "name").tolist(),
+        row_names=None if row_id is None else table.full(row_id, "name").tolist(),
         kept=kept,
         preparation=preparation,
         unlabeled=mark,
-        weights=None if weights_at is None else _weights(table, weights_at, kept),
-        groups=None if groups_at is None else table.full(groups_at, "group")[kept],
+        weights=None if weights is None else _weights(table, weights, kept),
+        groups=None if groups is None else table.full(groups, "group")[kept],
         gaps=found.gaps[kept],
         reading=reading,
         encoding=table.encoding,
     )
+
+
+def _columns(
+    path: PathLike,
+    options: TableOptions,
+    source: SourceOptions,
+    needs_label: str | None,
+    schema: Schema | None,
+) -> tuple[Features, list[int | None]]:
+    """The features, and the columns of the labels, the names, the weights and the groups."""
+    keys = [options.row_id, source.weights, source.groups]
+    drop, one_hot, names = (
+        options.drop or [],
+        source.one_hot or [],
+        schema.names if schema else None,
+    )
+    expected = [*filter(None, [options.label, *keys]), *drop, *one_hot, *(names or ())]
+    table = read_table(
+        path, options, expected=expected, features=names or (schema.count if schema else None)
+    )
+    if options.index_base is not None and "first" not in table.label_keys:
+        raise InputError(f"--index-base does not apply to {path}, which holds no such numbers.")
+    label = None if options.label is None else _find_label(table, options.label)
+    if label is None and needs_label is not None and (label := table.label) is None:
+        raise InputError(needs_label)
+    _, row_id, weights, groups = roles = [
+        label,
+        *(None if key is None else table.find(key) for key in keys),
+    ]
+    if weights is not None and weights in (label, row_id):
+        raise InputError(f"{path}: {table.title(weights)} cannot hold the weights as well.")
+    apart = table.label if table.label_keys else None
+    taken = table.find_all(drop) | {j for j in (*roles, apart) if j is not None}
+    classes = schema.classes if schema else ()  # the user vouched for any that are doubtful
+    doubtful = near_twins(classes) or any(name.lower() in NO_NAME for name in classes)
+    vouched = {j for j in (row_id, groups, label if doubtful else None) if j is not None}
+    table = replace(table, na=options.na or (), kept=vouched | table.find_all(options.keep or ()))
+    return schema.features(table, taken) if schema else _features(table, taken, one_hot), roles
 
 
 def _features(table: Table, taken: set[int], one_hot: Collection[str]) -> Features:
@@ -169,16 +151,15 @@ def _features(table: Table, taken: set[int], one_hot: Collection[str]) -> Featur
     if len(named) < len(one_hot):
         encoded.update(table.text_columns([j for j in columns if j not in encoded]))
     found = Features(table, columns, encoded)
-    for at in np.flatnonzero(found.gaps.all(axis=0))[:1]:
-        raise _empty(table, columns[at])
+    _require_values(found, np.ones(len(table), dtype=bool))
     return found
 
 
-def _empty(table: Table, column: int) -> InputError:
-    drop = table.flag("--drop", column)
-    return InputError(
-        f"{table.path}: {table.title(column)} holds no values. Leave it out with {drop}"
-    )
+def _require_values(found: Features, rows: BoolArray) -> None:
+    for at in np.flatnonzero(found.gaps[rows].all(axis=0))[:1]:
+        table, j = found.table, found.columns[at]
+        remedy = f"Leave it out with {table.flag('--drop', j)}"
+        raise InputError(f"{table.path}: {table.title(j)} holds no values. {remedy}")
 
 
 def _weights(table: Table, column: int, rows: BoolArray) -> Array:
@@ -214,7 +195,7 @@ def _labelled(
         present = [cell for cell in distinct if not is_missing(cell)]
         numerals = len(present) > 1 and all(map(_is_numeral, present))
         # Among words, a word such as None is a class like any other.
-        none = [c for c in distinct.difference(present) if numerals or c.lower() in _NEVER_A_CLASS]
+        none = [c for c in distinct.difference(present) if numerals or c.lower() in NO_NAME]
         absent = (
             pd.Series(cells).isin(set(none) & {""} if column in table.kept else none).to_numpy()
         )

@@ -16,7 +16,7 @@ import pandas as pd
 from um2l_cvx._base.cells import MISSING, is_number, proven_marks
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.table import Table, require_size
-from um2l_cvx.cli.tables import Dialect
+from um2l_cvx.cli._options import TableOptions
 from um2l_cvx.cli.tables.containers import reading
 from um2l_cvx.cli.tables.layout import SAMPLE_ROWS, Layout, Record
 
@@ -28,17 +28,11 @@ _EXACT = {"float_precision": "round_trip"} if re.match(r"2\.|3\.0\.", pd.__versi
 
 
 def read_delimited(
-    data: bytes,
-    path: str,
-    dialect: Dialect,
-    expected: Collection[str],
-    *,
-    label: str | None,
-    all_text: bool,
+    data: bytes, path: str, options: TableOptions, expected: Collection[str], *, all_text: bool
 ) -> Table:
     """``data`` is UTF-8, with one kind of line end."""
-    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(dialect.delimiter or "")
-    delimiter = delimiter or dialect.delimiter
+    delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(options.delimiter or "")
+    delimiter = delimiter or options.delimiter
     if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
         raise InputError(
             f"The delimiter must be one ASCII character, tab or space, not {delimiter!r}."
@@ -53,16 +47,18 @@ def read_delimited(
     def records(lines: Iterable[bytes], first: int = 1) -> Iterator[Record]:
         return _records(lines, path, delimiter, first)
 
-    layout = Layout.find(records(io.BytesIO(data)), path, dialect.header, expected)
+    layout = Layout.find(records(io.BytesIO(data)), path, options.header, expected)
     require_size(path, count - layout.start + 1, layout.width)
     marks = proven_marks(islice(chain.from_iterable(row.cells for row in layout.rows), 1000))
     # Without one mark that is known, pandas gets none, and leaves such numbers to the table.
-    known = [dialect.decimal] if dialect.decimal else list(marks) or ["."] * (delimiter == ",")
+    known = [options.decimal] if options.decimal else list(marks) or ["."] * (delimiter == ",")
     text = set(range(layout.width)).difference(() if all_text else layout.numeric)
     # Labels are needed as they are spelt, and this saves reading them again.
     keys = [*(layout.names or [""] * layout.width)]
     text.update(
-        j for j, key in enumerate(keys) if label in (key, str(j + 1), "last" * (j + 1 == len(keys)))
+        j
+        for j, key in enumerate(keys)
+        if options.label in (key, str(j + 1), "last" * (j + 1 == len(keys)))
     )
 
     def parse(width: int, text: Collection[int], **more: Any) -> pd.DataFrame:
@@ -114,7 +110,7 @@ def read_delimited(
         rows,
         spelt=spelt,
         marks=marks,
-        decimal=dialect.decimal,
+        decimal=options.decimal,
         doubts_points=delimiter == ";",
     )
 

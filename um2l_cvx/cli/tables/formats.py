@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.table import Table
-from um2l_cvx.cli.tables import Dialect, declared
+from um2l_cvx.cli._options import TableOptions
+from um2l_cvx.cli.tables import declared
 from um2l_cvx.cli.tables.arrays import FEATURES, MATLAB_REMEDY, open_arrays, read_arrays
 from um2l_cvx.cli.tables.containers import choose_part, first_bytes, is_binary, reading
 from um2l_cvx.cli.tables.delimited import read_delimited
@@ -25,51 +25,46 @@ _PROSE = re.compile(r"(?i)(^|/)(readme|licen[cs]e|index$)|\.(md|pdf|docx?|html?|
 
 def read_table(
     path: PathLike,
-    dialect: Dialect | None = None,
+    options: TableOptions,
     *,
     expected: Collection[str] = (),
     parts: Sequence[str] = FEATURES,
-    label: str | None = None,
     features: list[str] | int | None = None,
-    index_base: int | None = None,
 ) -> Table:
     """Read a table in any format. ``expected`` holds column names that help to find the header.
 
     In a file of several sheets, arrays or members, ``parts`` are the names under which to look for
-    the table, and ``label`` may name the array of labels. The rest is for svmlight.
+    the table. A sparse file is made to fit a model's ``features``.
     """
-    dialect, name, head = dialect or Dialect(), str(path), first_bytes(path)
-    suffix = Path(path).suffix.lower()
-    if dialect.decimal is not None:
-        as_choice(dialect.decimal, "decimal mark", (".", ","))
+    name, head, suffix = str(path), first_bytes(path), Path(path).suffix.lower()
     if (arrays := open_arrays(path)) is not None:
-        return read_arrays(arrays, dialect.sheet, parts, label)
+        return read_arrays(arrays, options.sheet, parts, options.label)
     if suffix in _UNREAD and is_binary(head):
         raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV or .xlsx.")
     if head and zipfile.is_zipfile(path):
         with reading(path, "zip archive"), _opened(path, name) as archive:
             if "[Content_Types].xml" in archive.namelist():
-                return read_workbook(archive, name, dialect, expected, parts)
-            asked, _, sheet = re.sub(r"(\.xls[xm])/", "\\1\0", dialect.sheet or "").partition("\0")
+                return read_workbook(archive, name, options, expected, parts)
+            asked, _, sheet = re.sub(r"(\.xls[xm])/", "\\1\0", options.sheet or "").partition("\0")
             member = _member(archive, name, asked or None, parts)
             name, data = f"{path}, {member}", archive.read(member)
             if data.startswith(b"PK\3\4"):
                 inner = _opened(io.BytesIO(data), name)
                 return read_workbook(
-                    inner, name, replace(dialect, sheet=sheet or None), expected, parts
+                    inner, name, replace(options, sheet=sheet or None), expected, parts
                 )
         if data.startswith(b"PAR1") and is_binary(data):
             return declared.read_parquet(io.BytesIO(data), name)
-    elif dialect.sheet is not None:
+    elif options.sheet is not None:
         raise InputError(f"--sheet does not apply to {path}, which is no workbook or archive.")
     elif head.startswith(b"PAR1") and is_binary(head):
         with open(path, "rb") as file:
-            return replace(declared.read_parquet(file, name), decimal=dialect.decimal)
+            return replace(declared.read_parquet(file, name), decimal=options.decimal)
     elif suffix in (".xlsx", ".xlsm", ".zip", ".parquet") and is_binary(head):
         raise InputError(f"{path} is damaged, or protected by a password. Save or copy it again.")
     else:
         data = disk.read_bytes(path)
-    encoding = dialect.encoding or disk.encoding_of(data)
+    encoding = options.encoding or disk.encoding_of(data)
     data = disk.decode(data, name, encoding).encode()
     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
     start = data[: 2**22].decode(errors="ignore")
@@ -78,11 +73,9 @@ def read_table(
     if declared.is_arff(start):
         table = declared.read_arff(data, name)
     elif declared.is_svmlight(start):
-        table = declared.read_svmlight(data, name, features, index_base)
+        table = declared.read_svmlight(data, name, features, options.index_base)
     else:
-        table = read_delimited(
-            data, name, dialect, expected, label=label, all_text=parts != FEATURES
-        )
+        table = read_delimited(data, name, options, expected, all_text=parts != FEATURES)
     return replace(table, encoding=encoding)
 
 

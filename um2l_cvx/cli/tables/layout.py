@@ -269,7 +269,7 @@ class Layout:
         first, others, steps = grid[0], grid[1:], np.diff(grid)
         if len(columns) < 2 or not ((steps[0] > 0).all() or (steps[0] < 0).all()):
             return False
-        even = np.isclose(steps, steps[:, :1]).all(axis=1)
+        even = np.flatnonzero(np.isclose(steps, steps[:, :1]).all(axis=1)).tolist() == [0]
         low, high = np.fmin.reduce(others), np.fmax.reduce(others)
         far = (first < 2 * low - high) | (first > 2 * high - low)
         whole = (first % 1 == 0) & (2 * (others % 1 > 0).sum(axis=0) > len(others))
@@ -277,7 +277,7 @@ class Layout:
         counts = line.cells[: len(columns)] == counter[: len(columns)] and (
             len(columns) > 5 or (others % 1 > 0).any()
         )
-        if not (unlike or counts or (len(columns) > 5 and even[0] and not even[1:].any())):
+        if not (unlike or counts or (len(columns) > 5 and even)):
             return False
         if any(word and len(set(cells)) <= len(cells) / 2 for word, cells in texts):
             return True  # a column of labels has this word nowhere else

@@ -11,7 +11,7 @@ from um2l_cvx._base.cells import as_text
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
-from um2l_cvx.cli.tables import Dialect
+from um2l_cvx.cli._options import TableOptions
 from um2l_cvx.cli.tables.arrays import Arrays, open_arrays
 from um2l_cvx.cli.tables.formats import read_table
 from um2l_cvx.cli.tables.write import write_table
@@ -21,7 +21,7 @@ from um2l_cvx.files.disk import PathLike, replacing
 def read_matrix(
     path: PathLike,
     shape: tuple[int, ...],
-    dialect: Dialect | None = None,
+    options: TableOptions | None = None,
     *,
     variable: str | None = None,
     factor: bool = False,
@@ -31,11 +31,11 @@ def read_matrix(
     K matrices may be stacked in a CSV file, and lie along the last axis or in a cell array in a
     MATLAB file. A vector may be a row or a column.
     """
-    dialect = dialect or Dialect()
+    options = options or TableOptions()
     if (arrays := open_arrays(path)) is not None:
-        values = _candidate(arrays, variable or dialect.sheet, shape, factor)
+        values = _candidate(arrays, variable or options.sheet, shape, factor)
     else:
-        values = _read_csv(path, dialect, shape, factor)
+        values = _read_csv(path, options, shape, factor)
     array = as_floats(values, str(path))
     fitted = _fitted(array.shape, shape, factor)
     if fitted is None:
@@ -59,14 +59,14 @@ def _fitted(found: tuple[int, ...], shape: tuple[int, ...], factor: bool) -> tup
     return found if found == wanted else None
 
 
-def _read_csv(path: PathLike, dialect: Dialect, shape: tuple[int, ...], factor: bool) -> Array:
-    if dialect.header is None and not factor and len(shape) > 1 and os.path.isfile(path):
+def _read_csv(path: PathLike, options: TableOptions, shape: tuple[int, ...], factor: bool) -> Array:
+    if options.header is None and not factor and len(shape) > 1 and os.path.isfile(path):
         # The shape settles whether a first line of numbers is a header.
-        rows = read_table(path, replace(dialect, header=False)).frame
+        rows = read_table(path, replace(options, header=False)).frame
         counts = list(map(as_text, rows.iloc[0].tolist())) == list(map(str, rows.columns))
         if (extra := len(rows) - math.prod(shape[:-1])) == 0 or (extra == 1 and counts):
-            dialect = replace(dialect, header=bool(extra))
-    table = read_table(path, dialect)
+            options = replace(options, header=bool(extra))
+    table = read_table(path, options)
     return table.numbers(table.remaining(()))
 
 
@@ -116,7 +116,7 @@ def holds_matrix(path: PathLike, shape: tuple[int, ...] | None) -> bool:
     if (arrays := open_arrays(path)) is not None:
         alone = set(arrays.shapes) in ({""}, {"M"})
     else:
-        table = read_table(path)
+        table = read_table(path, TableOptions())
         alone = table.names in (None, [str(j) for j in range(table.width)])
         table.numbers(table.remaining(()))
     return alone and (shape is None or read_matrix(path, shape).shape == shape)

@@ -22,9 +22,14 @@ _CODES = np.array(
 )
 
 
-def refuse_leaks(found: Features, rows: BoolArray, y: NDArray[Any] | None, measured: bool) -> None:
+def refuse_leaks(
+    found: Features, rows: BoolArray, y: NDArray[Any] | None, unlabeled: Any, measured: bool
+) -> None:
     """``y`` has the labels of these ``rows``, which are classes unless they are ``measured``."""
     table = found.table
+    if y is not None and unlabeled is not None:
+        rows = rows.copy()
+        rows[rows], y = y != unlabeled, y[y != unlabeled]
     target = None if y is None or len(y) < _ROWS else y if measured else pd.factorize(y)[0]
     columns = dict(zip(found.numeric, found.numbers.T, strict=True)) | found.words
     for j in sorted(columns.keys() - table.kept):
@@ -118,7 +123,9 @@ def refuse_codes(found: Features) -> None:
         else:
             far = gap > 20 * spread and len(np.unique(rest)) >= 5
         if far:
-            suspects.setdefault(code, []).extend((row, j) for row in np.flatnonzero(values == code))
+            suspects.setdefault(code, []).extend(
+                (row, j) for row in np.flatnonzero(values == code).tolist()
+            )
     for code, cells in suspects.items():
         if len(cells) > 1:
             columns = dict.fromkeys(j for _, j in cells)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from um2l_cvx._base.cells import as_text, is_number, quoted
 from um2l_cvx._base.table import Table, require_size
-from um2l_cvx.cli.tables import Dialect
+from um2l_cvx.cli._options import TableOptions
 from um2l_cvx.cli.tables.containers import choose_part, reading, require_library
 from um2l_cvx.cli.tables.layout import Layout, Record
 from um2l_cvx.files import disk
@@ -24,7 +24,7 @@ _FORMULA = re.compile(r'<(?:\w+:)?c r="([A-Z]+\d+)"([^>]*)>\s*<(?:\w+:)?f[ />]')
 def read_workbook(
     archive: zipfile.ZipFile,
     path: str,
-    dialect: Dialect,
+    options: TableOptions,
     expected: Collection[str],
     parts: Sequence[str],
 ) -> Table:
@@ -37,9 +37,9 @@ def read_workbook(
         names = [
             sheet.title
             for sheet in book.worksheets
-            if dialect.sheet or (sheet.sheet_state == "visible" and _has_data(sheet, path))
+            if options.sheet or (sheet.sheet_state == "visible" and _has_data(sheet, path))
         ]
-        sheet = book[choose_part(path, "sheets", names, dialect.sheet, parts)]
+        sheet = book[choose_part(path, "sheets", names, options.sheet, parts)]
         grid = dict(_rows(sheet, path))
         markup = sheet._get_source().read().decode(errors="ignore")  # noqa: SLF001
         stale = any(
@@ -69,10 +69,10 @@ def read_workbook(
     def record(line: int) -> Record:
         return Record(line, list(map(as_text, grid[line])))
 
-    layout = Layout.find(map(record, grid), path, dialect.header, expected)
+    layout = Layout.find(map(record, grid), path, options.header, expected)
     frame = pd.DataFrame(list(grid.values()), list(grid), dtype=object).loc[layout.start :]
     table = Table(
-        path, layout.names, layout.data(frame, record, "").infer_objects(), decimal=dialect.decimal
+        path, layout.names, layout.data(frame, record, "").infer_objects(), decimal=options.decimal
     )
     faults = {
         column: f"{path}, line {line}, {table.title(column)}: the formula was never computed. Open "
