@@ -2,9 +2,12 @@ import csv
 import io
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -264,7 +267,8 @@ def test_help_has_examples(command):
 
 
 def test_start_up_loads_nothing_heavy():
-    code = "import sys, um2l_cvx.cli; print({'sklearn', 'cvxpy', 'matplotlib'} & set(sys.modules))"
+    heavy = {"sklearn", "cvxpy", "matplotlib", "pandas"}
+    code = f"import sys, um2l_cvx.cli; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -298,3 +302,16 @@ def test_ctrl_c_leaves_no_file():
             process.kill()
     assert process.returncode == 130
     assert set(os.listdir()) == before
+
+
+def test_the_manual_s_commands_run_as_printed():
+    root = Path(__file__).parents[2]
+    shutil.copytree(root / "examples", ".", dirs_exist_ok=True)
+    manual = (root / "docs" / "command-line.md").read_text("utf-8")
+    printed = [run(line).stdout for line in re.findall(r"(?m)^um2l-cvx (?!demo)(.*)", manual)]
+    assert "Lisbon" in printed[-1]
+
+
+def test_help_groups_the_options():
+    text = run("fit --help").stdout
+    assert text.index("Roles of columns:") < text.index("  --label") < text.index("Solving:")
