@@ -5,6 +5,7 @@ A ``Proof`` keeps its evidence as floats. ``_search`` and ``_kernels`` find that
 ``_statements`` is trusted beside the checker, to say which problem is meant.
 """
 
-from um2l_cvx.checking._proving import _search as _search  # which registers its forms
+from um2l_cvx.checking._proving import _conic as _conic  # these two register their forms
+from um2l_cvx.checking._proving import _search as _search
 from um2l_cvx.checking._proving._exact_problem import ExactProblem as ExactProblem
 from um2l_cvx.checking._proving._exact_problem import json_text as json_text

@@ -1,0 +1,313 @@
+"""Turn a conic solver's answers into points that can be proved feasible.
+
+A solver's optimum misses the constraints a little, so it is asked to leave some room inside the
+cones. Where that fails, a side gets an anchor, well inside its feasible set, and the optimum is
+pulled towards that just far enough. Nothing here is trusted.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from um2l_cvx._base.errors import InfeasibleError, UnboundedError
+from um2l_cvx._base.types import Array, BoolArray, IntArray
+from um2l_cvx._run import Run
+from um2l_cvx.oracle._backends import import_failure
+from um2l_cvx.oracle._size import BACKENDS
+from um2l_cvx.oracle.conic_solvers import (
+    Answer,
+    Effort,
+    backends_for,
+    call,
+    natural_units,
+    size_of,
+)
+from um2l_cvx.problems.ball import Ball
+from um2l_cvx.problems.conic.faces import on_face
+from um2l_cvx.problems.conic.program import ConicProgram, Point, cost
+
+_FACES = 4  # the most steps of facial reduction
+_NEAR_ZERO = 1e-6  # of the largest term that the objective may have
+#: For each attempt: whether units follow the last answer, the room as a share of tol, and the
+#: other changes to the solver's effort.
+_ATTEMPTS: tuple[tuple[bool, float, dict[str, Any]], ...] = (
+    (False, 3e-3, {}),
+    (True, 3e-3, {}),
+    (True, 0.0, {}),
+    (False, 0.0, {"largest_cost": 1e4, "equilibrate": True}),
+    (True, 0.0, {"largest_cost": 1.0}),
+)
+
+
+def efforts(program: ConicProgram, solver: str = "exact") -> list[Effort]:
+    wanted = (solver,) if solver in BACKENDS else BACKENDS
+    if not (working := tuple(each for each in wanted if not import_failure(each))):
+        raise ImportError("\n".join(map(import_failure, wanted)))
+    return [Effort(backend) for backend in backends_for(size_of(program), working)]
+
+
+def find_anchor(
+    program: ConicProgram,
+    effort: Effort,
+    level: float = math.inf,
+    *,
+    below: float = math.inf,
+    units: Array | None = None,
+) -> Point | None:
+    """A point well inside the part of the feasible set that scores up to ``level``, and that is
+    proved to score less than ``below``. If that part has no interior, it lies on a face.
+
+    With no objective, an interior-point method ends near the centre, or else its multipliers expose
+    the face. SCS would end on the boundary, so it maximises the distance from that instead.
+    """
+    faces: tuple[Array, ...] = ()
+    effort = replace(effort, accuracy=1e-8, room=0.0, max_iter=None)
+    while len(faces) <= _FACES and perf_counter() < effort.deadline:
+        zero, n = program.cones.zero, len(program.c)
+        part = _below(program, level)
+        sizes = natural_units(part) if units is None else units
+        if effort.backend == "scs":
+            part, sizes = _relaxed(part, sizes, least=-0.1), np.r_[sizes, 1.0]
+        answer = call(part, sizes, effort)
+        anchor = Point(program.equations.project(answer.v[:n]), program, faces)
+        if anchor.score.value < below:
+            return anchor
+        if below < math.inf:  # a ray, or a point that costs nothing, is mostly zeros
+            shares = abs(answer.v / sizes)[:n]
+            program = program.without(shares < 1e-6 * shares.max())
+            anchor = Point(program.equations.project(anchor.v), program, faces)
+            if anchor.score.value < below:
+                return anchor
+        added = zero + np.arange(len(part.b) - len(program.b))
+        u = np.delete(_exposing(part, answer), added)
+        if answer.status != "solved" or not u.any() or (face := on_face(program, u)) is None:
+            break
+        program, faces = face.program, (*faces, u)
+    return None
+
+
+def _below(program: ConicProgram, level: float) -> ConicProgram:
+    """The points that score up to ``level``, with no objective."""
+    nothing = np.zeros(len(program.c))
+    limit = (program.c, level - program.offset) if level < math.inf else (nothing, 1.0)
+    return replace(_with_row(program, *limit), c=nothing)
+
+
+def _with_row(program: ConicProgram, row: Array, limit: float) -> ConicProgram:
+    """With row'v <= limit as the first inequality."""
+    A, cones = program.A, program.cones
+    A = sparse.vstack([A[: cones.zero], sparse.csr_array(row[None]), A[cones.zero :]], format="csr")
+    b, cones = np.insert(program.b, cones.zero, limit), replace(cones, nonneg=cones.nonneg + 1)
+    return replace(program, A=A, b=b, cones=cones)
+
+
+def _relaxed(
+    program: ConicProgram, units: Array, least: float, rows: IntArray | slice = slice(None)
+) -> ConicProgram:
+    """Minimise a new last variable, down to ``least``: the rows gain that share of their terms."""
+    e = np.zeros(len(program.b))
+    e[rows] = program.cones.inward(program.term_sizes(units))[rows]
+    A = sparse.hstack([program.A, sparse.csr_array(-e[:, None])], format="csr")
+    last = np.r_[0 * units, 1.0]
+    return _with_row(replace(program, A=A, c=last), -last, -least)
+
+
+def _exposing(program: ConicProgram, answer: Answer) -> Array:
+    """The multipliers of the cones, without those that tend to zero."""
+    y = answer.y * answer.row_sizes
+    y[: program.cones.zero] = 0
+    noise = 1e-4 * abs(y).max()
+    u = np.where(abs(y) > noise, y, 0.0)
+    for rows in program.cones.matrices():
+        doubled = 2 - np.eye(len(rows))
+        values, vectors = np.linalg.eigh(y[rows] / doubled)
+        V = vectors[:, values > noise]
+        V[(V * V).sum(axis=1) < 1e-6] = 0
+        u[rows] = V @ V.T * doubled
+    return u / answer.row_sizes
+
+
+@dataclass(eq=False)
+class Side:
+    """A program or its dual, with the best anchor and the best proved point so far."""
+
+    program: ConicProgram
+    anchor: Point | None = None
+    best: Point | None = None
+
+    def offer(self, point: Point | None) -> None:
+        if point and point.score.value < (self.best.score.value if self.best else math.inf):
+            self.best = point
+
+    def improve(self, v: Array, effort: Effort, level: float, units: Array | None) -> None:
+        """Offer a proved point near v. Given ``units``, a new anchor is sought in them."""
+        own = Point(self.program.equations.project(v), self.program)
+        if own.score.value == math.inf and (self.anchor is None or units is not None):
+            self.anchor = find_anchor(self.program, effort, level, units=units) or self.anchor
+        is_pulled = own.score.value == math.inf
+        self.offer(self.anchor.pull(v) if self.anchor and is_pulled else own)
+
+
+@dataclass(eq=False)
+class Search:
+    """Ever better points of a program and of its dual."""
+
+    program: ConicProgram
+    guess: Answer | None = None  # the last optimum that a solver reported
+    failures: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.primal, self.dual = Side(self.program), Side(self.program.dual)
+        self.units = natural_units(self.program)
+
+    def attempts(self, run: Run) -> Iterator[None]:
+        """Yields whenever a side may have a better point."""
+        if not self.program.c.any():
+            self.dual.offer(Point(0 * self.program.b, self.program.dual))
+        for effort in efforts(self.program, run.solver):
+            run.solver = effort.backend
+            for number, (follows, share, changes) in enumerate(_ATTEMPTS):
+                room = share * min(run.request.tol, 1e-4)
+                now = replace(effort, room=room, accuracy=max(room / 30, 1e-12), **changes)
+                left = run.iterations_left(10**6)
+                now = replace(now, deadline=run.request.deadline, max_iter=left)
+                run.n_iter += self._attempt(now, follows, fresh_anchors=number > 2)
+                yield
+                if number in (0, len(_ATTEMPTS) - 1):
+                    self._try_rays(now)
+                    for side in (self.primal, self.dual) if self.is_near_zero() else ():
+                        side.offer(find_anchor(side.program, now, 0.0, below=math.ulp(0)))
+                    yield
+
+    def _attempt(self, effort: Effort, follows: bool, fresh_anchors: bool) -> int:
+        near, units = self.guess, self.units
+        if near is not None and follows:
+            units = self._units_at(self.program, near.v, near.y, units)
+        answer = call(self.program, units, effort, None if near is None else near.v)
+        if effort.room and answer.status in ("infeasible", "unbounded"):  # there may be no room
+            return answer.n_iter + self._attempt(replace(effort, room=0.0), follows, fresh_anchors)
+        if answer.status != "solved":
+            self.failures.append(f"{effort.backend} returned no point: {answer.status}.")
+            return answer.n_iter
+        self.guess = answer
+        for side, v, y in (self.primal, answer.v, answer.y), (self.dual, answer.y, answer.v):
+            program, own = side.program, None
+            if near is not None and side.anchor and side.anchor.faces:  # it is more accurate there
+                face = side.anchor.program
+                v = call(face, natural_units(face), effort, v).v
+            if fresh_anchors or (near is not None and side.anchor is None):
+                own = self._units_at(program, v, y, natural_units(program))
+            level = float(program.c @ v) + program.offset + self.size() / 2
+            is_rough = answer.n_iter == effort.max_iter  # so that the optimum may lie above it
+            side.improve(v, effort, math.inf if is_rough else level, own)
+        return answer.n_iter
+
+    def estimate(self) -> float:
+        assert self.guess is not None
+        return float(self.program.c @ self.guess.v + self.program.offset)
+
+    def size(self) -> float:
+        """Of the optimum, or a small term of the objective if that is about zero."""
+        terms = abs(self.program.c * self.units).max() or 1.0
+        return max(abs(self.estimate()), _NEAR_ZERO * terms)
+
+    def is_near_zero(self) -> bool:
+        return self.guess is not None and abs(self.estimate()) < self.size()
+
+    def _units_at(self, program: ConicProgram, v: Array, y: Array, most: Array) -> Array:
+        """A variable that is zero at the optimum gets the size that it has on the central path."""
+        pressure = program.slack.sizes[: len(y)].T @ abs(y) + abs(program.c)
+        size = abs(self.estimate()) or self.size()
+        central = size / len(self.program.b) / np.maximum(pressure, 1e-150)
+        return np.maximum(abs(v), np.clip(central, 1e-12 * most, most))
+
+    def _try_rays(self, effort: Effort) -> None:
+        if self.primal.best is None:
+            if find_anchor(self.program.dual.rays, effort, -1.0, below=0.0):
+                raise InfeasibleError(
+                    "The program is infeasible. A weighted sum of its constraints is a "
+                    "contradiction, which was checked with rounding allowed for."
+                )
+            self.primal.anchor = find_anchor(self.program, effort)
+            self.primal.offer(self.primal.anchor)
+        is_open = self.primal.best is not None and self.dual.best is None
+        if is_open and find_anchor(self.program.rays, effort, -1.0, below=0.0):
+            raise UnboundedError(
+                "The program is unbounded. It has a feasible point, and a direction in which the "
+                "objective improves without limit. Both were checked, with rounding allowed for."
+            )
+
+    @cached_property
+    def repairing_anchor(self) -> Point | None:
+        """An anchor for other solvers' answers, which mostly miss a PSD cone. So it lies halfway
+        from the centre to the point that is deepest in those cones."""
+        effort, level = efforts(self.program)[0], math.inf
+        if (answer := call(self.program, self.units, effort)).status == "solved":
+            self.guess = answer
+            level = self.estimate() + self.size() / 2
+        centre = find_anchor(self.program, effort, level) or find_anchor(self.program, effort)
+        if centre is None or not centre.program.cones.psd:
+            return centre
+        part = _below(centre.program, level)
+        rows = np.concatenate([*map(np.diag, part.cones.matrices())])
+        deepest = call(_relaxed(part, self.units, -1.0, rows), np.r_[self.units, 1.0], effort)
+        between = replace(
+            centre, v=centre.program.equations.project((centre.v + deepest.v[:-1]) / 2)
+        )
+        return between if between.score.value < math.inf else centre
+
+
+def _rest(program: ConicProgram, v: Array, free: BoolArray) -> tuple[ConicProgram, Ball]:
+    """The program in the free variables with the others as in v, and its b before rounding."""
+    rows = program.cones.touching(np.diff(program.A[:, free].indptr) > 0)
+    b = program.slack(Ball(np.where(free, 0.0, v)))[rows]
+    A, cones = program.A[rows][:, free], program.cones.only(rows)
+    return ConicProgram(A, b.mid, program.c[free], 0.0, cones), b
+
+
+def _solve_rest(rest: ConicProgram) -> tuple[Answer, ConicProgram]:
+    """If the fixed variables leave no feasible point, the cones are widened until there is one."""
+    effort, units = replace(efforts(rest)[0], accuracy=1e-11), natural_units(rest)
+    for own, now in (units, effort), (units**0, replace(effort, equilibrate=True)):
+        answer = call(rest, own, now)
+        if answer.status == "solved" and rest.shortfall(answer.v, abs(answer.v) + units) <= 1e-8:
+            return answer, rest
+    widest = call(_relaxed(rest, units, least=0.0), np.r_[units, 1.0], effort).v
+    e = rest.cones.inward(rest.term_sizes(units))
+    rest = replace(rest, b=rest.b + (1.1 * widest[-1] + 1e-11) * e)
+    answer = call(rest, units, effort)
+    return answer if answer.status == "solved" else replace(answer, v=widest[:-1]), rest
+
+
+def completed(program: ConicProgram, v: Array, free: BoolArray) -> Array:
+    """v, with the free variables at their best."""
+    v = np.where(free, 0.0, v)
+    if free.any() and (rest := _rest(program, v, free)[0]).b.size:
+        v[free] = _solve_rest(rest)[0].v
+        sparser = v.copy()  # a loss that is zero should score exactly that
+        sparser[free] *= abs(v[free]) > 1e-8 * natural_units(rest)
+        if program.enclose(sparser) is not None:
+            return sparser
+    return v
+
+
+def least_completion(program: ConicProgram, v: Array, free: BoolArray) -> float:
+    """A lower bound on the objective at v, whatever the free variables are."""
+    value = cost(np.where(free, 0.0, program.c), Ball(v)) + program.offset
+    if program.c[free].any():
+        rest, b = _rest(program, v, free)
+        if not rest.b.size:
+            return -math.inf
+        answer, rest = _solve_rest(rest)
+        dual, size = Side(rest.dual), float(abs(rest.b) @ abs(answer.y))
+        dual.improve(answer.y, efforts(rest)[0], float(rest.b @ answer.y) + (size or 1.0), None)
+        if dual.best is None or (y := dual.best.program.enclose(dual.best.v)) is None:
+            return -math.inf
+        value = value - (b * y).sum()
+    return float(value.low)
