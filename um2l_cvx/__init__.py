@@ -19,6 +19,7 @@ from um2l_cvx._base.public import publish
 from um2l_cvx._base.solution import Certificate, Solution, Status, Step
 from um2l_cvx._base.triplets import make_triplets, triplets_from_links
 from um2l_cvx._catalogue import Model, register_model
+from um2l_cvx._conic import ConicProblem, from_cvxpy
 from um2l_cvx._path import solve_path
 from um2l_cvx._solve import formulate, solve
 from um2l_cvx.checking import (
@@ -128,6 +129,7 @@ __all__ = [
     "CertificateWarning",
     "ClassKappa",
     "Comparison",
+    "ConicProblem",
     "ConvergenceWarning",
     "CrossCheck",
     "DMLEig",
@@ -176,6 +178,7 @@ __all__ = [
     "export",
     "feature_distances",
     "formulate",
+    "from_cvxpy",
     "linear_kernel",
     "load",
     "make_triplets",

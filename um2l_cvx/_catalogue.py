@@ -9,6 +9,7 @@ import numpy as np
 
 from um2l_cvx import problems
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._conic import ConicProblem
 from um2l_cvx.problems.models.svm import SVMProblem
 from um2l_cvx.problems.problem import Problem
 
@@ -203,6 +204,7 @@ BUILT_IN = (
     ),
     Model("PairProblem", "pairs", problems.PairProblem, battery=_BATTERY + "pairs"),
     Model("SVMProblem", None, SVMProblem),
+    Model("ConicProblem", None, ConicProblem),
 )
 
 METHODS = (

@@ -16,6 +16,7 @@ from um2l_cvx._base.progress_line import progress_line
 from um2l_cvx._base.solution import Certificate, Solution, Status, Step
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
 from um2l_cvx._base.workers import working
+from um2l_cvx._conic import ConicProblem, as_problem
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Callback, InnerSolver, Request, Run, annotated
 from um2l_cvx.presolve.reductions import DEGENERATE, Reduction, beside_zeros, collapse, reduction_of
@@ -60,7 +61,7 @@ def solve(
     the ``KeyboardInterrupt`` holds the best so far as its ``solution``, if there is one yet.
 
     Args:
-        problem: Any problem of this package.
+        problem: Any problem of this package, or a convex ``cvxpy.Problem``: see ``from_cvxpy``.
         solver: ``"fast"`` (NumPy), ``"first_order"`` (the same with no Newton step), ``"exact"``
             (CVXPY; picks a back end and falls back on the other), ``"clarabel"`` or ``"scs"``; for
             UM²L also the paper's ``"fista"`` and ``"stochastic"``.
@@ -77,7 +78,7 @@ def solve(
         callback: Called with each ``Step`` of the history. Returning ``True`` stops the solve.
         progress: Show a progress line on standard error.
     """
-    problem = require_problem(problem)
+    problem = as_problem(problem)
     solver = require_solver(solver, problem)
     starts = Starts(
         scheme=as_choice(alternation, "alternation", SCHEMES),
@@ -94,13 +95,14 @@ def solve(
         callback=callback,
     )
     line = _progress_line(request) if progress else nullcontext(request)
-    with line as watched, working(n_jobs=n_jobs):
+    shown = problem.presented if isinstance(problem, ConicProblem) else lambda found: found
+    with line as watched, working(n_jobs=n_jobs), _if_interrupted(shown):
         solution = solve_quietly(problem, solver, watched, starts)
     if abs(solution.objective - (at_zero := problem.objective_at_zero())) <= request.tol * at_zero:
         solution = _noted(solution, _NOTHING_LEARNED)
     if not solution.converged:
         warn(_shortfall(solution, request.tol), ConvergenceWarning)
-    return solution
+    return shown(solution)
 
 
 def formulate(problem: Problem) -> "Program":
@@ -113,6 +115,8 @@ def formulate(problem: Problem) -> "Program":
 
 def why_not(solver: str, problem: Problem) -> str | None:
     """What the solver lacks for this problem; None if it can take it."""
+    if isinstance(problem, ConicProblem):
+        return None if solver in ("fast", *ORACLES) else "a conic program needs a conic solver"
     if solver not in ORACLES:
         return lacks(solver, problem)
     from um2l_cvx import oracle
@@ -156,7 +160,7 @@ def make_request(
         raise InputError(f"init has shape {factors.shape}, but the problem needs {problem.shape}.")
     return Request(
         tol=as_number(tol, "tol", high=1.0),
-        init=None if init is None or factors else problem.repair(init),
+        init=None if init is None or factors else problem.make_feasible(problem.as_candidate(init)),
         factors=factors,
         multipliers=multipliers or None,
         deadline=started + seconds,
@@ -285,7 +289,9 @@ def _solve_convex(solver: str, problem: Problem, request: Request) -> Solution:
         except InputError:
             run.request = replace(request, multipliers=None)
     try:
-        if problem.is_convex and solver in ORACLES:
+        if isinstance(problem, ConicProblem):
+            problem.solve(run)
+        elif problem.is_convex and solver in ORACLES:
             from um2l_cvx import oracle
 
             oracle.solve_conic(problem, run)

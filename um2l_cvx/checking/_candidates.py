@@ -10,6 +10,7 @@ from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
+from um2l_cvx._conic import ConicProblem
 from um2l_cvx.problems import GNMDSProblem, LMNNProblem, Problem
 from um2l_cvx.problems.budget import BudgetProblem
 
@@ -30,6 +31,9 @@ def read_candidate(problem: Problem, x: Any, components: ArrayLike | None = None
             "Give one candidate: either x (a matrix M, a solution or a fitted estimator), or "
             "components=L for M = L'L."
         )
+    if isinstance(problem, ConicProblem):
+        hint = _multipliers(x) if isinstance(x, Solution) else None
+        return Candidate(problem.as_candidate(x), hint)
     candidate = _read(problem, x) if components is None else _from_factor(problem, components)
     if (size := np.abs(candidate.x).max()) > _LARGEST:
         raise InputError(

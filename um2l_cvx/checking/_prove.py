@@ -10,6 +10,7 @@ from um2l_cvx._base.checks import frozen
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Solution
 from um2l_cvx._base.types import Array, Multipliers
+from um2l_cvx._conic import as_problem
 from um2l_cvx._run import Request
 from um2l_cvx._solve import one_blas_thread, solve_quietly
 from um2l_cvx.checking._candidates import read_candidate
@@ -109,7 +110,7 @@ def prove(problem: Problem, solution: Any) -> Proof:
         solution: A ``Solution`` of it. Any candidate that ``verify`` takes will do too; the problem
             is then solved for the multipliers.
     """
-    exact = _exact_form(problem)
+    exact = _exact_form(problem := as_problem(problem))
     candidate = read_candidate(problem, solution)
     given = candidate.multipliers
     if given is None:

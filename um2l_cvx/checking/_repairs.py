@@ -9,6 +9,7 @@ from functools import singledispatch
 import numpy as np
 
 from um2l_cvx._base.types import Array
+from um2l_cvx._conic import ConicProblem
 from um2l_cvx._numerics.linalg import quadratic_forms, symmetrize
 from um2l_cvx.problems import ITMLProblem, MMCProblem, Problem
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
@@ -28,6 +29,11 @@ def repair_shift(problem: Problem, given: Array, repaired: Array) -> float:
 def _change(problem: Problem, given: Array, repaired: Array) -> float:
     before, after = problem.value(given), problem.value(repaired)
     return 0.0 if before == after else after - before
+
+
+@_change.register
+def _(problem: ConicProblem, given: Array, repaired: Array) -> float:
+    return problem.unchecked_value(repaired) - problem.unchecked_value(given)
 
 
 @_change.register

@@ -12,9 +12,10 @@ from um2l_cvx._base.checks import as_flag, as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Solution
 from um2l_cvx._base.types import Array, ArrayLike
+from um2l_cvx._conic import as_problem
 from um2l_cvx._solve import one_blas_thread, solve
 from um2l_cvx.checking._candidates import on_budget, read_candidate
-from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, require_problem
+from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem
 
 _DIVERGED = 1e69  # an entry this large leaves the range of a float once a penalty squares L'L
 
@@ -60,7 +61,7 @@ def track(
     """The objective and the excess of each iterate of any solver, for the price of one solve.
 
     Args:
-        problem: Any problem of this package.
+        problem: Any problem of this package, or a convex ``cvxpy.Problem``: see ``from_cvxpy``.
         iterates: Candidates, as ``verify`` takes them. Each is scored as it comes, so a generator
             may yield the same array again and again.
         times: A number for each iterate, such as seconds, that never falls.
@@ -70,7 +71,7 @@ def track(
             computed again from its multipliers.
         tol, max_time: Of the solve.
     """
-    problem, rescale = require_problem(problem), as_flag(rescale, "rescale")
+    problem, rescale = as_problem(problem), as_flag(rescale, "rescale")
     given = iterates if components is None else components
     if (iterates is None) == (components is None) or not isinstance(given, Iterable):
         raise InputError("Give one list: either iterates, or components=[L, ...] for M = L'L.")

@@ -9,6 +9,7 @@ from typing import Any
 from um2l_cvx._base.errors import InfeasibleError, InputError, TooLargeError
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Status
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
+from um2l_cvx._conic import ConicProblem, as_problem
 from um2l_cvx._run import ZERO, Request
 from um2l_cvx._solve import (
     ORACLES,
@@ -20,13 +21,14 @@ from um2l_cvx._solve import (
     why_not,
 )
 from um2l_cvx.checking._candidates import Candidate, budget_spent, on_budget, read_candidate
+from um2l_cvx.checking._conic_verdict import conic_verdict
 from um2l_cvx.checking._hints import find_hints
 from um2l_cvx.checking._repairs import repair_shift
 from um2l_cvx.checking._verdict import Verdict
 from um2l_cvx.problems import UM2LProblem
 from um2l_cvx.problems.budget import BudgetProblem
 from um2l_cvx.problems.margins.problem import MarginProblem
-from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, require_problem
+from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem
 from um2l_cvx.solvers.outer.assignments import assign, tied_metrics
 from um2l_cvx.solvers.outer.rank import descend_once
 from um2l_cvx.solvers.outer.starts import descend
@@ -54,7 +56,7 @@ def verify(
     takes the place of ``optimal``. With neither kind of evidence it is ``undecided``.
 
     Args:
-        problem: Any problem of this package.
+        problem: Any problem of this package, or a convex ``cvxpy.Problem``: see ``from_cvxpy``.
         x: The matrix M (K of them for UM²L, G for GNMDS, the weights for GMKL), a ``Solution``, or
             a fitted estimator with ``components_``, ``embedding_`` or ``weights_``.
         components: Instead of ``x``, a factor L with M = L'L, as in scikit-learn.
@@ -65,7 +67,7 @@ def verify(
         max_time: Seconds after which to judge by the evidence so far.
         random_state: Seeds the tie-breaks of a non-convex problem.
     """
-    problem = require_problem(problem)
+    problem = as_problem(problem)
     if solver == "fast" and why_not(solver, problem) and not why_not("exact", problem):
         solver = "exact"  # a term of the caller's that has an expression, and no gradient
     solver = require_solver(solver, problem)
@@ -76,6 +78,8 @@ def verify(
     with one_blas_thread():
         candidate = on_budget(problem, candidate) if rescale else candidate
         verdict = _judge(problem, candidate, solver, request)
+        if isinstance(problem, ConicProblem):
+            return conic_verdict(problem, x, verdict)
         advice = () if verdict else _advice(problem, candidate, verdict, request)
         hints = find_hints(problem, verdict, x, components, solver, request)
     return replace(verdict, notes=(*candidate.notes, *verdict.notes, *advice), hints=hints)
