@@ -1,8 +1,8 @@
 # %% [markdown]
 # # 9. Your own method
 #
-# A new method is usually an old one with another loss or penalty. Here we invent a penalty, test
-# it, write a solver for it, and prove that solver right.
+# Here we invent an objective, state it in CVXPY, write a fast solver for it, and prove that solver
+# right. We derive no dual.
 #
 # The data are noisy curves, measured at 16 positions. The two classes differ by a broad bump, so
 # the metric should treat neighbouring positions alike. No penalty in the library knows which
@@ -14,7 +14,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import um2l_cvx as um
-from um2l_cvx.testing import check_loss, check_penalty
 
 d, rng = 16, np.random.default_rng(0)
 bump = np.exp(-(((np.arange(d) - 5) / 3) ** 2))
@@ -27,86 +26,61 @@ def curves(count):
 
 X, y = curves(40)
 triplets = um.make_triplets(X, y, n_neighbors=3, n_impostors=3)
+anchor, near, far = X[triplets.T]
 
 # %% [markdown]
 # ## State it
 #
 # Let $D$ take the differences of neighbouring positions, and choose $R$ with
 # $R^\top R = I + \gamma D^\top D$. Then $\lVert R v \rVert$ is large for a rough $v$. With the
-# shortfall $r_t = 1 + d_M(i, j) - d_M(i, l)$ and the smooth hinge $\ell$, our method is
+# shortfall $r_t = 1 + d_M(i, j) - d_M(i, l)$, our method is
 #
 # $$
-# \min_{M \succeq 0} \ \frac1T \sum_t \ell(r_t) + \lambda \, g(M),
-# \qquad g(M) = \tfrac12 \lVert R M R^\top \rVert_F^2 .
+# \min_{M \succeq 0} \ \frac1T \sum_t \ell(r_t) + \frac\lambda2 \lVert R M R^\top \rVert_F^2 ,
 # $$
 #
-# A bound needs one more fact about $g$, its *conjugate*
-# $g^*(Z) = \max_M \langle Z, M \rangle - g(M)$. In the variable $N = R M R^\top$ that is the
-# maximum of $\langle R^{-\top} Z R^{-1}, N \rangle - \frac12 \lVert N \rVert_F^2$, so
-# $g^*(Z) = \frac12 \lVert R^{-\top} Z R^{-1} \rVert_F^2$.
+# where the smooth hinge $\ell$ is half of Huber's function of $\max(r, 0)$. The CVXPY program
+# says just that, and `solve` takes it as it stands.
 
 # %%
 D = np.diff(np.eye(d), axis=0)
 R = np.linalg.cholesky(np.eye(d) + 10 * D.T @ D).T
-R_inv = np.linalg.inv(R)
+
+M, lam = cp.Variable((d, d), PSD=True), cp.Parameter(nonneg=True, value=0.1)
 
 
-class Smooth(um.Penalty):
-    def value(self, M):
-        return np.sum((R @ M @ R.T) ** 2) / 2
-
-    def conjugate(self, Z):  # with value, it gives certificates
-        return np.sum((R_inv.T @ Z @ R_inv) ** 2) / 2
-
-    def expression(self, M):  # for CVXPY
-        return cp.sum_squares(R @ M @ R.T) / 2
-
-    def gradient(self, M):  # for the library's fast solver
-        return R.T @ R @ M @ R.T @ R
+def d_M(V):
+    return cp.sum(cp.multiply(V @ M, V), axis=1)
 
 
-lam = 0.1
-problem = um.UM2LProblem(X, triplets, loss="smooth_hinge", penalty=Smooth(), lam=lam)
+shortfall = 1 + d_M(anchor - near) - d_M(anchor - far)
+loss = cp.mean(cp.huber(cp.pos(shortfall))) / 2
+program = cp.Problem(cp.Minimize(loss + lam / 2 * cp.sum_squares(R @ M @ R.T)))
+
+problem = um.from_cvxpy(program)  # compiled once, at the present value of lam
+solution = um.solve(problem)
+print(f"{solution.certificate.lower:.9f} <= optimum <= {solution.certificate.upper:.9f}")
+
+assert solution.status == "optimal"
 
 # %% [markdown]
-# ## Test it
-#
-# Every bound will rest on that conjugate, which the library must take on trust. So test it first.
-# `check_penalty` holds each method to `value`. For the conjugate it uses the Fenchel-Young
-# inequality, $g(M) + g^*(Z) \ge \langle Z, M \rangle$, which is an equality where $Z$ is a gradient
-# at $M$. It finds an easy slip, a transpose in the wrong place.
-
-
-# %%
-class Slip(Smooth):
-    def conjugate(self, Z):
-        return np.sum((R_inv @ Z @ R_inv.T) ** 2) / 2
-
-
-report, slipped = check_penalty(Smooth(), d), check_penalty(Slip(), d)
-print(report)
-print("the slip fails:", list(slipped.failures))
-
-assert report
-assert not slipped
-
-# %% [markdown]
-# ## Solve it
-#
-# In $N$, with the differences multiplied by $R^{-1}$, the objective is smooth and
-# $\lambda$-strongly convex. So take projected gradient steps, with Nesterov's constant momentum.
-#
-# The solver also knows when to stop. As in [lesson 7](7_duality.md), the slopes
-# $\alpha_t = \ell'(r_t)$ are multipliers. They give $S = \frac1T \sum_t \alpha_t C_t$, where
-# $\langle C_t, M \rangle = d_M(i, l) - d_M(i, j)$. For a PSD $M$ and any $Z \succeq S$ we have
-# $\langle S, M \rangle \le \langle Z, M \rangle$, and so
+# CVXPY alone would give a number and a solver's word for it. These are bounds. CVXPY compiles the
+# program to the form: minimise $c^\top v$, with $b - A v$ in a cone $K$. As in
+# [lesson 7](7_duality.md), any $z$ in the dual cone with $A^\top z + c = 0$ gives
 #
 # $$
-# \text{optimum} \ \ge \ \frac1T \sum_t \left( \alpha_t - \tfrac12 \alpha_t^2 \right)
-# - \lambda \, g^*(Z / \lambda) .
+# c^\top v = z^\top (b - A v) - b^\top z \ \ge \ -b^\top z
 # $$
 #
-# The cheapest $Z$ is the PSD part of $S$, taken in the coordinates of $N$.
+# for every feasible $v$. The library gets $v$ and $z$ from a solver, and then checks, with every
+# rounding allowed for, that feasible points lie beside both.
+#
+# ## Solve it faster
+#
+# A conic solver's work grows with the sixth power of $d$, which is why people write their own. In
+# the variable $N = R M R^\top$, with the differences multiplied by $R^{-1}$, our objective is
+# smooth and $\lambda$-strongly convex. So take projected gradient steps, with Nesterov's constant
+# momentum.
 
 
 # %%
@@ -115,54 +89,53 @@ def psd_part(A):
     return vectors * np.maximum(values, 0) @ vectors.T
 
 
-def my_solver(problem, tol=1e-6):
-    anchor, near, far = (problem.X @ R_inv)[problem.triplets.T]
-    u, v = anchor - far, anchor - near
+def my_solver(lam, steps=300):
+    """Yields every tenth iterate."""
+    R_inv = np.linalg.inv(R)
+    u, v = (anchor - far) @ R_inv, (anchor - near) @ R_inv
     C = (u[:, :, None] * u[:, None] - v[:, :, None] * v[:, None]).reshape(len(u), -1)
-    curvature = np.linalg.norm(C, 2) ** 2 / len(C) + problem.lam
-    root = np.sqrt(problem.lam / curvature)
+    curvature = np.linalg.norm(C, 2) ** 2 / len(C) + lam
+    root = np.sqrt(lam / curvature)
     momentum = (1 - root) / (1 + root)
 
-    def slopes(N):
-        alpha = np.clip(1 - C @ N.ravel(), 0, 1)
-        return alpha, (alpha @ C).reshape(d, d) / len(C)
-
     N = ahead = np.zeros((d, d))
-    for step in range(1, 10_001):
-        gradient = problem.lam * ahead - slopes(ahead)[1]
+    for step in range(1, steps + 1):
+        slopes = np.clip(1 - C @ ahead.ravel(), 0, 1)
+        gradient = lam * ahead - (slopes @ C).reshape(d, d) / len(C)
         N, last = psd_part(ahead - gradient / curvature), N
         ahead = N + momentum * (N - last)
         if step % 10 == 0:
-            M, (alpha, S) = R_inv @ N @ R_inv.T, slopes(N)
-            multipliers = {"alpha": alpha, "Z": [R.T @ psd_part(S) @ R]}
-            certificate = problem.certify(M, multipliers)
-            if certificate.within(tol):
-                break
-    return M, certificate, step
+            yield R_inv @ N @ R_inv.T
 
-
-M, certificate, steps = my_solver(problem)
-print(f"{certificate.lower:.7f} <= optimum <= {certificate.upper:.7f} after {steps} steps")
-
-assert certificate.within(1e-6)
 
 # %% [markdown]
-# ## Certify it
+# ## Check it
 #
-# `certify` recomputed both bounds from the data, so a bug in `my_solver` could only have left them
-# apart. A solver that has no multipliers can hand its matrix to `verify`, whose notes say what was
-# trusted. CVXPY reads `expression` and never the conjugate, so it is an independent witness.
+# `verify` takes only our matrix, and finds the best values of the slacks that CVXPY added. The
+# commonest slip in such a solver is a factor of two: here, the gradient of
+# $\lambda \lVert N \rVert_F^2$ for that of $\frac\lambda2 \lVert N \rVert_F^2$. That solver
+# converges just as well, to the wrong matrix.
 
 # %%
-verdict = um.verify(problem, M)
-print(verdict.status, *verdict.notes, sep="\n")
+right, wrong = list(my_solver(0.1)), list(my_solver(2 * 0.1))
+good, bad = um.verify(problem, right[-1]), um.verify(problem, wrong[-1])
+print(good.status)
+print(f"{bad.status}, by {bad.excess[0]:.1%}")
 
-optimum = um.formulate(problem).to_cvxpy().solve(solver="CLARABEL")
-print(f"CVXPY finds {optimum:.7f}")
+assert good.status == "optimal"
+assert bad.status == "suboptimal"
 
-assert verdict.status == "optimal"
-assert np.isclose(optimum, certificate.upper, rtol=2e-6)
-assert np.isclose(um.solve(problem).objective, optimum, rtol=2e-6)
+# %% [markdown]
+# `track` scores every iterate against one bound, so it also tells how many steps are enough.
+
+# %% alt="The right solver's excess falls to the width of the bounds; the wrong one's levels off."
+_, ax = plt.subplots(figsize=(4.5, 2.5), layout="constrained")
+for name, iterates in {"right": right, "a factor of two": wrong}.items():
+    run = um.track(problem, iterates[:12], solution=solution)
+    ax.semilogy(10 * np.arange(1, len(run) + 1), run.excess, label=name)
+ax.set(xlabel="steps", ylabel="excess over the optimum")
+ax.legend()
+plt.show()
 
 # %% [markdown]
 # A certificate says that we solved our problem, not that it was worth solving. For that, compare it
@@ -178,77 +151,53 @@ def satisfied(metric):
     return np.mean(np.sum(same @ metric * same, axis=1) < np.sum(other @ metric * other, axis=1))
 
 
+weights = np.geomspace(10, 1e-3, 5)
+plain = um.UM2LProblem(X, triplets, loss="smooth_hinge", penalty="frobenius")
+metrics = {
+    "Frobenius": [each.x[0] for each in um.solve_path(plain, lam=weights, tol=1e-4)],
+    "smooth": [list(my_solver(weight))[-1] for weight in weights],
+}
 _, axes = plt.subplots(1, 3, figsize=(7.5, 2.5), layout="constrained")
 axes[2].plot(bump / np.linalg.norm(bump), color="0.7", linewidth=4, label="the bump")
-shares = {}
-for ax, penalty in zip(axes, ["frobenius", Smooth()], strict=False):
-    path = um.solve_path(problem.replace(penalty=penalty), lam=np.geomspace(10, 1e-3, 5), tol=1e-4)
-    best = max((solution.x[0] for solution in path), key=satisfied)
-    shares[str(penalty)] = satisfied(best)
+for ax, name in zip(axes, metrics, strict=False):
+    best = max(metrics[name], key=satisfied)
     leading = np.linalg.eigh(best)[1][:, -1]
     ax.imshow(best, cmap="RdBu_r", vmin=-best.max(), vmax=best.max())
-    ax.set_title(f"{penalty}: {satisfied(best):.0%} of new triplets")
-    axes[2].plot(leading * np.sign(leading @ bump), label=str(penalty))
+    ax.set_title(f"{name}: {satisfied(best):.0%} of new triplets")
+    axes[2].plot(leading * np.sign(leading @ bump), label=name)
 axes[2].set_title("Leading direction")
 axes[2].legend(fontsize=7)
 plt.show()
 
-assert shares["Smooth"] > shares["frobenius"]
+assert max(map(satisfied, metrics["smooth"])) > max(map(satisfied, metrics["Frobenius"]))
 
 # %% [markdown]
 # ## Exercises
 #
-# 1. State the exponential loss $\ell(r) = e^r$ as a `um.Loss`, test it, and solve with it. What are
-#    its conjugate and its `cap`, and does it vanish?
-# 2. Halve the conjugate of `Smooth`. What becomes of the lower bound at our multipliers? Why is a
-#    conjugate that is too high the lesser evil?
+# 1. For which $\lambda$ is the wrong solver's answer optimal? Let `verify` confirm it.
+# 2. Make the metric blind to a curve's level, so that adding a constant changes no distance. Why is
+#    that constraint hard for a certificate?
 
 # %% [markdown]
 # ## Answers
 #
-# **1.** $\alpha r - e^r$ is largest at $r = \log \alpha$, so
-# $\ell^*(\alpha) = \alpha \log \alpha - \alpha$, with $0 \log 0 = 0$. The slope has no limit and
-# the loss is never 0, so the defaults of `cap` and `vanishes` are right.
+# **1.** For twice the weight. Given the program itself, `verify` compiles it at the parameter's new
+# value.
 
 # %%
-from scipy.special import xlogy
+lam.value = 0.2
+print(um.verify(program, wrong[-1]).status)
 
-
-class Exponential(um.Loss):
-    def value(self, r):
-        return np.exp(r)
-
-    def conjugate(self, alpha):
-        return xlogy(alpha, alpha) - alpha
-
-    def expression(self, r):
-        return cp.exp(r)
-
-    def gradient(self, r):
-        return np.exp(r)
-
-
-solution = um.solve(problem.replace(loss=Exponential()))
-print(check_loss(Exponential()))
-print(f"{solution.status} at {solution.objective:.5f}")
-
-assert check_loss(Exponential())
-assert solution.status == "optimal"
+assert um.verify(problem, wrong[-1]).status == "suboptimal"  # this one keeps the old value
 
 # %% [markdown]
-# **2.** The bound subtracts the conjugate, so it now lies above the optimum, and would certify a
-# matrix that is not optimal. A conjugate that is too high only lowers the bound: the gap stays
-# open, and nothing false is claimed. `check_penalty` names the two faults apart.
-
+# **2.** Ask for $\mathbf 1^\top M \mathbf 1 = 0$. Every feasible $M$ is then singular, so none lies
+# inside the cone, and rounding could never be allowed for. But for a PSD matrix the constraint
+# means $M \mathbf 1 = 0$. The library finds that face of the cone, and works on it exactly.
 
 # %%
-class Halved(Smooth):
-    def conjugate(self, Z):
-        return super().conjugate(Z) / 2
+blind = um.solve(cp.Problem(program.objective, [cp.sum(M) == 0]))
+print(f"{blind.status} at {blind.objective:.5f}")
 
-
-false_bound = problem.replace(penalty=Halved()).dual_bound(certificate.multipliers)
-print(f"a lower bound of {false_bound:.5f}, for an optimum of {optimum:.5f}")
-
-assert false_bound > 1.01 * optimum
-assert list(check_penalty(Halved(), d).failures) == ["conjugate"]
+assert blind.status == "optimal"
+assert np.allclose(blind.x @ np.ones(d), 0)

@@ -142,16 +142,22 @@ class Side:
     best: Point | None = None
 
     def offer(self, point: Point | None) -> None:
-        if point and point.score.value < (self.best.score.value if self.best else math.inf):
+        if point is not None and point.score.value < (
+            self.best.score.value if self.best else math.inf
+        ):
             self.best = point
 
-    def improve(self, v: Array, effort: Effort, level: float, units: Array | None) -> None:
-        """Offer a proved point near v. Given ``units``, a new anchor is sought in them."""
-        own = Point(self.program.equations.project(v), self.program)
-        if own.score.value == math.inf and (self.anchor is None or units is not None):
+    def takes(self, v: Array) -> bool:
+        """Offer v, moved onto the equations, and say whether it is feasible."""
+        self.offer(point := Point(self.program.equations.project(v), self.program))
+        return point.score.value < math.inf
+
+    def pull(self, v: Array, effort: Effort, level: float, units: Array | None = None) -> None:
+        """Offer a feasible point near v. Given ``units``, a new anchor is sought in them."""
+        if self.anchor is None or units is not None:
             self.anchor = find_anchor(self.program, effort, level, units=units) or self.anchor
-        is_pulled = own.score.value == math.inf
-        self.offer(self.anchor.pull(v) if self.anchor and is_pulled else own)
+        if self.anchor is not None:
+            self.offer(self.anchor.pull(v))
 
 
 @dataclass(eq=False)
@@ -177,36 +183,41 @@ class Search:
                 now = replace(effort, room=room, accuracy=max(room / 30, 1e-12), **changes)
                 left = run.iterations_left(10**6)
                 now = replace(now, deadline=run.request.deadline, max_iter=left)
-                run.n_iter += self._attempt(now, follows, fresh_anchors=number > 2)
-                yield
+                yield from self._attempt(run, now, follows, fresh_anchors=number > 2)
                 if number in (0, len(_ATTEMPTS) - 1):
                     self._try_rays(now)
                     for side in (self.primal, self.dual) if self.is_near_zero() else ():
                         side.offer(find_anchor(side.program, now, 0.0, below=math.ulp(0)))
                     yield
 
-    def _attempt(self, effort: Effort, follows: bool, fresh_anchors: bool) -> int:
-        near, units = self.guess, self.units
-        if near is not None and follows:
-            units = self._units_at(self.program, near.v, near.y, units)
-        answer = call(self.program, units, effort, None if near is None else near.v)
+    def _attempt(
+        self, run: Run, effort: Effort, follows: bool, fresh_anchors: bool
+    ) -> Iterator[None]:
+        near, units = None if self.guess is None else self.guess.v, self.units
+        if self.guess is not None and follows:
+            units = self._units_at(self.program, self.guess.v, self.guess.y, units)
+        answer = call(self.program, units, effort, near)
         if effort.room and answer.status in ("infeasible", "unbounded"):  # there may be no room
-            return answer.n_iter + self._attempt(replace(effort, room=0.0), follows, fresh_anchors)
+            answer = call(self.program, units, effort := replace(effort, room=0.0), near)
+        run.n_iter += answer.n_iter
         if answer.status != "solved":
             self.failures.append(f"{effort.backend} returned no point: {answer.status}.")
-            return answer.n_iter
+            return
         self.guess = answer
-        for side, v, y in (self.primal, answer.v, answer.y), (self.dual, answer.y, answer.v):
+        sides = (self.primal, answer.v, answer.y), (self.dual, answer.y, answer.v)
+        missed = [(side, v, y) for side, v, y in sides if not side.takes(v)]
+        is_rough = answer.n_iter == effort.max_iter  # the last answer, perhaps far from optimal
+        if missed and not is_rough:
+            yield
+        for side, v, y in missed:
             program, own = side.program, None
-            if near is not None and side.anchor and side.anchor.faces:  # it is more accurate there
-                face = side.anchor.program
-                v = call(face, natural_units(face), effort, v).v
+            if side.anchor is not None and side.anchor.faces:  # a solver is more accurate there
+                v = call(side.anchor.program, natural_units(side.anchor.program), effort, v).v
             if fresh_anchors or (near is not None and side.anchor is None):
                 own = self._units_at(program, v, y, natural_units(program))
             level = float(program.c @ v) + program.offset + self.size() / 2
-            is_rough = answer.n_iter == effort.max_iter  # so that the optimum may lie above it
-            side.improve(v, effort, math.inf if is_rough else level, own)
-        return answer.n_iter
+            side.pull(v, effort, math.inf if is_rough else level, own)
+        yield
 
     def estimate(self) -> float:
         assert self.guess is not None
@@ -306,7 +317,8 @@ def least_completion(program: ConicProgram, v: Array, free: BoolArray) -> float:
             return -math.inf
         answer, rest = _solve_rest(rest)
         dual, size = Side(rest.dual), float(abs(rest.b) @ abs(answer.y))
-        dual.improve(answer.y, efforts(rest)[0], float(rest.b @ answer.y) + (size or 1.0), None)
+        if not dual.takes(answer.y):
+            dual.pull(answer.y, efforts(rest)[0], float(rest.b @ answer.y) + (size or 1.0))
         if dual.best is None or (y := dual.best.program.enclose(dual.best.v)) is None:
             return -math.inf
         value = value - (b * y).sum()

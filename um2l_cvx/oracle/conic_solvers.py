@@ -85,9 +85,9 @@ def natural_units(program: ConicProgram) -> Array:
         scales = cg(normal, ties.T @ pulls, scales, rtol=0, atol=0.01, maxiter=100, M=jacobi)[0]
         tied = ties @ scales
         lag = tied[row] - tied[m + column] - logs
-        if abs(lag).max(initial=0) < 3 * _LAG:
-            break
         weights = 1 / (1 + (lag.clip(0) / _LAG) ** 4)
+        if weights.mean() > 0.8 and lag.min() > -3 * _LAG:
+            break
     return np.exp(np.clip(scales[m:-1] - scales[-1], -100, 100))
 
 
