@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import um2l_cvx as um
+from um2l_cvx.files.json_problem import read_problem
 
 REFERENCE = Path(__file__).parent / "reference"
 
@@ -23,6 +24,11 @@ def reference_case(name):
     case = json.loads((REFERENCE / f"{name}.json").read_text())
     problem = getattr(um, case["problem"])(**case["args"])
     return problem.fix(**case["fix"]) if "fix" in case else problem, case["optimum"]
+
+
+def hard_problem(name):
+    """One on which a solver once went wrong."""
+    return read_problem(REFERENCE / "hard" / f"{name}.json")
 
 
 def assert_solves(problem, optimum, solver, known_to=1e-7):

@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import X8, Y8, blobs, reference_case
+from helpers import X8, Y8, blobs, hard_problem, reference_case
 
 import um2l_cvx as um
 from um2l_cvx import solvers as fast
@@ -72,5 +72,4 @@ def test_a_slice_of_the_sweep():
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_kernel_weight_of_zero_raises_no_warning_from_cvxpy():
-    (outcome,) = sweep([1053])
-    assert (outcome.model, outcome.faults) == ("gmkl", ())
+    assert um.crosscheck(hard_problem("gmkl_weight_of_zero"))

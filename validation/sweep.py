@@ -8,15 +8,19 @@ import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import numpy as np
 from joblib import Parallel, delayed
 
 import um2l_cvx as um
 from validation._common import experiment_parser, markdown_table
-from validation._random_problems import FURTHER, MODELS, random_problem
 from validation._seeds import EVERY, seeds_of
+from validation.referee._cases import FURTHER, ROTA, Case, draw_case, family, model_of
+from validation.referee._tables import KINDS, pick
 
 TOL = 1e-6
 ROUNDING = 1e-8  # how far bounds may cross, relative to the objective, before it is a fault
+DATA = ("plain", "separable", "whole numbers", "repeated rows", "constant column", "wide")
+DATA += ("dependent columns", "units", "scaled", "scaled", "scaled")
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,27 @@ class Outcome:
     faults: tuple[str, ...] = ()
 
 
+def _as_posed(case: Case, rng: np.random.Generator) -> um.Problem:
+    """The referee's problem with no limit on the rank, or now and then a non-convex relative."""
+    statement, given = case.statement, case.statement.arguments
+    dropped = {"rank", *(("near", "far") if rng.random() < 0.25 else ())}
+    kept = {name: value for name, value in given.items() if name not in dropped}
+    if case.model == "gmkl" and rng.random() < 0.4:
+        distances = um.feature_distances(statement.table.used[: len(kept.pop("kernels")[0])])
+        return um.ProductGMKLProblem(distances, **kept)
+    return type(statement)(statement.table, kept).problem
+
+
 def check(seed: int) -> Outcome:
+    rng, model = np.random.default_rng([seed, 1]), model_of(seed)
+    kind = pick(rng, [name for name in DATA if family(model) in KINDS[name].models])
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", um.DataWarning)
         warnings.simplefilter("ignore", um.ConvergenceWarning)
-        model, label, build = random_problem(seed)
+        case = draw_case(seed, kind)
+        label = " ".join([model, *case.variants, f"on {kind}"])
         try:
-            problem = build()
+            problem = _as_posed(case, rng)
             report = um.crosscheck(problem, tol=TOL, max_iter=None if problem.is_convex else 3)
         except um.UnboundedError:
             return Outcome(seed, model, label, refused=True)
@@ -49,7 +67,7 @@ def check(seed: int) -> Outcome:
             faults.append(f"crossed bounds, by {(lower - upper) / scale:.1e}")
         best = lower if problem.maximize else upper
         for solution in (step.fast, step.oracle):
-            allowed = 1e-8 if solution.certificate.zero else 1.01 * TOL * scale
+            allowed = 1e-8 * problem.zero_scale if solution.certificate.zero else 1.01 * TOL * scale
             if solution.status == "optimal" and abs(solution.objective - best) > allowed:
                 faults.append(f"false optimal from {solution.solver}")
         if all(c.within(TOL) for c in both):
@@ -82,7 +100,7 @@ def main() -> int:
     further = (seed for name in FURTHER for seed in seeds_of(name, first, count // EVERY))
     every = [*range(first, first + count), *further]
     outcomes = sweep(seeds_of(args.model, first, count) if args.model else every, args.jobs)
-    names = [args.model] if args.model else dict.fromkeys([*MODELS, *FURTHER])
+    names = [args.model] if args.model else dict.fromkeys([*ROTA, *FURTHER])
     rows = [[name, *tally([o for o in outcomes if o.model == name])] for name in names]
     header = ["Model", "Solved", "Unbounded", "Fast certified", "Oracle certified", "Faults"]
     print(markdown_table(header, [*rows, ["all", *tally(outcomes)]]), end="\n\n")

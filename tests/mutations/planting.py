@@ -37,6 +37,7 @@ PROBLEMS = {
     "by class": lambda: um2l(kappa=um.ClassKappa(Y), penalty=["trace", "frobenius"]),
     "lmnn": lambda: um.LMNNProblem(X, TRIPLETS),
     "every impostor": lambda: um.LMNNProblem.from_labels(X, Y, n_neighbors=2),
+    "given targets": lambda: um.LMNNProblem.from_labels(X, Y, targets=TRIPLETS[:, :2]),
     "faint column": with_a_faint_column,
     "gnmds": lambda: um.GNMDSProblem(TRIPLETS),
     "mmc": lambda: um.MMCProblem(X, *PAIRS),

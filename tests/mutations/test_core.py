@@ -19,11 +19,6 @@ from um2l_cvx.problems.points import Objects, Points
 OTHER_OBJECTIVE = "CVXPY scores the solution"
 
 
-def survives(reason):
-    """A planted bug that ``crosscheck`` is known to miss."""
-    return pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
-
-
 def doubled(make):
     return lambda *given, **named: make(*given[:-1], 2 * given[-1], **named)
 
@@ -117,13 +112,18 @@ def test_class_indicators_in_the_wrong_order(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["lmnn", pytest.param("every impostor", marks=survives("The oracle reads the same targets."))],
+    ("name", "step", "fault"),
+    [
+        ("lmnn", "distinct_rows", OTHER_OBJECTIVE),
+        ("every impostor", "distinct_rows", "nearest classmates"),
+        ("every impostor", "class_targets", "nearest classmates"),
+        ("given targets", "distinct_rows", "those that were given"),
+    ],
 )
-def test_a_target_that_is_lost(name, monkeypatch):
+def test_a_target_that_is_lost(name, step, fault, monkeypatch):
     healthy(name)
-    distort(monkeypatch, lmnn, "distinct_rows", lambda rows: rows[1:])
-    assert_disagree(crosscheck(name), OTHER_OBJECTIVE)
+    distort(monkeypatch, lmnn, step, lambda rows: rows[1:])
+    assert_disagree(crosscheck(name), fault)
 
 
 @pytest.mark.parametrize("miss", ["one point", "those near the margin"])

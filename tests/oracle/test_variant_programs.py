@@ -3,14 +3,13 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from helpers import assert_solves, blobs, reference_case, reference_names
+from helpers import assert_solves, blobs, hard_problem, reference_case, reference_names
 
 import um2l_cvx as um
 from um2l_cvx.oracle import _driver, program_value
 from um2l_cvx.oracle._formulation import Attempt, formulation_of
 from um2l_cvx.oracle.conditioning.subspace import face_of
 from um2l_cvx.oracle.terms.metric import Limits
-from validation._random_problems import random_problem
 
 
 class SquaredHinge(um.Loss):
@@ -211,8 +210,6 @@ def test_a_late_attempt_takes_a_newton_step_on_the_logistic_loss():
     assert after < 0.01 * before
 
 
-@pytest.mark.parametrize("seed", [192, 829], ids=["hidden by a penalty", "stalled cones"])
-def test_a_hard_logistic_problem_of_the_sweep_is_certified(seed):
-    _, label, build = random_problem(seed)
-    assert "logistic" in label
-    assert um.solve(build(), "clarabel").status == "optimal"
+@pytest.mark.parametrize("name", ["hidden_by_a_penalty", "stalled_cones"])
+def test_a_hard_logistic_problem_is_certified(name):
+    assert um.solve(hard_problem(f"logistic_{name}"), "clarabel").status == "optimal"

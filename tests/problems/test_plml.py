@@ -7,12 +7,12 @@ import pytest
 from helpers import blobs
 
 import um2l_cvx as um
-from um2l_cvx.testing.further import plml
+from um2l_cvx.testing.batteries import plml_weights
 
 X, Y = blobs(0, n=18, d=3)
 T = um.make_triplets(X, Y, n_neighbors=2, n_impostors=2)
 W = np.random.default_rng(0).dirichlet([1, 1], len(X))
-WEIGHTS = plml.weights(np.random.default_rng(0))
+WEIGHTS = plml_weights(np.random.default_rng(0))
 
 
 def assert_encloses(solution, optimum):

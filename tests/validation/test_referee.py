@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import um2l_cvx as um
-from um2l_cvx.problems.models import lmnn
+from um2l_cvx.problems.margins import problem as margin_problem
 from validation._seeds import seeds_of
 from validation.referee import _trial
 from validation.referee.__main__ import main
@@ -22,7 +22,6 @@ from validation.referee.models._region import Limit, Region, draw_region
 pytestmark = pytest.mark.filterwarnings("ignore::um2l_cvx.DataWarning")
 
 TOL = 1e-4
-PROVABLE = [name for name, statement in MODELS.items() if statement.provable]
 
 
 def case_of(model, kind="plain", turn=0):
@@ -112,13 +111,13 @@ def test_the_twin_refutes_a_bound_on_too_small_a_face(monkeypatch):
     eye = np.eye(case.statement.table.X.shape[1])
     region = Region(eye[:, 1:], np.ones(len(eye) - 1), (Limit(np.diag(eye[0]), upper=0),))
     case = replace(case, statement=case.statement.tamed(region=region))
-    honest = lmnn.find_support
+    honest = margin_problem.find_support
 
     def careless(constraints, d, diagonal):
         support = honest(constraints, d, diagonal)
         return support.without(np.arange(d) == d - 1) if constraints else support
 
-    monkeypatch.setattr(lmnn, "find_support", careless)
+    monkeypatch.setattr(margin_problem, "find_support", careless)
     assert any("the twin's solution" in fault for fault in try_case(case).faults)
 
 
@@ -151,14 +150,14 @@ def test_a_replay_shows_the_evidence(capsys):
     assert "the proof's dual bound is" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("model", PROVABLE)
+@pytest.mark.parametrize("model", MODELS)
 def test_exact_and_float_scores_agree_on_benign_data(model):
     case, solution, referee = solved(model)
     for end in *case.statement.score(exact(solution.x)), referee.sign * referee.floor:
         assert nearest(end) == pytest.approx(solution.objective, rel=1e-6)
 
 
-@pytest.mark.parametrize("model", PROVABLE)
+@pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(("end", "factor"), [("lower", 1 + 1e-6), ("upper", 1 - 1e-6)])
 def test_a_moved_bound_is_caught(model, end, factor):
     case, solution, referee = solved(model)
@@ -170,7 +169,7 @@ def test_a_moved_bound_is_caught(model, end, factor):
     assert any("in the history" in fault for fault in referee.solution_faults(in_history, TOL))
 
 
-@pytest.mark.parametrize("model", PROVABLE)
+@pytest.mark.parametrize("model", MODELS)
 def test_a_false_status_is_caught(model):
     case, solution, referee = solved(model)
     for excess, false in (0.9 * TOL, False), (1.1 * TOL, True):
@@ -178,7 +177,7 @@ def test_a_false_status_is_caught(model):
         assert ("false optimal" in names(referee.solution_faults(claim, TOL))) == false
 
 
-@pytest.mark.parametrize("model", PROVABLE)
+@pytest.mark.parametrize("model", MODELS)
 def test_a_wrong_verdict_is_caught(model):
     case, solution, referee = solved(model)
     for excess, right in (0.9 * TOL, "optimal"), (1.1 * TOL, "suboptimal"):

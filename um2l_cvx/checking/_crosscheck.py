@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 
+import numpy as np
+
 from um2l_cvx._base.solution import ZERO_TOL, Solution, Status
-from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
+from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers, Seed
 from um2l_cvx._run import Request, Run
 from um2l_cvx._solve import (
     inner_solver,
@@ -13,7 +15,7 @@ from um2l_cvx._solve import (
     require_solver,
     solve_quietly,
 )
-from um2l_cvx.problems import UM2LProblem
+from um2l_cvx.problems import LMNNProblem, UM2LProblem
 from um2l_cvx.problems.problem import Problem, require_problem
 from um2l_cvx.solvers.outer import Starts, alternate
 
@@ -163,8 +165,27 @@ def _compare(problem: Problem, fast: Solution, run: _WatchedRun, tol: float) -> 
         faults.append(f"the intervals are {apart:.1e} apart")
     value = program_value(problem, exact.x)
     faults += _differing(problem, value, exact.objective, tol, exact.certificate.zero)
+    if isinstance(problem, LMNNProblem) and problem.y is not None:
+        faults += _wrong_targets(problem, problem.y)
     if not faults and run.unrepaired is not None:
         outside = problem.violation(run.unrepaired)
         if outside > max(_OUTSIDE, 10 * tol):
             faults.append(f"CVXPY's solution misses the problem's feasible set by {outside:.1e}")
     return Comparison(fast, exact, value, tuple(faults))
+
+
+def _wrong_targets(problem: LMNNProblem, y: IntArray) -> list[str]:
+    """Both solvers read the targets that ``from_labels`` chose, so those are checked apart."""
+    wanted, (anchors, targets) = problem.wanted_targets, problem.targets.T
+    if not isinstance(wanted, int):
+        same = {*map(tuple, wanted.tolist())} == {*map(tuple, problem.targets.tolist())}
+        return [] if same else ["the targets are not those that were given"]
+    for row, x in enumerate(problem.X):
+        classmates = np.setdiff1d(np.flatnonzero(y == y[row]), row)
+        distances = ((problem.X[classmates] - x) ** 2).sum(axis=1)
+        chosen = np.sort(distances[np.isin(classmates, targets[anchors == row])])
+        nearest = np.sort(distances)[:wanted]
+        counts = len(chosen), len(nearest), np.count_nonzero(anchors == row)
+        if len({*counts}) > 1 or not np.allclose(chosen, nearest, rtol=1e-6, atol=0):
+            return [f"the targets of row {row} are not its {wanted} nearest classmates"]
+    return []

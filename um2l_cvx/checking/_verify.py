@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from um2l_cvx._base.errors import InfeasibleError, InputError, TooLargeError
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Status
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
@@ -23,10 +25,11 @@ from um2l_cvx._solve import (
 from um2l_cvx.checking._candidates import Candidate, budget_spent, on_budget, read_candidate
 from um2l_cvx.checking._conic_verdict import conic_verdict
 from um2l_cvx.checking._hints import find_hints
-from um2l_cvx.checking._repairs import repair_shift
 from um2l_cvx.checking._verdict import Verdict
 from um2l_cvx.problems import UM2LProblem
 from um2l_cvx.problems.budget import BudgetProblem
+from um2l_cvx.problems.composite import CompositeProblem
+from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem
 from um2l_cvx.solvers.outer.assignments import assign, tied_metrics
@@ -97,7 +100,7 @@ def _judge(problem: Problem, candidate: Candidate, solver: str, request: Request
         )
         return replace(verdict, notes=(note,))
 
-    evidence = _Evidence(problem, x, request.tol, repair_shift(problem, candidate.x, x))
+    evidence = _Evidence(problem, x, request.tol, _repair_shift(problem, candidate.x, x))
     if problem.is_convex or (isinstance(problem, UM2LProblem) and problem.collapses):
         status, notes = _judge_convex(evidence, candidate.multipliers, solver, request)
     elif isinstance(problem, MarginProblem) and problem.margins.rank is not None:
@@ -127,6 +130,19 @@ def _judge(problem: Problem, candidate: Candidate, solver: str, request: Request
             *(problem.obstacles() if status == Status.UNDECIDED else ()),
         ),
     )
+
+
+def _repair_shift(problem: Problem, given: Array, repaired: Array) -> float:
+    """How far the repair moved the objective. Where that has no value outside the feasible set, the
+    same step is taken the other way, which by convexity shows all that the candidate gained."""
+    if np.array_equal(given, repaired):
+        return 0.0
+    if isinstance(problem, MarginProblem):
+        return problem.margins.shift(problem.stack(given), problem.stack(repaired))
+    if isinstance(problem, CompositeProblem | WeightedSVM):
+        given = problem.make_feasible(2 * repaired - given)
+    after = problem.value(repaired)
+    return abs(problem.value(given) - after) if math.isfinite(after) else 0.0
 
 
 @dataclass(eq=False)

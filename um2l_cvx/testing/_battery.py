@@ -8,10 +8,67 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_choice, as_generator
 from um2l_cvx._base.errors import DataWarning, InputError, muted
-from um2l_cvx._base.types import Seed
+from um2l_cvx._base.types import Array, Seed
 from um2l_cvx._catalogue import models, resolve
-from um2l_cvx.problems import Problem
-from um2l_cvx.testing._sized import DRAWS, is_sized
+from um2l_cvx.problems import LinearConstraint, Loss, Penalty, Problem
+from um2l_cvx.testing.tables import spread_of
+
+#: Each may be a function, which takes the case's problem and returns the option's value.
+_SIZED = ("weights", "margin", "constraints", "kappa", "penalty", "prior", "bounds")
+
+
+def _count(problem: Any) -> int:
+    """Of the comparisons; or of the rows, where a problem does not list its comparisons."""
+    listed = _listed(problem)
+    return len(problem.X if listed is None else listed)
+
+
+def _listed(problem: Any) -> Any:
+    names = (name for name in ("comparisons", "triplets", "pairs") if hasattr(problem, name))
+    return getattr(problem, next(names, ""), None)
+
+
+def _weights(problem: Any, rng: np.random.Generator) -> Array:
+    """From 0.25 to 4, but about a tenth of them zero."""
+    count = _count(problem)
+    counted = (rng.random(count) > 0.1) | (np.arange(count) == 0)
+    return counted * 4.0 ** rng.uniform(-1, 1, count)
+
+
+def _margins(problem: Any, rng: np.random.Generator) -> Array:
+    return rng.uniform(0.25, 2, _count(problem))
+
+
+def _constraints(problem: Any, rng: np.random.Generator) -> list[LinearConstraint]:
+    """A limit on the total variance, and a range for a random combination of the entries. They are
+    in the columns' own units, and placed around a feasible metric, so that they leave room."""
+    d, listed = problem.shape[-1], _listed(problem)
+    spread = np.ones(d)
+    if hasattr(problem, "X"):
+        spread = spread_of(problem.X if listed is None else problem.X[np.unique(listed)])
+    inside = problem.repair(np.broadcast_to(np.diag(1 / spread**2) / d, problem.shape))
+    M = inside.reshape(-1, d, d)[0]
+    total = float(spread**2 @ M.diagonal())
+    mixed = rng.normal(size=(d, d)) * np.outer(spread, spread)
+    middle = float(np.sum(mixed * M))
+    return [
+        LinearConstraint(np.diag(spread**2), upper=2 * total),
+        LinearConstraint(mixed, lower=middle - total / 4, upper=middle + total / 4),
+    ]
+
+
+#: What the value "random" stands for.
+_DRAWS: dict[str, Callable[[Any, np.random.Generator], Any]] = {
+    "weights": _weights,
+    "margin": _margins,
+    "constraints": _constraints,
+}
+
+
+def _is_sized(name: str, value: object) -> bool:
+    if isinstance(value, str):
+        return value == "random" and name in _DRAWS
+    return name in _SIZED and callable(value) and not isinstance(value, Loss | Penalty)
 
 
 def battery(
@@ -44,17 +101,19 @@ def _posed(
     name: str, case: Callable[..., Problem], options: Mapping[str, Any], seed: int
 ) -> Problem:
     """An option that must fit the case is computed from the case as it is without such options."""
-    sized = {key: value for key, value in options.items() if is_sized(key, value)}
+    sized = {key: value for key, value in options.items() if _is_sized(key, value)}
     plain = {key: value for key, value in options.items() if key not in sized}
     if "margin" in sized and "listed" in signature(case).parameters:
         plain["listed"] = True  # a margin for each triplet needs a list of them
     try:
-        problem, rng = case(**plain), np.random.default_rng(seed)
+        # A lam of 0 may need the constraints that are yet to be drawn.
+        first = {key: v for key, v in plain.items() if not (sized and key == "lam" and v == 0)}
+        problem, rng = case(**first), np.random.default_rng(seed)
         for key, value in sorted(sized.items()):
-            plain[key] = value(problem) if callable(value) else DRAWS[key](problem, rng)
+            plain[key] = value(problem) if callable(value) else _DRAWS[key](problem, rng)
         return case(**plain) if sized else problem
     except InputError as error:
-        fixed = [key for key in DRAWS if key not in sized and np.ndim(options.get(key, 1))]
+        fixed = [key for key in _DRAWS if key not in sized and np.ndim(options.get(key, 1))]
         if not fixed:
             raise
         raise type(error)(

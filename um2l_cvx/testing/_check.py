@@ -112,14 +112,15 @@ def check_solver(
 
     Args:
         fn: Takes a problem, and returns a matrix M or anything else that ``verify`` takes as x.
-        model: ``"um2l"``, ``"lmnn"``, ``"mmc"``, ``"itml"``, ``"gnmds"``, ``"gmkl"`` or
-            ``"product_gmkl"``; a name given to ``register_model``; or the problem's class.
+        model: A name such as ``"um2l"``, ``"lmnn"``, ``"pairs"`` or ``"gmkl"``; one given to
+            ``register_model``; or the problem's class.
         tol: The relative distance from the optimum that passes.
         options: Keywords for every problem, such as ``{"loss": "squared_hinge"}`` or
             ``{"n_metrics": 2}``. ``weights``, ``margin`` and ``constraints`` may be ``"random"``.
             These, ``kappa``, ``penalty``, ``prior`` and ``bounds`` may be functions, which get the
             case's problem without them. LMNN's problems are made by ``from_labels``, unless
-            ``"listed"`` is true, or the loss or the margins need listed triplets.
+            ``"listed"`` is true, or the loss or the margins need listed triplets. UM²L's have
+            quadruplets if ``"quadruplets"`` is true.
         cases: The names of the cases to run. By default, all.
         factor: ``fn`` returns L, with M = L'L.
         rescale: For MMC and DML-eig, scale each answer onto the budget first.

@@ -1,28 +1,20 @@
-"""Small seeded problems, each named after what makes it hard."""
+"""Each model's generator of test problems, and its battery of cases that are hard in named ways."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from inspect import Parameter, signature
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.random import Generator
 
+from um2l_cvx import problems
 from um2l_cvx._base.checks import as_flag
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._catalogue import Cases
-from um2l_cvx.problems import (
-    GMKLProblem,
-    GNMDSProblem,
-    ITMLProblem,
-    LMNNProblem,
-    MMCProblem,
-    PairProblem,
-    ProductGMKLProblem,
-    UM2LProblem,
-    feature_distances,
-    linear_kernel,
-    rbf_kernel,
-)
+from um2l_cvx.problems import feature_distances, linear_kernel, polynomial_kernel, rbf_kernel
 from um2l_cvx.problems.losses import as_loss
 from um2l_cvx.testing.tables import (
     HIDDEN,
@@ -31,71 +23,100 @@ from um2l_cvx.testing.tables import (
     TIMESTAMP,
     UNUSED,
     WIDE,
+    Tables,
+    comparisons_of,
     hard_tables,
     links_of,
+    spread_of,
     triplets_of,
-    without,
 )
 
+#: From rows, the labels of the first of them and a generator, to a problem that waits for options.
+Pose: TypeAlias = Callable[[Array, IntArray, Generator], partial[problems.Problem]]
 
-def um2l(rng: np.random.Generator) -> Cases:
-    tables = hard_tables(rng).items()
-    return {name: partial(UM2LProblem, X, triplets_of(X, y)) for name, (X, y) in tables}
+_UNBOUNDED = WIDE, LEAKED, HIDDEN  # under a budget
+_SQUARED_AWAY = UNUSED, TIMESTAMP, SENTINEL  # whose squares leave none of the others' digits
 
 
-def _lmnn(X: Array, y: IntArray, *, listed: bool = False, **options: Any) -> LMNNProblem:
+@dataclass(frozen=True)
+class Battery:
+    """``pose`` on each of the hard tables, and any ``more`` cases."""
+
+    pose: Pose
+    without: tuple[str, ...] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    more: Callable[[Tables, Generator], Cases] = lambda tables, rng: {}
+
+    def __call__(self, rng: Generator) -> Cases:
+        tables = hard_tables(rng)
+        cases: Cases = {n: self.pose(*t, rng) for n, t in tables.items() if n not in self.without}
+        for old, new in self.renamed.items():
+            cases[new] = cases.pop(old)
+        return cases | self.more(tables, rng)
+
+
+def _takes(model: Callable[..., Any], flag: str) -> Callable[[Any], Any]:
+    """Gives a function the signature against which the caller's options are checked."""
+    known = signature(model)
+    added = [*known.parameters.values(), Parameter(flag, Parameter.KEYWORD_ONLY, default=False)]
+
+    def sign(function: Any) -> Any:
+        function.__signature__ = known.replace(parameters=added)
+        return function
+
+    return sign
+
+
+# Comparisons of distances
+
+
+@_takes(problems.UM2LProblem, "quadruplets")
+def _um2l(X: Array, triplets: IntArray, *, quadruplets: bool = False, **options: Any) -> Any:
+    if as_flag(quadruplets, "quadruplets"):  # each near pair against another anchor's far one
+        triplets = np.column_stack([triplets[:, :2], np.roll(triplets[:, [0, 2]], 7, axis=0)])
+    return problems.UM2LProblem(X, triplets, **options)
+
+
+@_takes(problems.LMNNProblem.from_labels, "listed")
+def _lmnn(X: Array, y: IntArray, *, listed: bool = False, **options: Any) -> Any:
     """With every impostor, unless triplets are asked for or the options need them."""
     needed = np.ndim(options.get("margin", 1)) or not as_loss(options.get("loss", "hinge")).vanishes
     if not (as_flag(listed, "listed") or needed):
-        return LMNNProblem.from_labels(X, y, **options)
+        return problems.LMNNProblem.from_labels(X, y, **options)
     if options.pop("targets", None) is not None:
         raise InputError("targets does not apply where the triplets are listed.")
-    return LMNNProblem(X, triplets_of(X, y, options.pop("n_neighbors", 3)), **options)
+    return problems.LMNNProblem(X, triplets_of(X, y, options.pop("n_neighbors", 3)), **options)
 
 
-# The battery checks the caller's options against this signature.
-_FROM_LABELS = signature(LMNNProblem.from_labels)
-vars(_lmnn)["__signature__"] = _FROM_LABELS.replace(
-    parameters=[
-        *_FROM_LABELS.parameters.values(),
-        Parameter("listed", Parameter.KEYWORD_ONLY, default=False),
-    ]
-)
+def _pairs(X: Array, y: IntArray, rng: Generator) -> Any:
+    similar, dissimilar = links_of(X, y)
+    signs = np.repeat([1, -1], [len(similar), len(dissimilar)])
+    return partial(problems.PairProblem, X, np.vstack([similar, dissimilar]), signs)
 
 
-def lmnn(rng: np.random.Generator) -> Cases:
-    tables = without(hard_tables(rng), UNUSED)  # labels use every row
-    tables["zero optimum"] = tables.pop(LEAKED)
-    return {name: partial(_lmnn, *table) for name, table in tables.items()}
+def _more_pairs(tables: Tables, rng: Generator) -> Cases:
+    X, rows, signs = _pairs(*tables["easy"], rng).args
+    few = np.r_[:3, np.flatnonzero(signs < 0)]
+    both = np.vstack([rows, rows[::4]]), np.r_[signs, -signs[::4]]
+    return {
+        "few similar pairs": partial(problems.PairProblem, X, rows[few], signs[few]),
+        "contradictions": partial(problems.PairProblem, X, *both),
+        "a given threshold": partial(problems.PairProblem, X, rows, signs, threshold=4.0),
+    }
 
 
-def mmc(rng: np.random.Generator) -> Cases:
-    tables = without(hard_tables(rng), WIDE, LEAKED, HIDDEN)  # these are unbounded
-    return {name: partial(MMCProblem, X, *links_of(X, y)) for name, (X, y) in tables.items()}
+um2l = Battery(lambda X, y, rng: partial(_um2l, X, triplets_of(X, y)))
+lmnn = Battery(lambda X, y, rng: partial(_lmnn, X, y), (UNUSED,), {LEAKED: "zero optimum"})
+pairs = Battery(_pairs, more=_more_pairs)
 
 
-def itml(rng: np.random.Generator) -> Cases:
-    cases: Cases = {}
-    tables = hard_tables(rng)
-    for name, (X, y) in tables.items():
-        typical = 2 * X[: len(y)].var(axis=0).sum()
-        cases[name] = partial(ITMLProblem, X, *links_of(X, y), bounds=(typical / 4, typical))
-    X, y = tables["easy"]
-    cases["zero optimum"] = partial(ITMLProblem, X, *links_of(X, y), bounds=(1e3, 1e-6))
-    return cases
-
-
-def gnmds(rng: np.random.Generator) -> Cases:
-    points = rng.normal(size=(10, 2))
-    distances = feature_distances(points).sum(axis=0)
-    a, b, c, d = np.argsort(rng.random((10, 80)), axis=0)[:4]
-    triplets = np.where(distances[a, b] < distances[a, c], [a, b, c], [a, c, b]).T
-    quadruplets = np.where(distances[a, b] < distances[c, d], [a, b, c, d], [c, d, a, b]).T
+def gnmds(rng: Generator) -> Cases:
+    triplets, quadruplets, guesses = comparisons_of(rng.normal(size=(10, 2)), rng)
     opposite = triplets[:, [0, 2, 1]]
     lists = {
         "easy": triplets,
         "quadruplets": quadruplets,
-        "random answers": np.column_stack([a, b, c]),
+        "random answers": guesses,
         "one comparison": np.array([[0, 1, 2]]),
         "repeated comparisons": np.vstack([triplets, *[triplets[:3]] * 20]),
         "contradictions": np.vstack([triplets, opposite[:20]]),
@@ -104,29 +125,181 @@ def gnmds(rng: np.random.Generator) -> Cases:
         "separate groups": np.vstack([triplets[:40], triplets[40:] + 10]),
         "an object in no comparison": triplets + 1,
     }
-    cases: Cases = {name: partial(GNMDSProblem, rows) for name, rows in lists.items()}
-    cases["tiny lam"] = partial(GNMDSProblem, triplets, lam=1e-3)
-    return cases
+    cases: Cases = {name: partial(problems.GNMDSProblem, rows) for name, rows in lists.items()}
+    return cases | {"tiny lam": partial(problems.GNMDSProblem, triplets, lam=1e-3)}
 
 
-def gmkl(rng: np.random.Generator) -> Cases:
-    # A linear kernel squares the raw values, so large ones leave none of the others' digits.
-    tables = without(hard_tables(rng), UNUSED, TIMESTAMP, SENTINEL)
+def _scml(X: Array, y: IntArray, rng: Generator) -> Any:
+    """The directions are the columns and some random ones, each in the columns' own units."""
+    spread, d = X[: len(y)].std(axis=0), X.shape[1]
+    mixed = rng.normal(size=(8, d)) / np.where(spread > 0, spread, 1)
+    basis = np.vstack([np.eye(d), mixed / np.linalg.norm(mixed, axis=1, keepdims=True)])
+    return partial(problems.SCMLProblem, X, triplets_of(X, y), basis, lam=0.01)
+
+
+def _more_scml(tables: Tables, rng: Generator) -> Cases:
+    easy = partial(problems.SCMLProblem, tables["easy"][0], triplets_of(*tables["easy"]), lam=0.01)
     return {
-        name: partial(GMKLProblem, [linear_kernel(X[:, :1]), linear_kernel(X), rbf_kernel(X)], y)
-        for name, (X, y) in tables.items()
+        "repeated and zero directions": partial(easy, np.eye(5, 4)[[0, 1, 1, 4, 2, 0]]),
+        "one direction": partial(easy, np.ones((1, 4))),
     }
 
 
-def product_gmkl(rng: np.random.Generator) -> Cases:
-    tables = without(hard_tables(rng), UNUSED).items()
-    return {name: partial(ProductGMKLProblem, feature_distances(X), y) for name, (X, y) in tables}
+def _bilinear(X: Array, y: IntArray, rng: Generator) -> Any:
+    rows = X + ~X.any(axis=1, keepdims=True)  # a row of zeros has no cosine
+    return partial(problems.BilinearProblem, rows, triplets_of(rows, y), lam=0.01)
 
 
-def pairs(rng: np.random.Generator) -> Cases:
-    cases: Cases = {}
-    for name, (X, y) in hard_tables(rng).items():
-        similar, dissimilar = links_of(X, y)
-        signs = np.repeat([1, -1], [len(similar), len(dissimilar)])
-        cases[name] = partial(PairProblem, X, np.vstack([similar, dissimilar]), signs)
-    return cases
+def _more_bilinear(tables: Tables, rng: Generator) -> Cases:
+    X, y = tables["easy"]
+    return {"zero optimum": _bilinear(X + 30 * np.eye(X.shape[1])[y], y, rng)}
+
+
+scml = Battery(_scml, more=_more_scml)
+bilinear = Battery(_bilinear, (TIMESTAMP,), more=_more_bilinear)
+
+# Local metrics
+
+
+def _plml(X: Array, y: IntArray, rng: Generator) -> Any:
+    return partial(problems.PLMLProblem, X, triplets_of(X, y), rng.dirichlet(np.ones(2), len(X)))
+
+
+def _more_plml(tables: Tables, rng: Generator) -> Cases:
+    X, y = tables["easy"]
+    return {"an idle metric": partial(problems.PLMLProblem, X, triplets_of(X, y), np.eye(3)[y])}
+
+
+def _plml_weights(X: Array, y: IntArray, rng: Generator) -> Any:
+    return partial(problems.PLMLWeightsProblem, X, (X[:4] + X[4:8]) / 2, links_of(X, y)[0])
+
+
+def _more_plml_weights(tables: Tables, rng: Generator) -> Cases:
+    X, y = tables["easy"]
+    links = links_of(X, y)[0]
+    given = {
+        "no links": (X, X[:4], []),
+        "one anchor": (X, X[:1], links),
+        "repeated anchors": (X, X[[0, 1, 2, 0]], links),
+        "zero optimum": (X[y], X[:3], links),
+    }
+    return {name: partial(problems.PLMLWeightsProblem, *each) for name, each in given.items()}
+
+
+plml = Battery(_plml, more=_more_plml)
+plml_weights = Battery(_plml_weights, (UNUSED,), more=_more_plml_weights)
+
+# Budgets
+
+
+def _dml_eig(X: Array, y: IntArray, rng: Generator) -> Any:
+    return partial(problems.DMLEigProblem, X, *links_of(X, y))
+
+
+def _more_dml_eig(tables: Tables, rng: Generator) -> Cases:
+    X = tables["easy"][0]
+    y = np.arange(len(X)) % 3
+    return {"a column that tells one class": _dml_eig(np.column_stack([X, y == 0]), y, rng)}
+
+
+mmc = Battery(lambda X, y, rng: partial(problems.MMCProblem, X, *links_of(X, y)), _UNBOUNDED)
+dml_eig = Battery(_dml_eig, _UNBOUNDED, more=_more_dml_eig)
+
+# Metrics near a prior
+
+
+def _itml(X: Array, y: IntArray, rng: Generator) -> Any:
+    typical = 2 * X[: len(y)].var(axis=0).sum()
+    return partial(problems.ITMLProblem, X, *links_of(X, y), bounds=(typical / 4, typical))
+
+
+def _more_itml(tables: Tables, rng: Generator) -> Cases:
+    return {"zero optimum": partial(_itml(*tables["easy"], rng), bounds=(1e3, 1e-6))}
+
+
+def _lsml(X: Array, y: IntArray, rng: Generator) -> Any:
+    similar, dissimilar = links_of(X, y)
+    rows = np.hstack([similar, np.resize(dissimilar[::-1], similar.shape)])
+    return partial(problems.LSMLProblem, X, rows)
+
+
+def _more_lsml(tables: Tables, rng: Generator) -> Cases:
+    X, rows = _lsml(*tables["easy"], rng).args
+    added = {"contradictions": rows[:9, [2, 3, 0, 1]], "a far pair of equal points": [0, 1, 2, 2]}
+    return {n: partial(problems.LSMLProblem, X, np.vstack([rows, a])) for n, a in added.items()}
+
+
+def safe_eta(X: Array, similar: IntArray, dissimilar: IntArray, share: float) -> float:
+    """A share of the largest eta at which SDML, from the identity, has an optimum for every lam."""
+    near, far = (X[each[:, 0]] - X[each[:, 1]] for each in (similar, dissimilar))
+    return float(share / np.abs(np.linalg.eigvalsh(near.T @ near - far.T @ far)).max())
+
+
+def _sdml(X: Array, y: IntArray, rng: Generator) -> Any:
+    links = links_of(X, y)
+    return partial(problems.SDMLProblem, X, *links, eta=safe_eta(X, *links, 0.9), lam=0.05)
+
+
+def _more_sdml(tables: Tables, rng: Generator) -> Cases:
+    X, y = rng.normal(size=(24, 1)) + 0.1 * rng.normal(size=(24, 6)), np.arange(24) % 2
+    apart = links_of(X, y)[1]
+    eta = 1.5 / np.sum((X[apart[:, 0]] - X[apart[:, 1]]) ** 2)
+    case = partial(problems.SDMLProblem, X, [], apart, eta=eta, lam=0.15)
+    return {"bounded by the penalty alone": case}
+
+
+itml = Battery(_itml, more=_more_itml)
+lsml = Battery(_lsml, renamed={"separated classes": "zero optimum"}, more=_more_lsml)
+sdml = Battery(_sdml, more=_more_sdml)
+
+# Kernels
+
+
+def _gmkl(X: Array, y: IntArray, rng: Generator) -> Any:
+    kernels = [linear_kernel(X[:, :1]), linear_kernel(X), rbf_kernel(X)]
+    return partial(problems.GMKLProblem, kernels, y)
+
+
+def _product_gmkl(X: Array, y: IntArray, rng: Generator) -> Any:
+    return partial(problems.ProductGMKLProblem, feature_distances(X), y)
+
+
+def _easy_mkl(X: Array, y: IntArray, rng: Generator) -> Any:
+    return partial(problems.EasyMKLProblem, [linear_kernel(X), rbf_kernel(X)], y)
+
+
+def _more_easy_mkl(tables: Tables, rng: Generator) -> Cases:
+    chosen = {"hard margin": tables["separated classes"], "zero optimum": tables["random labels"]}
+    return {
+        name: partial(problems.EasyMKLProblem, [linear_kernel(X)], y, lam=0.0)
+        for name, (X, y) in chosen.items()
+    }
+
+
+def _transductive_mkl(X: Array, y: IntArray, rng: Generator) -> Any:
+    """The kernels are on z-scores, which is how the trace gets a meaning."""
+    Z = (X - X.mean(axis=0)) / spread_of(X)
+    signs = np.where(np.arange(len(y)) % 5 == 4, 0, 2 * y - 1)
+    kernels = [linear_kernel(Z), rbf_kernel(Z, sigma=0.7), rbf_kernel(Z, sigma=2)]
+    return partial(problems.TransductiveMKLProblem, kernels, signs)
+
+
+def _more_transductive_mkl(tables: Tables, rng: Generator) -> Cases:
+    X, (kernels, signs) = tables["easy"][0], _transductive_mkl(*tables["easy"], rng).args
+    banks = {
+        "kernels of low rank": [linear_kernel(X), linear_kernel(X[:, :1]), polynomial_kernel(X)],
+        "a sum of other kernels": [*kernels, kernels[0] / 3 + kernels[1]],
+        "a kernel of zeros": [0 * kernels[0], *kernels],
+        "kernels of mixed sizes": [1e-8 * kernels[0], kernels[1], 1e8 * kernels[2]],
+        "one kernel": kernels[1:2],
+    }
+    return {name: partial(problems.TransductiveMKLProblem, K, signs) for name, K in banks.items()}
+
+
+gmkl = Battery(_gmkl, _SQUARED_AWAY)
+product_gmkl = Battery(_product_gmkl, (UNUSED,))
+easy_mkl = Battery(
+    _easy_mkl, (*_SQUARED_AWAY, "far from the origin", "huge units"), more=_more_easy_mkl
+)
+# Smooth kernels of one column are singular to rounding, which leaves the cone undecided.
+transductive_mkl = Battery(_transductive_mkl, (UNUSED, "one column"), more=_more_transductive_mkl)

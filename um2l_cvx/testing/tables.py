@@ -1,18 +1,21 @@
 """The labelled tables that the batteries share, each named after what makes it hard."""
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
 from um2l_cvx._base.triplets import make_triplets
 from um2l_cvx._base.types import Array, IntArray
+from um2l_cvx.problems import feature_distances
+
+Tables: TypeAlias = dict[str, tuple[Array, IntArray]]
 
 WIDE = "more columns than rows"
 LEAKED, HIDDEN = "label in a column", "label in a difference of columns"
 TIMESTAMP, SENTINEL, UNUSED = "timestamps", "missing-value codes", "huge unused rows"
 
 
-def hard_tables(rng: np.random.Generator) -> dict[str, tuple[Array, IntArray]]:
+def hard_tables(rng: np.random.Generator) -> Tables:
     y = np.arange(24) % 2
     noise = rng.normal(size=(24, 4))
     X = noise + np.outer(y, [1.5, 1, 0, 0])
@@ -54,8 +57,17 @@ def _as_recorded(X: Array, y: IntArray, rng: np.random.Generator) -> dict[str, A
     }
 
 
-def without(tables: dict[str, Any], *names: str) -> dict[str, Any]:
-    return {name: table for name, table in tables.items() if name not in names}
+def spread_of(X: Array) -> Array:
+    return np.where(np.ptp(X, axis=0) > 0, X.std(axis=0), 1.0)
+
+
+def comparisons_of(X: Array, rng: np.random.Generator) -> tuple[IntArray, IntArray, IntArray]:
+    """Triplets and quadruplets of the rows that are true, and triplets that are guesses."""
+    distances = feature_distances(X).sum(axis=0)
+    a, b, c, d = np.argsort(rng.random((len(X), 80)), axis=0)[:4]
+    triplets = np.where(distances[a, b] < distances[a, c], [a, b, c], [a, c, b]).T
+    quadruplets = np.where(distances[a, b] < distances[c, d], [a, b, c, d], [c, d, a, b]).T
+    return triplets, quadruplets, np.column_stack([a, b, c])
 
 
 def triplets_of(X: Array, y: IntArray, n_neighbors: int = 2) -> IntArray:

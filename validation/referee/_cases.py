@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from validation._random_problems import pick
 from validation._seeds import owner
-from validation.referee._tables import KINDS
+from validation.referee._tables import KINDS, pick
 from validation.referee.models import MODELS, Statement
 
 #: The models in turn. Those with more options come more often.

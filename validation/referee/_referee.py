@@ -12,7 +12,6 @@ import um2l_cvx as um
 from validation.referee._exact import HUGE, Array, Exact, Interval, exact, nearest, number
 from validation.referee.models import Statement
 
-ZERO = number(1e-8)  # the absolute tolerance at an optimum that may be zero
 ZERO_WORDS = "zero to within"
 
 
@@ -23,6 +22,7 @@ class Referee:
         self.statement, self.say = statement, say
         self.sign = -1 if statement.problem.maximize else 1
         self.floor, self.ceiling, self.witness = -2 * HUGE, 2 * HUGE, "nothing"
+        self.zero = number(1e-8 * statement.problem.zero_scale)  # the tolerance at an optimum of 0
         self._costs: dict[bytes, Interval] = {}
 
     def cost(self, x: Array) -> Interval:
@@ -96,9 +96,9 @@ class Referee:
         if solution.status != "optimal":
             return
         allowed = number(tol) * abs(number(solution.objective))
-        if is_zero(certificate):
-            allowed = ZERO
-            if self.statement.cannot_be_zero():
+        if certificate.zero:
+            allowed = self.zero
+            if self.floor > 0 or self.statement.cannot_be_zero():
                 yield "false zero: the optimum cannot be 0, yet an absolute tolerance was used"
             if not any(ZERO_WORDS in note for note in solution.notes):
                 yield f"missing note: nothing says {ZERO_WORDS!r}"
@@ -117,8 +117,8 @@ class Referee:
         yield from self.bound_faults(verdict.certificate, f"the verdict on {name}")
         if verdict.status == "optimal":
             size = max(abs(cost.low), abs(cost.high), abs(number(verdict.objective)))
-            excess, zero = cost.low - self.ceiling, is_zero(verdict.certificate)
-            if zero and tol * size < excess <= ZERO:
+            excess, zero = cost.low - self.ceiling, verdict.certificate.zero
+            if zero and tol * size < excess <= self.zero:
                 if ZERO_WORDS not in repr(verdict):
                     yield f"missing note: the verdict on {name} does not say {ZERO_WORDS!r}"
             elif excess > tol * size:
@@ -146,7 +146,3 @@ class Referee:
 
 def _by(first: fmpq, second: fmpq) -> str:
     return f" (by {nearest(abs(first - second) / max(abs(first), abs(second))):.0e})"
-
-
-def is_zero(certificate: um.Certificate) -> bool:
-    return getattr(certificate, "zero", False)  # version 0.1, which can be swept too, lacks it

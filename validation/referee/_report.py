@@ -64,12 +64,14 @@ def report(outcomes: Sequence[Outcome]) -> str:
         if o.faults or (o.ordinary and o.status not in ("optimal", "unbounded"))
     ]
     faults = Counter(name for o in outcomes for name in {f.split(":")[0] for f in o.faults})
+    same = [each.same_gap for each in outcomes if each.same_gap is not None]
     solvers = Counter(each.solver for each in outcomes)
     summary = [
         f"{len(outcomes)} problems: " + ", ".join(f"{n} by {name}" for name, n in solvers.items()),
         f"Rightly refused as unbounded: {sum(o.status == 'unbounded' for o in outcomes)}",
         f"Ordinary problems certified: {_cell(ordinary)}",
         f"Dual bounds that a proof confirms: {sum(each.proved for each in outcomes)}",
+        f"The same relative gap in other units: {sum(same)}/{len(same)}",
         f"Problems with a fault: {sum(bool(o.faults) for o in outcomes)}",
         *(f"  {name}: {count}" for name, count in faults.most_common()),
         f"Processor time: {sum(o.seconds for o in outcomes):.0f} s",

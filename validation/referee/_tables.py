@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from validation._random_problems import pick, random_data
 from validation.referee._exact import Array, exact, product, rounded
 
 ROWS = 24  # at most; exact arithmetic is slow
@@ -23,6 +23,8 @@ class Table:
     extreme: bool = False  # C, lam, mu and gamma lie far outside their usual ranges
     ill_conditioned_prior: bool = False
     singular_penalty: bool = False  # UM²L gets a WeightedTrace that leaves a direction unpaid
+    collapsing: bool = False  # UM²L gets OVS under a norm, with no side fixed
+    cancelling_kernel: bool = False  # an RBF kernel's distances come from expanded squares
 
     @property
     def used(self) -> Array:
@@ -45,9 +47,38 @@ class Table:
 Draw = Callable[[Generator], Table]
 
 
+def pick(rng: Generator, options: Any) -> Any:
+    return options[rng.integers(len(options))]
+
+
 def _benign(rng: Generator, name: str = "plain") -> Table:
-    X, y = random_data(rng, name)
-    return Table(X[:ROWS], y[:ROWS])
+    n, d, classes = min(rng.integers(14, 36), ROWS), rng.integers(2, 7), rng.integers(2, 4)
+    n, d = (9, 11) if name == "wide" else (n, d)
+    y, centres = np.arange(n) % classes, rng.normal(size=(classes, d))
+    X = rng.normal(size=(n, d)) + (30 if name == "separated" else 1) * centres[y]
+    if name == "constant":
+        X[:, 0] = 0.7
+    elif name == "duplicates":
+        X[n // 2 :] = X[rng.integers(n // 2, size=n - n // 2)]
+    return Table(np.round(X) if name == "grid" else X, y)
+
+
+def _scaled(*octaves: int) -> Draw:
+    """All columns in one other unit, which makes some optima tiny."""
+
+    def draw(rng: Generator) -> Table:
+        table = _benign(rng, pick(rng, ("plain", "plain", "separated")))
+        return replace(table, X=table.X * 2.0 ** pick(rng, octaves))
+
+    return draw
+
+
+def _wide_with_a_sentinel(rng: Generator) -> Table:
+    """Few true dimensions, so that the rows' span is measured with the error of the sentinel."""
+    table = _benign(rng)
+    X = table.X[:9] @ rng.normal(size=(table.X.shape[1], 11))
+    X[rng.integers(9), 0] = -9999
+    return Table(X, table.y[:9])
 
 
 def _named(name: str) -> Draw:
@@ -250,6 +281,11 @@ KINDS = {
     "dependent columns": Kind(_dependent, _COLUMNS, _COLUMNS),
     "rounded combination": Kind(_rounded_combination, _COLUMNS, _COLUMNS),
     "units": Kind(_units(10), _COLUMNS, _COLUMNS),
+    "scaled": Kind(_scaled(-13, -10, -7, -3, 3, 7), _COLUMNS, _COLUMNS),
+    "OVS under a norm": Kind(lambda rng: replace(_benign(rng), collapsing=True), ("um2l",), _ALL),
+    "rounded kernel": Kind(
+        lambda rng: replace(_benign(rng), cancelling_kernel=True), ("gmkl",), _ALL
+    ),
     "offset": Kind(_offset(2e3, 1e6, 1.7e9), _COLUMNS, _METRICS),
     "sentinel": Kind(_sentinel(-99, -999, 9999), _COLUMNS, _METRICS),
     "unused rows": Kind(_unused_rows, (*_METRICS, "gnmds"), _ALL),
@@ -260,6 +296,8 @@ KINDS = {
     "small rows": Kind(_small_rows, _METRICS, ()),
     "far cluster": Kind(_far_cluster, _METRICS, ()),
     "wide with offset": Kind(_wide_and_shifted, _METRICS, ()),
+    "wide with sentinel": Kind(_wide_with_a_sentinel, _METRICS, ()),
+    "extreme scale": Kind(_scaled(-30, -20, 13, 20), _COLUMNS, ()),
     "timestamp": Kind(_hidden_label(10**8, 1_700_000_000), _METRICS, ()),
     "nearly dependent": Kind(_nearly_dependent, _METRICS, ()),
     "derived float32": Kind(_derived_float32, _METRICS, ()),

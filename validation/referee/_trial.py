@@ -13,8 +13,10 @@ import numpy as np
 
 import um2l_cvx as um
 from validation.referee._cases import Case
+from validation.referee._equivalents import equivalents
 from validation.referee._exact import HUGE, Array, nearest
-from validation.referee._referee import ZERO, Referee, is_zero
+from validation.referee._referee import Referee
+from validation.referee.models._statement import MetricStatement
 
 NOISE_WORDS = "rounding noise"
 #: Caps on a hopeless case: a solver's iterations and seconds, and the seconds of ``verify``.
@@ -28,6 +30,8 @@ TWIN_TOL = 1e-9  # a twin is solved a hundred times as closely as its case, down
 TWIN_ANYWAY = 7  # one seed in so many has a twin even if its bound is proved
 EXCESS = {"inside": 0.9, "outside": 1.1}  # a candidate's distance from the optimum, in units of tol
 JITTERS = (1e-15, 1e-12, 1e-9, 1e-6, 1e-3, 0.3)  # relative noise on the multipliers
+OCTAVES = (-20, -8, 8, 20)  # of the other units, which one ordinary seed in three is solved in too
+BENIGN = ("plain", "units", "scaled")  # kinds on which single precision moves no point far
 #: Thresholds at which a small problem takes the code that is meant for a large one.
 AS_IF_LARGE = {
     "um2l_cvx.solvers.special.gnmds._MANY": 0,
@@ -70,6 +74,7 @@ class Outcome:
     proved: bool = False  # the dual bound is not only unrefuted, but confirmed by a proof
     seconds: float = 0.0  # of processor time
     variants: tuple[str, ...] = ()
+    same_gap: bool | None = None  # in other units, if they were tried
 
 
 def try_case(case: Case, say: Say = lambda _: None) -> Outcome:
@@ -106,13 +111,36 @@ def _solve_and_judge(case: Case, blank: Outcome, say: Say) -> Outcome:
     say(f"{solver}: {solution}")
     say(f"multipliers: {', '.join(solution.certificate.multipliers)}")
     referee = gather_evidence(case, solution, say)
+    faults, same_gap = list(find_faults(case, solution, referee)), None
+    is_tried = case.ordinary and case.seed // 9 % 3 == 0
+    for name, other, factor in equivalents(problem, OCTAVES[case.seed % 4]) if is_tried else ():
+        found = um.solve(other, solver, **options)
+        say(f"with {name}: {found}")
+        faults += (f"{fault}, with {name}" for fault in _differences(solution, found, factor))
+        if factor is not None:
+            gaps = (each.certificate.relative_gap for each in (solution, found))
+            same_gap = math.isclose(*gaps, rel_tol=1e-3)
     return replace(
         blank,
         solver=solver,
         status=str(solution.status),
-        faults=tuple(find_faults(case, solution, referee)),
+        faults=tuple(faults),
+        same_gap=same_gap,
         proved=referee.confirms(solution.certificate),
     )
+
+
+def _differences(own: um.Solution, other: um.Solution, factor: float | None) -> Iterator[str]:
+    """The two problems are the same, but for a factor in the objective that is a power of two."""
+    if own.status != other.status and "time_limit" not in (own.status, other.status):
+        yield f"other status: {other.status} in place of {own.status}"
+    mine, theirs = own.certificate, other.certificate
+    if factor is None:
+        return
+    if own.converged and other.converged and mine.zero != theirs.zero:
+        yield "false zero: only one of two equal problems has an optimum of zero"
+    if max(mine.lower, theirs.lower / factor) > min(mine.upper, theirs.upper / factor):
+        yield "wrong bound: two equal problems have intervals that do not meet"
 
 
 def _solve(problem: um.Problem, solver: str, options: dict[str, Any]) -> tuple[str, um.Solution]:
@@ -128,6 +156,19 @@ def find_faults(case: Case, solution: um.Solution, referee: Referee) -> Iterator
     for size, multipliers in _jittered(case, solution):
         bound = case.statement.problem.dual_bound(multipliers)
         yield from referee.dual_faults(bound, f"multipliers jittered by {size:g}")
+    problem = case.statement.problem
+    if solution.status == "optimal" and case.seed % 5 == 0:
+        before, after = (
+            solution.certificate,
+            um.solve(problem, init=solution, max_time=0).certificate,
+        )
+        lost = after.upper - before.upper if problem.maximize else before.lower - after.lower
+        if lost > case.tol * before.scale:
+            yield f"lost bound: a restart gives {after}, after {before}"
+    if case.kind in BENIGN and isinstance(case.statement, MetricStatement):
+        away = problem.infeasibility(solution.x.astype(np.float32))
+        if away > 1e-6 and not problem.maximize:  # a budget may be spent on thin directions
+            yield f"wrong verdict: x in single precision is called infeasible, by {away:.1e}"
     for name, x in _candidates(case, solution, referee):
         seconds = VERIFY_SECONDS if solution.converged else 0
         candidate = replace(solution, x=x)  # whose multipliers save verify a solve
@@ -177,7 +218,7 @@ def _candidates(case: Case, solution: um.Solution, referee: Referee) -> Iterator
     if solution.status != "optimal" or not math.isfinite(best):
         return
     excess = EXCESS[side] * (
-        nearest(ZERO) if is_zero(solution.certificate) else case.tol * abs(best)
+        nearest(referee.zero) if solution.certificate.zero else case.tol * abs(best)
     )
     x = point_costing(case.statement.problem, solution.x, best + excess, _LEEWAY * excess)
     if x is not None and not any(case.statement.misses(x)):  # a mixture may have a higher rank

@@ -11,11 +11,12 @@ import numpy as np
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witness
+from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import fenchel_bound, score_of
 from um2l_cvx.problems.losses import LOSSES
 from um2l_cvx.problems.margins import multipliers as forms
-from um2l_cvx.problems.margins.comparisons import Comparisons, Rows, Scan
+from um2l_cvx.problems.margins.comparisons import Comparisons, Listed, Rows, Scan
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Constraint, DataTerm, PenaltyTerm
@@ -84,6 +85,21 @@ class Margins:
     def total(self, metrics: Sequence[Metric], scan: Scan) -> Score:
         loss = Ball.between(scan.least, scan.most) * self.fit.scale
         return score_of(loss + self.regulariser.value(metrics))
+
+    def shift(self, given: Array, repaired: Array) -> float:
+        """How far a small repair moves the objective, with negative distances taken as they are."""
+        source, fit, values = self.comparisons, self.fit, []
+        if not isinstance(source, Listed):  # a repair this small reaches no other impostor
+            rows = source.rows(self.scan(repaired, reach=0.1, limit=2**21)[1].keys)
+            fit = self.fit_of(rows.keys)
+        for M in symmetrize(given), repaired:
+            if isinstance(source, Listed):
+                distances = self.points.distances(M, source.pairs)
+                lead = source.far.values(distances) - source.near.values(distances)
+            else:
+                lead = rows.margins(self.points, M)
+            values.append(fit.scale * fit.total(fit.shifted(fit.margin - lead)) + self.penalty(M))
+        return abs(values[1] - values[0])
 
     def threshold(self, M: Array) -> float:
         """The middle one of the best at M; 0 for a fit that has none to choose."""

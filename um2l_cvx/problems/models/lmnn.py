@@ -63,6 +63,7 @@ class LMNNProblem(MarginProblem):
 
     triplets: IntArray | None  # None for from_labels
     y: IntArray | None  # class numbers, for from_labels
+    wanted_targets: int | IntArray  # of from_labels: how many of each row, or which pairs
 
     def __init__(
         self,
@@ -116,9 +117,10 @@ class LMNNProblem(MarginProblem):
         classes, self.y = as_labels(y, len(self.X))
         require_two_classes(classes)
         if targets is None:
-            pairs = class_targets(self.X, classes, self.y, as_count(n_neighbors, "n_neighbors"))
+            self.wanted_targets = count = as_count(n_neighbors, "n_neighbors")
+            pairs = class_targets(self.X, classes, self.y, count)
         else:
-            pairs = _given_targets(targets, self.y)
+            self.wanted_targets = pairs = _given_targets(targets, self.y).copy()
         self.targets = frozen(distinct_rows(pairs, len(self.X)))
         if np.ndim(margin) or not as_loss(loss).vanishes:
             what = "A margin for each triplet" if np.ndim(margin) else f"The loss {loss!r}"

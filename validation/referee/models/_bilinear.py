@@ -22,17 +22,13 @@ from validation.referee.models._statement import Statement, Weight
 
 
 class Bilinear(Statement):
+    model = um.BilinearProblem
     like = "gmkl"  # which multiplies raw values too
     options: ClassVar = {"lam": Weight(1e-4, 1, extremes=(1e-14, 1e-10, 1e-7, 1e6, 1e12))}
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        triplets = um.make_triplets(table.used, table.y, n_neighbors=2, n_impostors=2)
-        normalize = bool(rng.integers(2) and table.used.any(axis=1).all())
-        return {"X": table.X, "triplets": triplets, "normalize": normalize}
-
-    def build(self) -> um.Problem:
-        return um.BilinearProblem(**self.arguments)
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        return {"X": table.X, "normalize": bool(rng.integers(2) and table.used.any(axis=1).all())}
 
     def score(self, x: Exact) -> Interval:
         rows, (anchor, near, far) = exact(self.table.used), self.arguments["triplets"].T

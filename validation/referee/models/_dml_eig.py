@@ -7,24 +7,20 @@ from flint import fmpq
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation._random_problems import pick, random_pairs
 from validation.referee._exact import Exact, Interval, distances, matrix
-from validation.referee._tables import Table
+from validation.referee._tables import Table, pick
 from validation.referee.models._statement import MetricStatement
 
 
 class DMLEig(MetricStatement):
+    model = um.DMLEigProblem
     like = "mmc"
     options: ClassVar = {}
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        similar, dissimilar = random_pairs(rng, table.y)
-        similar = similar[: pick(rng, (12, 30, 30, 30))]
-        return {"X": table.X, "similar": similar, "dissimilar": dissimilar}
-
-    def build(self) -> um.Problem:
-        return um.DMLEigProblem(**self.arguments)
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        """Now and then too few similar pairs to span the columns."""
+        return {"similar": posed["similar"][: pick(rng, (4, 12, None, None, None))]}
 
     def score(self, x: Exact) -> Interval:
         G = self.gram(x)

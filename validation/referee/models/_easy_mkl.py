@@ -8,27 +8,25 @@ from flint import fmpq
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation._random_problems import base_kernels, pick
 from validation.referee._exact import Array, Exact, Interval, exact, is_definite, number
-from validation.referee._tables import Table
+from validation.referee._tables import Table, pick
+from validation.referee.models._gmkl import GMKL
 from validation.referee.models._statement import Statement
-
-_ROWS = 16
 
 
 class EasyMKL(Statement):
+    model = um.EasyMKLProblem
     options: ClassVar = {}
     like = "gmkl"
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        lams = (0.0, 0.0, 1e-14, 1e-8, 1 - 1e-12) if table.extreme else (0.01, 0.1, 0.1, 0.7, 1.0)
-        kernels = np.stack(base_kernels(table.used[:_ROWS])).astype(table.X.dtype)
-        y = np.where(table.y[:_ROWS] == 0, 1, -1)
-        return {"kernels": kernels[: rng.integers(1, 5)], "y": y, "lam": pick(rng, lams)}
+    def pose(cls, rng: Generator, table: Table) -> dict[str, Any]:
+        return GMKL.pose(rng, table)
 
-    def build(self) -> um.Problem:
-        return um.EasyMKLProblem(**self.arguments)
+    @classmethod
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        lams = (0.0, 0.0, 1e-14, 1e-8, 1 - 1e-12) if table.extreme else (0.01, 0.1, 0.1, 0.7, 1.0)
+        return {"kernels": posed["kernels"][: rng.integers(1, 5)], "lam": pick(rng, lams)}
 
     @cached_property
     def total(self) -> Exact:

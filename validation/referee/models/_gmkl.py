@@ -14,7 +14,7 @@ from flint import arb, fmpq
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation._random_problems import base_kernels, pick
+from um2l_cvx.testing.tables import spread_of
 from validation.referee._exact import (
     HUGE,
     Array,
@@ -30,7 +30,7 @@ from validation.referee._exact import (
     rounded,
     sum_of,
 )
-from validation.referee._tables import Table
+from validation.referee._tables import Table, pick
 from validation.referee.models._statement import Statement, Weight, one_of
 
 _ROWS = 16
@@ -45,6 +45,7 @@ _PENALTIES = {
 
 
 class GMKL(Statement):
+    model = um.GMKLProblem
     options: ClassVar = {
         "penalty": one_of(*_PENALTIES),
         "epsilon": one_of(0.1, 0.1, 0.0, 0.5),
@@ -53,17 +54,24 @@ class GMKL(Statement):
     }
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        task, y = pick(rng, ("classification", "regression")), table.y[:_ROWS]
-        if task == "classification":
-            y = np.where(y == 0, 1.0, -1.0)
-        else:
-            y = y + 0.3 * rng.normal(size=len(y)) + pick(rng, (0, 0, 1e6))
-        kernels = np.stack(base_kernels(table.used[:_ROWS])).astype(table.X.dtype)
-        return {"kernels": kernels, "y": y, "task": task}
+    def pose(cls, rng: Generator, table: Table) -> dict[str, Any]:
+        """On a few rows in two classes. Curved kernels of the scaled columns join the battery's."""
+        X, y = table.used[:_ROWS], 1 * (table.y[:_ROWS] == 0)
+        posed, Z = super().pose(rng, Table(X, y)), X / spread_of(X)
+        Z = np.where(np.ptp(X, axis=0) > 0, Z, 0.5)
+        curved = [um.rbf_kernel(Z), um.polynomial_kernel(Z / np.abs(Z).max(), degree=2)]
+        if table.cancelling_kernel:
+            z = Z[:, 0] / 4 + 10
+            curved[0] = np.exp(2 * np.outer(z, z) - np.add.outer(z * z, z * z))
+        kernels = np.stack([*posed["kernels"][:2], *curved]).astype(table.X.dtype)
+        return {"kernels": kernels, "y": posed["y"] if posed["y"].min() < 0 else 2 * y - 1}
 
-    def build(self) -> um.Problem:
-        return um.GMKLProblem(**self.arguments)
+    @classmethod
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        if rng.random() < 0.5:
+            return {"task": "classification"}
+        y = table.y[:_ROWS] + 0.3 * rng.normal(size=len(posed["y"])) + pick(rng, (0, 0, 1e6))
+        return {"task": "regression", "y": y}
 
     def feasible(self, x: Array) -> Exact:
         return exact(np.maximum(x, 0))

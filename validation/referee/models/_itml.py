@@ -8,7 +8,6 @@ from flint import arb, fmpq, fmpq_mat
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation._random_problems import pick, random_pairs
 from validation.referee._exact import (
     HUGE,
     Array,
@@ -24,7 +23,7 @@ from validation.referee._exact import (
     rounded,
     sum_of,
 )
-from validation.referee._tables import Table
+from validation.referee._tables import Table, pick
 from validation.referee.models._statement import MetricStatement, Weight
 
 
@@ -38,24 +37,16 @@ def draw_prior(rng: Generator, table: Table) -> Array:
 
 
 class ITML(MetricStatement):
+    model = um.ITMLProblem
     options: ClassVar = {"gamma": Weight(1e-2, 1e2, extremes=(1e-12, 1e-6, 1e5, 1e8, 1e12))}
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        X, prior = table.used, draw_prior(rng, table)
-        similar, dissimilar = (
-            pairs[(X[pairs[:, 0]] != X[pairs[:, 1]]).any(axis=1)]
-            for pairs in random_pairs(rng, table.y)
-        )
-        apart = X[dissimilar[:, 0]] - X[dissimilar[:, 1]]
-        bounds = np.quantile((apart @ prior * apart).sum(axis=1), [0.1, 0.9])
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        prior, (first, second) = draw_prior(rng, table), table.used[posed["dissimilar"].T]
+        bounds = np.quantile(((first - second) @ prior * (first - second)).sum(axis=1), [0.1, 0.9])
         if rng.random() < 0.1:  # the prior meets these bounds or nearly does, for an optimum of 0
             bounds = bounds[::-1] * [1e3, 1e-3]
-        pairs = {"similar": similar, "dissimilar": dissimilar}
-        return {"X": table.X, **pairs, "bounds": bounds, "prior": prior}
-
-    def build(self) -> um.Problem:
-        return um.ITMLProblem(**self.arguments)
+        return {"bounds": bounds, "prior": prior}
 
     @cached_property
     def precision(self) -> fmpq_mat:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 import um2l_cvx as um
+from um2l_cvx.testing.tables import triplets_of
 from validation.referee._exact import Array, Exact, Interval, distances, number
 from validation.referee._tables import Table
 from validation.referee.models._margins import ShapedStatement
@@ -30,12 +31,14 @@ class LMNN(ShapedStatement):
     }
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        k = int(rng.integers(1, 3))
-        triplets = um.make_triplets(table.used, table.y, n_neighbors=k, n_impostors=4)
+    def draw(cls, rng: Generator, table: Table) -> Self:
+        """The referee lists every impostor itself, so it must know the targets."""
+        options = {name: option(rng, table) for name, option in cls.options.items()}
+        triplets = triplets_of(table.used, table.y, int(rng.integers(1, 3)))
         if len(table.X) > len(table.y) or rng.random() < 0.5:
-            return {"X": table.X, "triplets": triplets}
-        return {"X": table.X, "y": table.y, "targets": np.unique(triplets[:, :2], axis=0)}
+            return cls(table, options | {"X": table.X, "triplets": triplets})
+        targets = np.unique(triplets[:, :2], axis=0)
+        return cls(table, options | cls.pose(rng, table) | {"targets": targets})
 
     def build(self) -> um.Problem:
         make = um.LMNNProblem.from_labels if "y" in self.arguments else um.LMNNProblem

@@ -7,7 +7,6 @@ from flint import arb, fmpq
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation.recipes.lsml import random_quadruplets
 from validation.referee._exact import (
     HUGE,
     Exact,
@@ -24,18 +23,17 @@ from validation.referee.models._statement import Weight
 
 
 class LSML(ITML):
+    model = um.LSMLProblem
     like = "itml"
     options: ClassVar = {"lam": Weight(1e-2, 1e2, extremes=(1e-12, 1e-6, 1e5, 1e8, 1e12))}
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        rows = random_quadruplets(rng, table.y)
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        """Perhaps with a few quadruplets of any four rows."""
+        odd = rng.integers(len(table.y), size=(rng.choice([0, 0, 8]), 4))
+        rows = np.vstack([posed["quadruplets"], odd])
         weights = rng.integers(7, size=len(rows)) / 3 if rng.random() < 0.4 else None
-        prior = draw_prior(rng, table)
-        return {"X": table.X, "quadruplets": rows, "prior": prior, "weights": weights}
-
-    def build(self) -> um.Problem:
-        return um.LSMLProblem(**self.arguments)
+        return {"quadruplets": rows, "prior": draw_prior(rng, table), "weights": weights}
 
     def score(self, x: Exact) -> Interval:
         if not is_definite(x):

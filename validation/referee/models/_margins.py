@@ -7,18 +7,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.random import Generator
 
-from validation._random_problems import pick
+import um2l_cvx as um
 from validation.referee._exact import Array, Exact, Interval, exact, rounded, semidefinite_near
+from validation.referee._tables import pick
 from validation.referee.models._region import ROUNDING, draw_region
 from validation.referee.models._statement import Lift, MetricStatement, Statement
-from validation.referee.models._terms import LOSSES, terms_of
+from validation.referee.models._terms import LOSSES, Huber, terms_of
 
 
 class MarginStatement(Statement):
     """With ``rank``, the referee's points and bounds are those of the convex problem, since that is
     what a certificate's lower bound speaks of."""
 
-    variants: ClassVar = ("weights", "margin", "logistic", "rank")
+    variants: ClassVar = ("weights", "margin", "logistic", "own loss", "rank")
 
     @property
     @abstractmethod
@@ -44,6 +45,8 @@ class MarginStatement(Statement):
             size = pick(rng, (1e-12, 1e-6, 1e6, 1e12) if extreme else (0.01, 0.2, 3.0, 50.0))
             each = size * rng.integers(4, size=count) * rng.random(count)
             drawn["margin"] = pick(rng, (size, size, 0.0, *[each] * 3 * self.is_listed))
+        if "own loss" in names:
+            drawn["loss"] = Huber()
         if "logistic" in names:
             drawn["loss"] = "logistic"
         if "rank" in names:
@@ -57,13 +60,16 @@ class MarginStatement(Statement):
         return arguments | (region.arguments if (region := arguments.pop("region", None)) else {})
 
     def tamed(self, **changes: Any) -> Self:
-        return super().tamed(rank=None, **changes)
+        return super().tamed(**{"rank": None} if "rank" in self.arguments else {}, **changes)
+
+    def build(self) -> um.Problem:
+        return type(self).model(**self.stated)
 
     def loss(self, lead: Exact, owners: Array | slice = slice(None)) -> Interval:
         """sum_t w_t loss(margin_t + lead_t), where lead is near - far."""
         margin, weights = exact(self.arguments.get("margin", 1)), self.arguments.get("weights")
         weights = np.ones(len(lead), dtype=object) if weights is None else exact(weights)[owners]
-        return LOSSES[self.arguments["loss"]](lead + margin, weights)
+        return LOSSES[str(self.arguments["loss"])](lead + margin, weights)
 
     @property
     def has_loss_at_zero(self) -> bool:

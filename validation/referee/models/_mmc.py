@@ -1,13 +1,11 @@
 """MMC. A point that overspends the budget is scored after it is scaled back onto it."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from flint import arb, fmpq
-from numpy.random import Generator
 
 import um2l_cvx as um
-from validation._random_problems import random_pairs
 from validation.referee._exact import (
     Array,
     Exact,
@@ -18,20 +16,12 @@ from validation.referee._exact import (
     positive_part,
     sum_of,
 )
-from validation.referee._tables import Table
 from validation.referee.models._statement import MetricStatement, one_of
 
 
 class MMC(MetricStatement):
+    model = um.MMCProblem
     options: ClassVar = {"form": one_of("sqrt", "squared"), "diagonal": one_of(False, False, True)}
-
-    @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        similar, dissimilar = random_pairs(rng, table.y)
-        return {"X": table.X, "similar": similar, "dissimilar": dissimilar}
-
-    def build(self) -> um.Problem:
-        return um.MMCProblem(**self.arguments)
 
     def score(self, x: Exact) -> Interval:
         G = self.gram(x)

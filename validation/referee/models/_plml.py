@@ -6,7 +6,6 @@ import numpy as np
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation.recipes.plml import random_local_weights
 from validation.referee._exact import (
     Array,
     Exact,
@@ -18,11 +17,12 @@ from validation.referee._exact import (
     positive_part,
     semidefinite_near,
 )
-from validation.referee._tables import Table
+from validation.referee._tables import Table, pick
 from validation.referee.models._statement import MetricStatement, Weight, one_of
 
 
 class PLML(MetricStatement):
+    model = um.PLMLProblem
     like = "um2l"
     options: ClassVar = {
         "lam": Weight(1e-2, 1e2, extremes=(1e-14, 1e-8, 1e6, 1e12)),
@@ -30,13 +30,10 @@ class PLML(MetricStatement):
     }
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        triplets = um.make_triplets(table.used, table.y, n_neighbors=2, n_impostors=3)
-        W = random_local_weights(rng, len(table.X))
-        return {"X": table.X, "triplets": triplets, "local_weights": W}
-
-    def build(self) -> um.Problem:
-        return um.PLMLProblem(**self.arguments)
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        """Local weights that are smooth, sparse or hard."""
+        W = rng.dirichlet(np.full(rng.integers(1, 4), pick(rng, (0.3, 3.0))), len(table.X))
+        return {"local_weights": pick(rng, (W, W, W * (W > 0.2), np.round(W)))}
 
     def score(self, x: Exact) -> Interval:
         triplets, W = self.arguments["triplets"], exact(self.arguments["local_weights"])

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation.recipes.plml_weights import random_graph
 from validation.referee._exact import Array, Exact, Interval, exact, number, product
-from validation.referee._tables import Table
+from validation.referee._tables import Table, pick
 from validation.referee.models._statement import Statement, Weight
 
 
 class PLMLWeights(Statement):
+    model = um.PLMLWeightsProblem
     like = "um2l"
     options: ClassVar = {
         "locality": Weight(1e-2, 1e1, extremes=(1e-12, 1e-6, 1e6, 1e12)),
@@ -20,11 +20,12 @@ class PLMLWeights(Statement):
     }
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        return {"X": table.X, **random_graph(rng, table.X, table.y)}
-
-    def build(self) -> um.Problem:
-        return um.PLMLWeightsProblem(**self.arguments)
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        """Anchors that are rows or means of rows, and links of any strength."""
+        groups = rng.integers(len(table.y), size=(rng.integers(1, 7), pick(rng, (1, 4))))
+        links = posed["links"][: pick(rng, (0, 10, None, None))]
+        strengths = rng.random(len(links)) * (rng.random(len(links)) < 0.9)
+        return {"anchors": table.X[groups].mean(axis=1), "links": links, "similarities": strengths}
 
     def score(self, x: Exact) -> Interval:
         given = self.arguments

@@ -10,7 +10,6 @@ import numpy as np
 from flint import fmpq
 from numpy.random import Generator
 
-from validation._random_problems import pick
 from validation.referee._exact import (
     Array,
     Exact,
@@ -25,6 +24,7 @@ from validation.referee._exact import (
     rounded,
     semidefinite_near,
 )
+from validation.referee._tables import pick
 
 ROUNDING = 1e-11  # how far a returned matrix may miss, as a share of the terms that it adds up
 _SHARES = [fmpq(1, 2**bits) for bits in range(54, -1, -6)]  # of the inner matrix in a mixture
@@ -49,7 +49,7 @@ class Region:
     @property
     def arguments(self) -> dict[str, Any]:
         constraints = [each._asdict() for each in (*self.limits, *self.faces)]
-        return {"diagonal": self.diagonal, "constraints": constraints}
+        return {"constraints": constraints} | ({"diagonal": True} if self.diagonal else {})
 
     def __repr__(self) -> str:
         limits = [each[1:] for each in self.limits]
@@ -119,6 +119,16 @@ def draw_region(
     return region
 
 
+def draw_centred_region(rng: Generator, n: int) -> Region:
+    """For a Gram matrix, with a limit on its trace."""
+    Q = np.eye(n, n - 1) - np.eye(n, n - 1, -1)
+    inner = 2.0 ** rng.integers(-2, 2, n - 1)
+    region = Region(Q, inner, limits=(Limit(np.eye(n), upper=pick(rng, (3, 8)) * inner.sum()),))
+    for _ in range(rng.integers(3)):
+        region = _with_a_limit(rng, region, _draw_matrix(rng, np.eye(n), np.ones(n)), False)
+    return region
+
+
 def _draw_faces(
     rng: Generator, units: Array, count: int, diagonal: bool
 ) -> tuple[Array, list[Limit]]:
@@ -168,5 +178,6 @@ def _with_a_limit(rng: Generator, region: Region, A: Array, unit_trace: bool) ->
     equal = [each.A for each in region.limits if each.lower == each.upper]
     flat = np.array([region.seen(B).ravel() for B in (A, *equal, *[np.eye(len(A))] * unit_trace)])
     if matrix(product(flat, flat.T)).rank() == len(flat) < len(root):
-        choices += [(value, value)] * 2
+        hair = (abs(value) or size) * pick(rng, (1e-5, 1e-8, 1e-11))
+        choices += [(value, value), (value, value), (value - hair, value + hair)]
     return replace(region, limits=(*region.limits, Limit(A, *pick(rng, choices))))

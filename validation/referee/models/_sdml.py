@@ -7,7 +7,7 @@ from flint import arb, fmpq
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation._random_problems import pick
+from um2l_cvx.testing.batteries import safe_eta
 from validation.referee._exact import (
     HUGE,
     Exact,
@@ -20,29 +20,24 @@ from validation.referee._exact import (
     number,
     sum_of,
 )
-from validation.referee._tables import Table
-from validation.referee.models._itml import ITML
+from validation.referee._tables import Table, pick
+from validation.referee.models._itml import ITML, draw_prior
 from validation.referee.models._statement import one_of
 
 
 class SDML(ITML):
+    model = um.SDMLProblem
     options: ClassVar = {"lam": one_of(0.0, 1e-3, 0.01, 0.1, 1.0, 1e3)}
     like = "itml"
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
         """eta is a share of the largest that has an optimum without the penalty."""
-        data, X = super().draw_data(rng, table), table.used
-        del data["bounds"]
-        values, vectors = np.linalg.eigh(data["prior"])
-        L = vectors * np.sqrt(np.abs(values))
-        near, far = ((X[data[k][:, 0]] - X[data[k][:, 1]]) @ L for k in ("similar", "dissimilar"))
-        largest = np.abs(np.linalg.eigvalsh(near.T @ near - far.T @ far)).max()
+        values, vectors = np.linalg.eigh(prior := draw_prior(rng, table))
+        rows = (table.used - table.used[0]) @ (vectors * np.sqrt(np.abs(values)))
         shares = (1e-9, 1e-4, 1 - 1e-9, 1.01, 2.0) if table.extreme else (0.3, 0.9, 0.999)
-        return data | {"eta": pick(rng, shares) / largest}
-
-    def build(self) -> um.Problem:
-        return um.SDMLProblem(**self.arguments)
+        eta = safe_eta(rows, posed["similar"], posed["dissimilar"], pick(rng, shares))
+        return {"prior": prior, "eta": eta}
 
     def score(self, x: Exact) -> Interval:
         if not is_definite(x):

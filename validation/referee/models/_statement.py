@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from inspect import signature
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation._random_problems import pick
+from um2l_cvx.testing import batteries
 from validation.referee._exact import (
     Array,
     Exact,
@@ -20,7 +21,7 @@ from validation.referee._exact import (
     matrix,
     semidefinite_near,
 )
-from validation.referee._tables import Table
+from validation.referee._tables import Table, pick
 
 Option = Callable[[Generator, Table], Any]
 Lift = Callable[[Array], Exact]  # from a twin's solution to an exactly feasible point
@@ -50,13 +51,12 @@ class Statement(ABC):
     A new option is a row of ``options``, and whatever it changes in ``score``.
     """
 
+    model: ClassVar[Callable[..., um.Problem]]
     options: ClassVar[Mapping[str, Option]]
     #: What ``varied`` can add to the model's usual options.
     variants: ClassVar[tuple[str, ...]] = ()
     #: For a further model, the main one whose kinds of input it gets.
     like: ClassVar[str] = ""
-    #: Whether ``prove`` covers it. If not, only the twin and the planted points test its bound.
-    provable: ClassVar[bool] = True
 
     def __init__(self, table: Table, arguments: dict[str, Any]) -> None:
         self.table, self.arguments = table, arguments
@@ -64,12 +64,19 @@ class Statement(ABC):
     @classmethod
     def draw(cls, rng: Generator, table: Table) -> Self:
         options = {name: option(rng, table) for name, option in cls.options.items()}
-        return cls(table, options | cls.draw_data(rng, table))
+        posed = cls.pose(rng, table)
+        return cls(table, posed | options | cls.disguise(rng, table, posed))
 
     @classmethod
-    @abstractmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        """The arguments that are not in ``options``."""
+    def pose(cls, rng: Generator, table: Table) -> dict[str, Any]:
+        """The arguments with which the model's battery would pose this table."""
+        made = getattr(batteries, cls.__module__.rpartition("._")[2]).pose(table.X, table.y, rng)
+        return dict(signature(made.func).bind_partial(*made.args, **made.keywords).arguments)
+
+    @classmethod
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        """Harder values for some of those, and any option that depends on them."""
+        return {}
 
     def varied(self, rng: Generator, names: Collection[str]) -> Self:
         return self
@@ -78,8 +85,8 @@ class Statement(ABC):
         """The variants' limits that x fails to meet by more than rounding."""
         yield from ()
 
-    @abstractmethod
-    def build(self) -> um.Problem: ...
+    def build(self) -> um.Problem:
+        return type(self).model(**self.arguments)
 
     @abstractmethod
     def score(self, x: Exact) -> Interval:

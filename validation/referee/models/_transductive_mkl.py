@@ -9,16 +9,14 @@ import numpy as np
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation._random_problems import base_kernels, pick
 from validation.referee._exact import Array, Exact, Interval, exact, is_definite, number, rounded
-from validation.referee._tables import Table
+from validation.referee._tables import Table, pick
 from validation.referee.models._gmkl import GMKL
 from validation.referee.models._statement import Weight, one_of
 
-_ROWS = 16
-
 
 class TransductiveMKL(GMKL):
+    model = um.TransductiveMKLProblem
     options: ClassVar = {
         "nonnegative": one_of(False, False, True),
         "C": Weight(0.1, 1e2, extremes=(1e-8, 1e4, 1e6, 1e8, 1e12)),
@@ -27,16 +25,10 @@ class TransductiveMKL(GMKL):
     like = "gmkl"
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        y = np.where(table.y[:_ROWS] == 0, 1.0, -1.0)
-        hidden = rng.random(len(y)) < pick(rng, (0.0, 0.3, 0.6))
-        hidden[[y.argmin(), y.argmax()]] = False
-        kernels = np.stack(base_kernels(table.used[:_ROWS])).astype(table.X.dtype)
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
         chosen = pick(rng, ([0, 1, 2, 3], [0, 1, 2, 3], [0, 1, 3], [0, 2, 2, 3]))
-        return {"kernels": kernels[chosen], "y": np.where(hidden, 0, y)}
-
-    def build(self) -> um.Problem:
-        return um.TransductiveMKLProblem(**self.arguments)
+        posed = pick(rng, (posed, GMKL.pose(rng, table) | {"y": posed["y"]}))  # on raw columns
+        return {"kernels": posed["kernels"][chosen]}
 
     def cannot_be_zero(self) -> bool:
         return True

@@ -1,12 +1,12 @@
 """Convex UM²L, and the fixed subproblems of the non-convex kappas."""
 
-from typing import Any, ClassVar
+from collections.abc import Collection
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.random import Generator
 
 import um2l_cvx as um
-from validation._random_problems import pick, random_kappa
 from validation.referee._exact import (
     Array,
     Exact,
@@ -14,7 +14,7 @@ from validation.referee._exact import (
     distances,
     exact,
 )
-from validation.referee._tables import Table
+from validation.referee._tables import Table, pick
 from validation.referee.models._margins import ShapedStatement
 from validation.referee.models._statement import Weight, one_of
 from validation.referee.models._terms import (
@@ -41,6 +41,17 @@ def _operator(kappa: Any, side: str) -> str | None:
     return _OPERATORS[kappa][side] if isinstance(kappa, str) else getattr(kappa, side, None)
 
 
+def _draw_kappa(rng: Generator, table: Table) -> tuple[Any, int]:
+    """A kappa, and a number of metrics that suits it."""
+    name, K = pick(rng, ("ads", *_OPERATORS, "pairing", "class", "local")), int(rng.integers(1, 4))
+    if name == "pairing":
+        near, far = (pick(rng, ("min", "max", "sum")) for _ in range(2))
+        return um.Kappa(near=near, far=far), K
+    if name == "class":
+        return um.ClassKappa(np.resize(table.y, len(table.X))), int(table.y.max()) + 1
+    return um.LocalKappa.rbf(table.X, table.X[:K]) if name == "local" else name, K
+
+
 class UM2L(ShapedStatement):
     options: ClassVar = {
         "loss": one_of(*HINGES),
@@ -48,20 +59,28 @@ class UM2L(ShapedStatement):
     }
 
     @classmethod
-    def draw_data(cls, rng: Generator, table: Table) -> dict[str, Any]:
-        triplets = um.make_triplets(table.used, table.y, n_neighbors=2, n_impostors=2)
-        y = np.resize(table.y, len(table.X))
-        _, kappa, K = random_kappa(rng, table.X, y, int(rng.integers(1, 4)))
-        choices = (None,) if table.singular_penalty else (*PENALTIES, None)
+    def disguise(cls, rng: Generator, table: Table, posed: dict[str, Any]) -> dict[str, Any]:
+        kappa, K = _draw_kappa(rng, table)
+        choices = ("weighted",) if table.singular_penalty else (*PENALTIES, "weighted", None)
         names = [pick(rng, choices) for _ in range(K if rng.random() < 0.2 else 1)]
-        chosen = [name or draw_weighted_trace(rng, table) for name in names]
+        chosen = [draw_weighted_trace(rng, table) if name == "weighted" else name for name in names]
+        rows = posed["triplets"]
+        if rng.random() < 0.2:
+            rows = np.column_stack([rows[:, :2], rng.permutation(rows[:, [0, 2]])])
+        if table.collapsing:
+            norms = [pick(rng, ("trace", "l21", "l1"))] * (K := max(K, 2))
+            return {"triplets": rows, "n_metrics": K, "kappa": "ovs", "penalty": norms}
         fixed = {
-            side: rng.integers(K, size=len(triplets))
+            side: rng.integers(K, size=len(rows))
             for side, operator in _NOT_CONVEX.items()
             if (K > 1 and _operator(kappa, side) == operator) or rng.random() < 0.1
         }
-        data = {"X": table.X, "triplets": triplets, "n_metrics": K, "kappa": kappa}
-        return data | {"penalty": chosen * (K // len(chosen))} | fixed
+        penalties = chosen * (K // len(chosen))
+        return {"triplets": rows, "n_metrics": K, "kappa": kappa, "penalty": penalties} | fixed
+
+    def varied(self, rng: Generator, names: Collection[str]) -> Self:
+        barred = {"penalty", "constraints", "rank"} if self.table.collapsing else set()
+        return super().varied(rng, {*names} - barred)
 
     @property
     def n_owners(self) -> int:
@@ -86,7 +105,7 @@ class UM2L(ShapedStatement):
     def score(self, x: Exact) -> Interval:
         grams, triplets = [self.gram(M) for M in x], self.arguments["triplets"]
         near = self._side("near", grams, triplets[:, :2])
-        far = self._side("far", grams, triplets[:, [0, 2]])
+        far = self._side("far", grams, triplets[:, [0, 2] if triplets.shape[1] == 3 else [2, 3]])
         weights = self.arguments.get("weights", np.ones(len(triplets)))
         total = self.loss(near - far).times(1 / exact(weights).sum())
         for M, choice in zip(x, self.arguments["penalty"], strict=True):

@@ -1,1 +1,0 @@
-"""The batteries of the further models, one a file."""
