@@ -133,7 +133,12 @@ def test_wide_data_is_solved_in_its_span(penalty):
     wide, y = blobs(1, n=8, d=12, classes=2, spread=0.1)
     problem = um.UM2LProblem(0.3 * wide, um.make_triplets(wide, y), penalty=penalty, lam=0.1)
     program = um.formulate(problem).to_cvxpy()
-    solution = assert_solves(problem, program.solve(solver="CLARABEL"), "fast", known_to=1e-6)
+    solution = assert_solves(
+        problem,
+        program.solve(solver="CLARABEL", static_regularization_constant=1e-7),
+        "fast",
+        known_to=1e-6,
+    )
     assert "span" in solution.notes[0]
 
 

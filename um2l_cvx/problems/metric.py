@@ -29,8 +29,9 @@ class Metric:
     balance: float = UNIT  # any positive number is valid; see ``absolute``
 
     @classmethod
-    def of(cls, M: Array, most: int | None = None) -> Self:
-        """For a symmetric M that is PSD up to rounding. L has at ``most`` that many columns."""
+    def of(cls, M: Array, most: int | None = None, face: Array | None = None) -> Self:
+        """For a symmetric M that is PSD up to rounding. L has at ``most`` that many columns, which
+        are brought into the span of any ``face``: rounding turns a short one well out of it."""
         root = np.sqrt(np.abs(M.diagonal())) * (1 + 2 * UNIT)
         if not root.all():  # a row with a zero diagonal is zero too, in a repaired matrix
             root = np.where(root > 0, root, np.sqrt(np.abs(M).max(axis=0)))
@@ -41,6 +42,11 @@ class Metric:
         L = np.empty((len(M), rank))
         L[order - 1] = np.tril(factor[:, :rank])
         L *= root[:, None]
+        if face is not None:
+            inner = face.T @ L
+            weights = inverse[:, None]
+            inner += np.linalg.lstsq(face * weights, (L - face @ inner) * weights)[0]
+            L = face @ inner * (root > 0)[:, None]
         head, tail, slip = split_product(L, L.T)
         first = M - head
         residual = np.abs(first - tail) + UNIT * np.abs(first)  # each subtraction rounds once

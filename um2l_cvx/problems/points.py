@@ -227,7 +227,7 @@ class Objects(Points):
         assert basis is None
         i, j = pairs.T
         links = np.bincount(i * self.n + j, weights * (i != j), self.n**2).reshape(self.n, self.n)
-        links = links + links.T
+        links = np.add(links, links.T, dtype=float)  # a count of nothing is of whole numbers
         degrees = np.bincount(pairs.ravel(), np.repeat(np.abs(weights), 2), self.n)
         terms = np.bincount(pairs.ravel(), minlength=self.n)
         return np.diag(links.sum(axis=1)) - links, gamma(1) * (3 * terms + 12) * degrees

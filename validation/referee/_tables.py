@@ -75,8 +75,8 @@ def _scaled(*octaves: int) -> Draw:
 
 def _wide_with_a_sentinel(rng: Generator) -> Table:
     """Few true dimensions, so that the rows' span is measured with the error of the sentinel."""
-    table = _benign(rng)
-    X = table.X[:9] @ rng.normal(size=(table.X.shape[1], 11))
+    table = _on_a_grid(rng)
+    X = table.X[:9] @ rng.integers(-3, 4, (table.X.shape[1], 11))
     X[rng.integers(9), 0] = -9999
     return Table(X, table.y[:9])
 

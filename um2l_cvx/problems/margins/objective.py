@@ -71,7 +71,7 @@ class Margins:
 
     def metrics(self, M: Array) -> list[Metric]:
         """For matrices that have been repaired."""
-        return self.regulariser.settle([Metric.of(each, self.rank) for each in M])
+        return self.regulariser.settle([Metric.of(each, self.rank, self.support.Q) for each in M])
 
     def scan(self, M: Array, reach: float | None = None, limit: int = 0) -> tuple[Score, Scan]:
         """The objective; with ``reach``, also the rows near or inside their margin."""
