@@ -374,9 +374,9 @@ class _SmoothCustom(SmoothPenalty):
 
     def row_curvature(self, L: Array) -> Array | None:
         """By a difference of gradients along the typical metric."""
-        if not len(L):
-            return None
         size = max(float(np.linalg.norm(L @ L.T)), 1e-2 * float(np.linalg.norm(self._typical)))
+        if not size:
+            return None
         extra = np.sqrt(1e-3 * size / len(L) ** 0.5) * np.eye(len(L))
         change = self.gradient(np.column_stack([L, extra])) - self.gradient(L)
         c = np.abs(change.diagonal()) / extra[0, 0] ** 2

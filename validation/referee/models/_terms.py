@@ -84,15 +84,15 @@ LOSSES: dict[str, Callable[[Exact, Exact], Interval]] = {
 HINGES = ("hinge", "squared_hinge", "smooth_hinge")
 
 #: The penalty of one metric, without lam.
-PENALTIES: dict[Any, Callable[[Exact], Interval]] = {
+PENALTIES: dict[str, Callable[[Exact], Interval]] = {
     "trace": lambda M: Interval.at(M.trace()),
     "frobenius": lambda M: Interval.at((M * M).sum()),
     "identity": lambda M: Interval.at(((M - np.eye(len(M), dtype=object)) ** 2).sum()),
     "l21": lambda M: sum_of(arb.sqrt, (M * M).sum(axis=1)),
     "unit_trace": lambda M: Interval.at(0),
     "l1": lambda M: Interval.at(abs(M).sum()),
-    Graded(): lambda M: Interval.at((exact(_grades(len(M))) * M * M).sum()),
 }
+_OWN = {Graded(): lambda M: Interval.at((exact(_grades(len(M))) * M * M).sum())}
 #: Of those that vanish only at 0, all of which are homogeneous.
 DEGREES = {"trace": 1, "l21": 1, "l1": 1, "frobenius": 2, "Graded": 2}
 
@@ -104,8 +104,8 @@ def terms_of(choice: Any) -> Mapping[Any, float]:
 def penalty(choice: Any, M: Exact, lam: float) -> Interval:
     total = Interval.at(0)
     for term, weight in terms_of(choice).items():
-        named = term in PENALTIES
-        cost = PENALTIES[term](M) if named else Interval.at((exact(term.B) * M).sum())
+        form = PENALTIES.get(term) or _OWN.get(term)
+        cost = form(M) if form else Interval.at((exact(term.B) * M).sum())
         total = total.plus(cost.times(number(lam) * number(weight)))
     return total
 
@@ -133,7 +133,7 @@ def draw_weighted_trace(rng: Generator, table: Table) -> um.WeightedTrace:
 
 
 def draw_sum(rng: Generator, table: Table, count: int) -> dict[Any, float]:
-    terms = [*PENALTIES, draw_weighted_trace(rng, table)]
+    terms = [*PENALTIES, *_OWN, draw_weighted_trace(rng, table)]
     return {
         terms[at]: pick(rng, (0.1, 0.5, 1.0, 3.0)) for at in rng.permutation(len(terms))[:count]
     }
