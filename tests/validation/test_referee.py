@@ -76,6 +76,7 @@ def test_the_seeds_draw_every_variant_alone_and_combined():
     assert any(case.as_if_large for case in cases)
 
 
+@pytest.mark.filterwarnings("ignore::um2l_cvx.ConvergenceWarning")  # a twin has few iterations
 @pytest.mark.parametrize(("model", "name"), [each for each in VARIED if each[1] != "rank"])
 def test_a_library_that_ignores_a_variant_is_caught(model, name):
     case = varied_case(model, name)
@@ -83,7 +84,10 @@ def test_a_library_that_ignores_a_variant_is_caught(model, name):
     referee = gather_evidence(case, solution)
     assert not list(find_faults(case, solution, referee))
     plain = um.solve(case_of(model, turn=1).statement.problem, tol=TOL)
-    assert names(referee.solution_faults(plain, TOL)) & {"wrong dual bound", "wrong primal bound"}
+    wrong = {"wrong dual bound", "wrong primal bound"}
+    if not referee.confirms(solution.certificate):  # no proof covers a term of the caller's
+        wrong.add("wrong score")
+    assert names(referee.solution_faults(plain, TOL)) & wrong
 
 
 @pytest.mark.parametrize("name", ["rank", "diagonal", "constraints"])
@@ -219,6 +223,34 @@ def test_the_sweep_asks_verify_about_a_point_outside_tol(monkeypatch):
         um, "verify", lambda *a, **k: replace(honest(*a, **k), status=um.Status.OPTIMAL)
     )
     assert any("just outside tol" in fault for fault in find_faults(case, solution, referee))
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda found: replace(found, status=um.Status.INACCURATE), "other status"),
+        (
+            lambda found: replace(found, certificate=moved(found.certificate, lower=1.1)),
+            "wrong bound",
+        ),
+    ],
+)
+def test_units_that_matter_are_caught(change, fault, monkeypatch):
+    case, honest = case_of("mmc"), um.solve
+    size = np.abs(case.statement.problem.X).max()
+
+    def solve(problem, *given, **options):
+        found = honest(problem, *given, **options)
+        return found if 0.1 < np.abs(problem.X).max() / size < 10 else change(found)
+
+    monkeypatch.setattr(um, "solve", solve)
+    assert names(try_case(case).faults) == {fault}
+
+
+def test_a_restart_that_loses_its_bound_is_caught(monkeypatch):
+    case, honest = case_of("um2l"), um.solve
+    monkeypatch.setattr(um, "solve", lambda *given, init=None, **options: honest(*given, **options))
+    assert names(try_case(case).faults) == {"lost bound"}
 
 
 def test_a_crash_is_a_fault(monkeypatch):

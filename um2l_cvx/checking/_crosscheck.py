@@ -113,6 +113,8 @@ def crosscheck(
         if problem.is_convex:
             solution = both(problem, request)
         else:
+            if isinstance(problem, UM2LProblem) and problem.collapses:
+                request = replace(request, init=solve_quietly(problem, solver, request).x)
             solution = alternate(problem, both, request, Starts())
         if isinstance(problem, UM2LProblem) and problem.non_convex_sides:
             # Each subproblem comes with kappa's choices made, so those are checked apart.

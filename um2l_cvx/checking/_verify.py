@@ -139,6 +139,8 @@ def _repair_shift(problem: Problem, given: Array, repaired: Array) -> float:
         return 0.0
     if isinstance(problem, MarginProblem):
         return problem.margins.shift(problem.stack(given), problem.stack(repaired))
+    if isinstance(problem, ConicProblem):
+        return abs(problem.unchecked_value(repaired) - problem.unchecked_value(given))
     if isinstance(problem, CompositeProblem | WeightedSVM):
         given = problem.make_feasible(2 * repaired - given)
     after = problem.value(repaired)

@@ -112,6 +112,7 @@ def _solve_and_judge(case: Case, blank: Outcome, say: Say) -> Outcome:
     say(f"multipliers: {', '.join(solution.certificate.multipliers)}")
     referee = gather_evidence(case, solution, say)
     faults, same_gap = list(find_faults(case, solution, referee)), None
+    faults += _lost_on_restart(problem, solution, case.tol) if case.seed % 5 == 0 else ()
     is_tried = case.ordinary and case.seed // 9 % 3 == 0
     for name, other, factor in equivalents(problem, OCTAVES[case.seed % 4]) if is_tried else ():
         found = um.solve(other, solver, **options)
@@ -128,6 +129,13 @@ def _solve_and_judge(case: Case, blank: Outcome, say: Say) -> Outcome:
         same_gap=same_gap,
         proved=referee.confirms(solution.certificate),
     )
+
+
+def _lost_on_restart(problem: um.Problem, solution: um.Solution, tol: float) -> Iterator[str]:
+    before, after = solution.certificate, um.solve(problem, init=solution, max_time=0).certificate
+    lost = after.upper - before.upper if problem.maximize else before.lower - after.lower
+    if solution.status == "optimal" and lost > tol * before.scale:
+        yield f"lost bound: a restart gives {after}, after {before}"
 
 
 def _differences(own: um.Solution, other: um.Solution, factor: float | None) -> Iterator[str]:
@@ -157,14 +165,6 @@ def find_faults(case: Case, solution: um.Solution, referee: Referee) -> Iterator
         bound = case.statement.problem.dual_bound(multipliers)
         yield from referee.dual_faults(bound, f"multipliers jittered by {size:g}")
     problem = case.statement.problem
-    if solution.status == "optimal" and case.seed % 5 == 0:
-        before, after = (
-            solution.certificate,
-            um.solve(problem, init=solution, max_time=0).certificate,
-        )
-        lost = after.upper - before.upper if problem.maximize else before.lower - after.lower
-        if lost > case.tol * before.scale:
-            yield f"lost bound: a restart gives {after}, after {before}"
     if case.kind in BENIGN and isinstance(case.statement, MetricStatement):
         away = problem.infeasibility(solution.x.astype(np.float32))
         if away > 1e-6 and not problem.maximize:  # a budget may be spent on thin directions
