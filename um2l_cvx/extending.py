@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from um2l_cvx._base.checks import as_floats, as_number, frozen, is_frozen
+from um2l_cvx._base.checks import as_floats, as_number, shared
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike
@@ -34,8 +34,7 @@ P = TypeVar("P", bound=Problem)
 
 def as_data(values: ArrayLike, name: str, *, ndim: int | None = None) -> Array:
     """Finite floats that a problem may keep: a read-only copy, or another problem's own array."""
-    checked = as_floats(values, name, ndim=ndim)
-    return values if is_frozen(values) and values.dtype == checked.dtype else frozen(checked)
+    return shared(values, as_floats(values, name, ndim=ndim))
 
 
 def register_solvers(

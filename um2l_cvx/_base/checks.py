@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -12,7 +12,7 @@ from scipy import sparse
 
 from um2l_cvx._base.comparison_tables import read_frame
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
+from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed, Sparse
 
 A = TypeVar("A", bound=NDArray[Any])
 
@@ -35,7 +35,7 @@ def is_frozen(values: object) -> bool:
     return _SEALED.get(id(values)) is values and not np.asarray(values).flags.writeable
 
 
-def _shared(values: ArrayLike, checked: A) -> A:
+def shared(values: Any, checked: A) -> A:
     """The checked copy of some values, frozen; or they themselves, if they are just that."""
     same = is_frozen(values) and (values.dtype, values.strides) == (checked.dtype, checked.strides)
     return values if same else frozen(checked)
@@ -61,7 +61,7 @@ def as_floats(values: ArrayLike, name: str, *, ndim: int | None = None) -> Array
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries. Fill them or drop their rows.")
     try:
-        raw = values.toarray() if sparse.issparse(values) else np.asarray(values)
+        raw = cast(Sparse, values).toarray() if sparse.issparse(values) else np.asarray(values)
     except ValueError as error:
         raise InputError(f"{name} must be rectangular, but its rows differ in length.") from error
     if raw.dtype.kind in "cmM":
@@ -95,7 +95,7 @@ def as_points(X: ArrayLike, name: str = "X") -> Array:
             f"Column {extreme[0]} of {name} has values of size {size[extreme[0]]:.1e}, whose "
             "powers leave the range of a float. Rescale it."
         )
-    return _shared(X, points)
+    return shared(X, points)
 
 
 def as_indices(
@@ -130,7 +130,7 @@ def as_indices(
     limit = 2**31 if size is None else size
     remedy = "If they count from 1, subtract 1." if array.max() == size else "They count from 0."
     refuse(array >= limit, f"that is out of range: the {counted} are 0 to {limit - 1}", remedy)
-    return _shared(values, array.astype(np.int64))
+    return shared(values, array.astype(np.int64))
 
 
 def as_comparisons(
@@ -260,4 +260,4 @@ def as_psd(values: ArrayLike, name: str, *, size: int | None = None, rtol: float
             f"{name} is indefinite, not positive semidefinite: its eigenvalues run from "
             f"{spectrum[0]:.3g} to {spectrum[-1]:.3g}."
         )
-    return _shared(values, matrix)
+    return shared(values, matrix)

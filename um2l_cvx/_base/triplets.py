@@ -113,10 +113,10 @@ def require_two_classes(classes: NDArray[Any]) -> None:
 
 def as_adjacency(links: ArrayLike, n: int) -> sparse.csr_array:
     if sparse.issparse(links):
-        if links.shape != (n, n):
-            raise InputError(f"A sparse links matrix must be {n} x {n}, not {links.shape}.")
-        as_floats(sparse.coo_array(links).data, "links")
-        i, j = links.nonzero()
+        if (matrix := sparse.coo_array(links)).shape != (n, n):
+            raise InputError(f"A sparse links matrix must be {n} x {n}, not {matrix.shape}.")
+        as_floats(matrix.data, "links")
+        i, j = matrix.nonzero()
     elif (dense := as_floats(links, "links")).shape == (n, n):
         i, j = dense.nonzero()
     else:

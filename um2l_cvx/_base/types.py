@@ -1,7 +1,7 @@
 """Type names shared by the whole package."""
 
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +10,19 @@ Array: TypeAlias = NDArray[np.float64]
 IntArray: TypeAlias = NDArray[np.int64]
 BoolArray: TypeAlias = NDArray[np.bool_]
 
-#: Whatever a caller may pass for an array: lists, data frames and sparse matrices too.
-ArrayLike: TypeAlias = Any
+
+class Dense(Protocol):
+    """An array, a data frame, a series or a tensor."""
+
+    def __array__(self) -> NDArray[Any]: ...
+
+
+class Sparse(Protocol):
+    def toarray(self) -> NDArray[Any]: ...
+
+
+#: Whatever a caller may pass for an array.
+ArrayLike: TypeAlias = Dense | Sparse | Sequence[Any] | float
 
 #: A dual point, as named arrays. Each problem's ``dual_bound`` documents its names.
 Multipliers: TypeAlias = Mapping[str, NDArray[Any]]

@@ -172,9 +172,9 @@ def _is_unfitted(estimator: Any) -> bool:
 def _from_factor(problem: Problem, components: ArrayLike) -> Candidate:
     if len(problem.shape) == 1:
         raise InputError(f"A {type(problem).__name__} takes a vector of weights, not components.")
-    listed = isinstance(components, list | tuple) and len(components) > 0
-    if listed and as_floats(components[0], "components[0]").ndim == 2:  # ranks may differ
-        factors = [as_floats(L, f"components[{k}]", ndim=2) for k, L in enumerate(components)]
+    listed = components if isinstance(components, list | tuple) else ()
+    if listed and as_floats(listed[0], "components[0]").ndim == 2:  # ranks may differ
+        factors = [as_floats(L, f"components[{k}]", ndim=2) for k, L in enumerate(listed)]
     else:
         given = np.atleast_2d(as_floats(components, "components"))
         factors = list(given) if given.ndim == 3 else [given]

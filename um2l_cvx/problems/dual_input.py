@@ -1,11 +1,15 @@
 """Read one array from a caller's multipliers."""
 
+from collections.abc import Mapping
+
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.types import Array, Multipliers
+from um2l_cvx._base.types import Array, ArrayLike
 
 
-def named_multiplier(multipliers: Multipliers, name: str, shape: tuple[int, ...]) -> Array:
+def named_multiplier(
+    multipliers: Mapping[str, ArrayLike], name: str, shape: tuple[int, ...]
+) -> Array:
     """A private, finite copy of ``multipliers[name]``."""
     if name not in multipliers:
         raise InputError(f"The multipliers need {name!r}, but they hold {list(multipliers)}.")

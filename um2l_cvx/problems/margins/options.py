@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_count, as_floats, as_number, frozen, is_frozen
+from um2l_cvx._base.checks import as_count, as_floats, as_number, frozen, shared
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._numerics.linalg import tame
@@ -32,7 +32,7 @@ def _per_item(values: ArrayLike, name: str, count: int, item: str) -> Array:
         raise InputError(f"{name} cannot be negative, but {name}[{at}] is {array[at]:g}.")
     if array.any() and not 1 / LARGEST <= array.max() <= LARGEST:
         raise InputError(f"The largest of {name} is {array.max():.1e}. Rescale them towards 1.")
-    return values if is_frozen(values) and values.dtype == array.dtype else frozen(array)
+    return shared(values, array)
 
 
 def as_weights(weights: ArrayLike | None, count: int, item: str) -> Array | None:
@@ -45,7 +45,7 @@ def as_weights(weights: ArrayLike | None, count: int, item: str) -> Array | None
 
 
 def as_margin(margin: ArrayLike, count: int, item: str) -> float | Array:
-    if np.ndim(margin) == 0:
+    if np.asarray(margin).ndim == 0:
         number = margin.item() if isinstance(margin, np.ndarray) else margin
         return as_number(number, "margin", closed=True, high=LARGEST)
     return _per_item(margin, "margin", count, item)

@@ -9,6 +9,7 @@ from um2l_cvx._base.checks import (
     as_choice,
     as_comparisons,
     as_count,
+    as_floats,
     as_indices,
     as_labels,
     as_number,
@@ -122,8 +123,8 @@ class LMNNProblem(MarginProblem):
         else:
             self.wanted_targets = pairs = _given_targets(targets, self.y).copy()
         self.targets = frozen(distinct_rows(pairs, len(self.X)))
-        if np.ndim(margin) or not as_loss(loss).vanishes:
-            what = "A margin for each triplet" if np.ndim(margin) else f"The loss {loss!r}"
+        if (is_array := np.asarray(margin).ndim) or not as_loss(loss).vanishes:
+            what = "A margin for each triplet" if is_array else f"The loss {loss!r}"
             raise InputError(
                 f"{what} needs listed triplets, since from_labels never visits those beyond the "
                 "margin. Use LMNNProblem(X, make_triplets(X, y), ...)."
@@ -200,10 +201,9 @@ class LMNNProblem(MarginProblem):
 
 def _given_targets(targets: ArrayLike, codes: IntArray) -> IntArray:
     n = len(codes)
-    is_table = np.ndim(targets) == 2 and len(targets) == n
-    given = as_indices(
-        targets, "targets", size=n, widths=(np.shape(targets)[1] if is_table else 2,)
-    )
+    shape = as_floats(targets, "targets").shape
+    is_table = len(shape) == 2 and shape[0] == n
+    given = as_indices(targets, "targets", size=n, widths=(shape[1] if is_table else 2,))
     readings = [given] if given.shape[1] == 2 else []
     if is_table:
         readings.insert(0, np.column_stack([np.arange(n).repeat(given.shape[1]), given.ravel()]))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from um2l_cvx._base.checks import as_floats, as_number, as_points, frozen, is_frozen
+from um2l_cvx._base.checks import as_floats, as_number, as_points, shared
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import blocks
@@ -156,10 +156,10 @@ class PLMLWeightsProblem(Problem):
         )
 
 
-def _as_similarities(given: ArrayLike, count: int) -> Array:
+def _as_similarities(given: ArrayLike | None, count: int) -> Array:
     values = np.ones(count) if given is None else as_floats(given, "similarities", ndim=1)
     if len(values) != count:
         raise InputError(f"similarities has {len(values)} entries, for {count} links.")
     if (values < 0).any():
         raise InputError(f"similarities[{values.argmin()}] is negative. Each must be at least 0.")
-    return given if is_frozen(given) and np.asarray(given).dtype == float else frozen(values)
+    return shared(given, values)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_floats, as_number, as_points, is_frozen
+from um2l_cvx._base.checks import as_floats, as_number, as_points, shared
 from um2l_cvx._base.errors import InputError, UnboundedError
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._numerics.linalg import symmetrize
@@ -107,9 +107,9 @@ class SDMLProblem(CompositeProblem):
 
 
 def _as_prices(lam: ArrayLike, d: int) -> float | Array:
-    if np.ndim(lam) == 0:
+    if np.asarray(lam).ndim == 0:
         return as_number(lam, "lam", closed=True, high=1e150)
     prices = as_floats(lam, "lam", ndim=2)
     if prices.shape != (d, d) or prices.min() < 0 or not np.array_equal(prices, prices.T):
         raise InputError(f"lam must be a number >= 0, or a symmetric {d} x {d} matrix of them.")
-    return lam if is_frozen(lam) else prices
+    return shared(lam, prices)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from um2l_cvx._base.forms import overrides
-from um2l_cvx._base.types import Array, ArrayLike
+from um2l_cvx._base.types import Array
 
 #: Two values may differ by this share of their size, for rounding.
 ROUNDING = 1e-9
@@ -87,7 +87,7 @@ def call(method: Callable[..., Any], shape: tuple[int, ...], point: Array, *more
 
 
 def require_at_most(
-    low: ArrayLike, high: ArrayLike, slack: ArrayLike, message: Callable[..., str]
+    low: Array | float, high: Array | float, slack: Array | float, message: Callable[..., str]
 ) -> None:
     """``message`` is given the index of the worst case. NaN never passes."""
     excess = np.where(np.less_equal(low, high), 0.0, np.subtract(low, high) - slack)
