@@ -243,3 +243,13 @@ def test_an_interrupt_carries_the_best_point_and_bound(options, monkeypatch):
     kept = caught.value.solution
     assert kept.objective == pytest.approx(problem.objective(kept.x))
     assert kept.certificate.lower == pytest.approx(max(bounds), rel=1e-9)
+
+
+def test_the_rounding_of_a_tie_hides_no_penalty():
+    limit = um.LinearConstraint(EYE, lower=1)
+    with pytest.warns(um.DataWarning, match="repeat an object"):
+        problem = um.UM2LProblem(
+            X, [[0, 1, 1]], loss="hinge", margin=0, lam=1e-20, constraints=limit
+        )
+    assert not problem.shows_zero(EYE / 4)
+    assert problem.replace(penalty=None).shows_zero(EYE / 4)

@@ -146,8 +146,11 @@ class Problem(ABC):
     def shows_zero(self, x: Array | None = None) -> bool:
         """Whether the optimum is shown to be zero: a costless point has no loss beyond the rounding
         of its score. That it might be zero is not enough."""
-        scores = map(self.score, self.costless_points(x))
-        return any(value <= min(error, ZERO_TOL * self.zero_scale) for value, error in scores)
+        return any(map(self._scores_zero, self.costless_points(x)))
+
+    def _scores_zero(self, x: Array) -> bool:
+        value, error = self.score(x)
+        return value <= min(error, ZERO_TOL * self.zero_scale)
 
     def objective_at_zero(self) -> float:
         """About the objective at x = 0, for a model that has learned nothing there; else NaN."""

@@ -2,7 +2,9 @@
 
 from um2l_cvx._base.public import publish
 from um2l_cvx.testing._check import Outcome, SolverReport, assert_optimal, check_solver
-from um2l_cvx.testing._terms import TermReport, check_loss, check_penalty
+from um2l_cvx.testing._check_loss import check_loss
+from um2l_cvx.testing._check_penalty import check_penalty
+from um2l_cvx.testing._term_report import TermReport
 
 __all__ = [
     "Outcome",

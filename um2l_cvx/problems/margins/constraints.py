@@ -104,6 +104,15 @@ def find_support(constraints: tuple[LinearConstraint, ...], d: int, diagonal: bo
     return find_face([A for each in constraints for A in _at_most_zero(each)], d, diagonal)
 
 
+def constraint_obstacles(constraints: tuple[LinearConstraint, ...]) -> list[str]:
+    return [
+        f"The A of constraints[{at}] is indefinite by a hair, which leaves only a sliver of room. "
+        "If it is meant to exclude a direction v, form vv' in double precision."
+        for at, each in enumerate(constraints)
+        if any(psd_rows(A) is None and psd_rows(A, 1e-5) is not None for A in _at_most_zero(each))
+    ]
+
+
 def _moves(constraint: LinearConstraint, support: Support) -> Array:
     """What is left of its A on the support: nothing, if it helped to make that support."""
     made = any(psd_rows(support.mask(A)) is not None for A in _at_most_zero(constraint))

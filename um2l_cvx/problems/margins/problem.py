@@ -15,7 +15,7 @@ from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx.problems.cone import MetricCone
 from um2l_cvx.problems.losses import LOSSES
 from um2l_cvx.problems.margins.comparisons import Comparisons
-from um2l_cvx.problems.margins.constraints import as_constraints, find_support
+from um2l_cvx.problems.margins.constraints import as_constraints, constraint_obstacles, find_support
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.options import (
@@ -175,6 +175,17 @@ class MarginProblem(Problem):
         ray = self.margins.along_a_ray()
         return ray is not None and MarginProblem(ray, self.cone).shows_zero(x)
 
+    def _scores_zero(self, x: Array) -> bool:
+        """Each term by itself, so that the rounding of one cannot hide another."""
+        if not super()._scores_zero(x):
+            return False
+        margins = self.margins
+        metrics = margins.metrics(self.stack(x))
+        both = zip(margins.penalties, metrics, strict=True)
+        scores = [part.score(metric) for g, metric in both for part in g.parts]
+        loss = margins.comparisons.scan(margins.points, metrics, margins.fit, None, 0).least
+        return loss <= 0 and all(value <= error for value, error in scores)
+
     def costless_points(self, x: Array | None) -> Iterator[Array]:
         """Weight that costs nothing can be raised, which meets the margins with room to spare."""
         yield self.start()
@@ -211,7 +222,8 @@ class MarginProblem(Problem):
         return tuple(dict.fromkeys(notes))
 
     def obstacles(self) -> tuple[str, ...]:
-        return tuple(note for view in self.margins.whitened.values() for note in obstacles_of(view))
+        notes = [note for view in self.margins.whitened.values() for note in obstacles_of(view)]
+        return *notes, *constraint_obstacles(getattr(self, "constraints", ()))
 
     def _variants(self, *more: str) -> str:
         """The options that are in use, for a repr."""

@@ -7,7 +7,7 @@ import numpy as np
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
 from um2l_cvx.problems import Loss
-from um2l_cvx.testing._terms.report import (
+from um2l_cvx.testing._term_report import (
     NOT_DCP,
     ROUNDING,
     TOO_HIGH,
@@ -15,8 +15,8 @@ from um2l_cvx.testing._terms.report import (
     Failure,
     TermReport,
     call,
-    require_at_most,
     run_checks,
+    worst_excess,
 )
 
 _SIZES = np.geomspace(1e-3, 30, 41)
@@ -79,55 +79,40 @@ class _Trial:
 
     def non_negative(self) -> None:
         values = self.value(_R)
-        require_at_most(0, values, 0, lambda i: f"value({_R[i]:g}) is {values[i]:.6g}.")
+        for i in worst_excess(0, values, 0):
+            raise Failure(f"value({_R[i]:g}) is {values[i]:.6g}.")
 
     def non_decreasing(self) -> None:
         slopes, slack = self.chords(_R[:-1], _R[1:])
-        require_at_most(
-            0,
-            slopes,
-            slack,
-            lambda i: (
+        for i in worst_excess(0, slopes, slack):
+            raise Failure(
                 f"value falls between r = {_R[i]:g} and {_R[i + 1]:g}. Its argument is the "
                 "shortfall, margin - (far - near), so larger is worse."
-            ),
-        )
+            )
 
     def convex(self) -> None:
         slopes, slack = self.chords(_R[:-1], _R[1:])
-        require_at_most(
-            slopes[:-1],
-            slopes[1:],
-            slack[:-1] + slack[1:],
-            lambda i: (
+        for i in worst_excess(slopes[:-1], slopes[1:], slack[:-1] + slack[1:]):
+            raise Failure(
                 f"the slope falls from {slopes[i]:.6g} to {slopes[i + 1]:.6g} around "
                 f"r = {_R[i + 1]:g}."
-            ),
-        )
+            )
 
     def cap(self) -> None:
         cap, (slopes, slack) = self.loss.cap, self.chords(_R[:-1], _R[1:])
         if not cap > 0:
             raise Failure(f"cap must be positive, but it is {cap!r}.")
-        require_at_most(
-            slopes,
-            cap,
-            slack,
-            lambda i: f"cap is {cap:g}, but the slope near r = {_R[i]:g} is {slopes[i]:.6g}.",
-        )
+        for i in worst_excess(slopes, cap, slack):
+            raise Failure(f"cap is {cap:g}, but the slope near r = {_R[i]:g} is {slopes[i]:.6g}.")
 
     def vanishes(self) -> None:
         r = _R[_R <= 0]
         values = np.abs(self.value(r)) * bool(self.loss.vanishes)
-        require_at_most(
-            values,
-            0,
-            0,
-            lambda i: (
+        for i in worst_excess(values, 0, 0):
+            raise Failure(
                 f"vanishes is set, but value({r[i]:g}) is {values[i]:.6g}, which a certificate "
                 "would leave out."
-            ),
-        )
+            )
 
     def conjugate(self) -> None:
         """conjugate(alpha) >= alpha r - value(r), for every alpha that a solver may try."""
@@ -146,28 +131,22 @@ class _Trial:
         gains = np.outer(alpha, r) - values
         slack = ROUNDING * (np.abs(np.outer(alpha, r)) + np.abs(values) + 1e-3)
         beyond = "Is cap the largest slope? "
-        require_at_most(
-            gains,
-            claimed[:, None],
-            slack,
-            lambda i, j: (
+        for i, j in worst_excess(gains, claimed[:, None], slack):
+            raise Failure(
                 f"conjugate({alpha[i]:.6g}) is {claimed[i]:.9g}, but alpha r - value(r) reaches "
                 f"{gains[i, j]:.9g} at r = {r[j]:.6g}. {beyond * bool(r[j] > _R[-1])}{TOO_LOW}"
-            ),
-        )
+            )
 
     def tight(self) -> None:
         alpha, r, most = self._suprema()
         claimed = call(self.loss.conjugate, alpha.shape, alpha)
-        require_at_most(
-            claimed,
-            most,
-            10 * ROUNDING * (np.abs(alpha * r) + np.abs(most) + 1),
-            lambda i: (
+        for i in worst_excess(
+            claimed, most, 10 * ROUNDING * (np.abs(alpha * r) + np.abs(most) + 1)
+        ):
+            raise Failure(
                 f"conjugate({alpha[i]:.6g}) is {claimed[i]:.9g}, but alpha r - value(r) is at "
                 f"most {most[i]:.9g}. {TOO_HIGH}"
-            ),
-        )
+            )
 
     def _suprema(self) -> tuple[Array, Array, Array]:
         """Slopes alpha, with the r that maximises alpha r - value(r), and that maximum.
@@ -191,15 +170,11 @@ class _Trial:
     def gradient(self) -> None:
         claimed = call(self.loss.gradient, _R.shape, _R)
         middle, radius, slack = self._slope_range(_R)
-        require_at_most(
-            np.abs(claimed - middle),
-            radius,
-            slack,
-            lambda i: (
+        for i in worst_excess(np.abs(claimed - middle), radius, slack):
+            raise Failure(
                 f"gradient({_R[i]:g}) is {claimed[i]:.6g}, but the slope of value is "
                 f"{middle[i]:.6g}."
-            ),
-        )
+            )
 
     def prox(self) -> None:
         """The s that prox returns must have (r - s) / step as a slope."""
@@ -210,15 +185,13 @@ class _Trial:
         s, steps = call(self.loss.prox, _R.shape, _R, step), np.broadcast_to(step, _R.shape)
         middle, radius, slack = self._slope_range(s)
         implied = (_R - s) / step
-        require_at_most(
-            np.abs(implied - middle),
-            radius,
-            slack + 1e-7 * (1 + np.abs(middle)),  # a prox may come from a search
-            lambda i: (
+        for i in worst_excess(
+            np.abs(implied - middle), radius, slack + 1e-7 * (1 + np.abs(middle))
+        ):
+            raise Failure(
                 f"prox({_R[i]:g}, {steps[i]:g}) is {s[i]:.6g}, where the slope of value would "
                 f"have to be {implied[i]:.6g}, but is {middle[i]:.6g}."
-            ),
-        )
+            )
 
     def expression(self) -> None:
         from um2l_cvx.oracle import evaluate_expression
@@ -227,11 +200,7 @@ class _Trial:
         if found.shape != _R.shape:
             raise Failure(f"it must keep the shape of r, but gives shape {found.shape}.")
         values = self.value(_R)
-        require_at_most(
-            np.abs(found - values),
-            0,
-            ROUNDING * (np.abs(values) + 1),
-            lambda i: f"at r = {_R[i]:g} it is {found[i]:.9g}, but value is {values[i]:.9g}.",
-        )
+        for i in worst_excess(np.abs(found - values), 0, ROUNDING * (np.abs(values) + 1)):
+            raise Failure(f"at r = {_R[i]:g} it is {found[i]:.9g}, but value is {values[i]:.9g}.")
         if not convex:
             raise Failure(NOT_DCP)

@@ -86,11 +86,10 @@ def call(method: Callable[..., Any], shape: tuple[int, ...], point: Array, *more
     return result
 
 
-def require_at_most(
-    low: Array | float, high: Array | float, slack: Array | float, message: Callable[..., str]
-) -> None:
-    """``message`` is given the index of the worst case. NaN never passes."""
+def worst_excess(low: Array | float, high: Array | float, slack: Array | float) -> list[Any]:
+    """The index at which low most exceeds high + slack, if it does anywhere. NaN always does."""
     excess = np.where(np.less_equal(low, high), 0.0, np.subtract(low, high) - slack)
-    if not (excess <= 0).all():
-        worst = np.argmax(np.where(np.isnan(excess), np.inf, excess))
-        raise Failure(message(*np.unravel_index(worst, excess.shape)))
+    if (excess <= 0).all():
+        return []
+    worst = np.argmax(np.where(np.isnan(excess), np.inf, excess))
+    return [worst if excess.ndim == 1 else np.unravel_index(worst, excess.shape)]

@@ -10,7 +10,7 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, Seed
 from um2l_cvx._numerics.linalg import project_psd, symmetrize
 from um2l_cvx.problems import Penalty
-from um2l_cvx.testing._terms.report import (
+from um2l_cvx.testing._term_report import (
     NOT_DCP,
     ROUNDING,
     TOO_HIGH,
@@ -18,8 +18,8 @@ from um2l_cvx.testing._terms.report import (
     Failure,
     TermReport,
     call,
-    require_at_most,
     run_checks,
+    worst_excess,
 )
 
 _SIZES = 0.03, 0.3, 1.0, 3.0, 20.0  # of the matrices' entries
@@ -101,26 +101,20 @@ class _Trial:
             raise Failure(f"value is {self.values[at]} at {_named(self.points[at])}.")
 
     def non_negative(self) -> None:
-        require_at_most(
-            0,
-            self.values,
-            ROUNDING * np.array([np.trace(M) for M in self.points]),
-            lambda i: f"value is {self.values[i]:.6g} at {_named(self.points[i])}.",
-        )
+        for i in worst_excess(
+            0, self.values, ROUNDING * np.array([np.trace(M) for M in self.points])
+        ):
+            raise Failure(f"value is {self.values[i]:.6g} at {_named(self.points[i])}.")
 
     def convex(self) -> None:
         ends = list(combinations(range(len(self.points)), 2))
         middles = [(self.points[i] + self.points[j]) / 2 for i, j in ends]
         found, means = np.array([self.value(M) for M in middles]), self.values[ends].mean(axis=1)
-        require_at_most(
-            found,
-            means,
-            ROUNDING * (np.abs(means) + 1),
-            lambda i: (
+        for i in worst_excess(found, means, ROUNDING * (np.abs(means) + 1)):
+            raise Failure(
                 f"value is {found[i]:.6g} midway between two matrices, above the mean of their "
                 f"values, {means[i]:.6g}."
-            ),
-        )
+            )
 
     def conjugate(self) -> None:
         """conjugate(Z) >= <Z, M> - value(M), for Z around the slopes and M along promising rays."""
@@ -155,15 +149,11 @@ class _Trial:
         inner, values = np.array([(np.vdot(Z, M), self.value(M)) for M in tried]).T
         gains = np.where(np.isfinite(values), inner - values, -np.inf)  # far out it may overflow
         sizes = np.array([np.vdot(np.abs(Z), np.abs(M)) for M in tried])
-        require_at_most(
-            gains,
-            claimed,
-            ROUNDING * (sizes + np.abs(values) + 1e-3),
-            lambda i: (
+        for i in worst_excess(gains, claimed, ROUNDING * (sizes + np.abs(values) + 1e-3)):
+            raise Failure(
                 f"conjugate(Z) is {claimed:.9g} for a Z of norm {np.linalg.norm(Z):.3g}, but "
                 f"<Z, M> - value(M) reaches {gains[i]:.9g} at {_named(tried[i])}. {TOO_LOW}"
-            ),
-        )
+            )
 
     def tight(self) -> None:
         for M, G in zip(self.inner, self.slopes, strict=True):
@@ -225,14 +215,12 @@ class _Trial:
         if results[0].size != 1:
             raise Failure(f"it must be one number, but it has shape {results[0].shape}.")
         found = np.ravel(results)
-        require_at_most(
-            np.abs(found - self.values),
-            0,
-            100 * ROUNDING * (np.abs(self.values) + 1),
-            lambda i: (
+        for i in worst_excess(
+            np.abs(found - self.values), 0, 100 * ROUNDING * (np.abs(self.values) + 1)
+        ):
+            raise Failure(
                 f"at {_named(self.points[i])} it is {found[i]:.9g}, but value is "
                 f"{self.values[i]:.9g}."
-            ),
-        )
+            )
         if not convex:
             raise Failure(NOT_DCP)
