@@ -110,13 +110,18 @@ class Ledger:
         return annotated(self.problem, found, explain=not is_late)
 
 
+def last_certificate(solution: Solution) -> Certificate | None:
+    """Without a global one, that of the last convex subproblem."""
+    return solution.certificate or (solution.history[-1].certificate if solution.history else None)
+
+
 def annotated(problem: Problem, solution: Solution, *, explain: bool = True) -> Solution:
     """The solution, with what its problem has to say about it added to the notes.
 
     ``explain`` looks for what kept a gap open, which may take a pass over the data.
     """
     notes = [*solution.notes, *problem.caveats]
-    last = solution.certificate or (solution.history[-1].certificate if solution.history else None)
+    last = last_certificate(solution)
     if last is not None and last.zero and solution.converged:
         notes.append(ZERO)
     if explain and not solution.converged:

@@ -18,7 +18,7 @@ from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
 from um2l_cvx._base.workers import working
 from um2l_cvx._conic import ConicProblem, as_problem
 from um2l_cvx._numerics.threads import one_blas_thread
-from um2l_cvx._run import Callback, InnerSolver, Request, Run, annotated
+from um2l_cvx._run import Callback, InnerSolver, Request, Run, annotated, last_certificate
 from um2l_cvx.presolve.reductions import DEGENERATE, Reduction, beside_zeros, collapse, reduction_of
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.models.um2l import UM2LProblem
@@ -151,16 +151,17 @@ def make_request(
         raise InputError(f"callback must be a function of one Step, but it is {callback!r}.")
     started = perf_counter()
     seconds = math.inf if max_time is None else as_number(max_time, "max_time", closed=True)
-    multipliers = None
-    if isinstance(init, Solution):
-        last = init.certificate or (init.history[-1].certificate if init.history else None)
-        init, multipliers = point_of(init), last.multipliers if last else None
-    factors = init if isinstance(init, Factors) else None
+    multipliers, point = None, point_of(init) if isinstance(init, Solution) else init
+    if isinstance(init, Solution) and (last := last_certificate(init)):
+        multipliers = last.multipliers
+    factors = point if isinstance(point, Factors) else None
     if factors is not None and factors.shape != problem.shape:
         raise InputError(f"init has shape {factors.shape}, but the problem needs {problem.shape}.")
     return Request(
         tol=as_number(tol, "tol", high=1.0),
-        init=None if init is None or factors else problem.make_feasible(problem.as_candidate(init)),
+        init=None
+        if point is None or isinstance(point, Factors)
+        else problem.make_feasible(problem.as_candidate(point)),
         factors=factors,
         multipliers=multipliers or None,
         deadline=started + seconds,
@@ -307,7 +308,7 @@ def _solve_convex(solver: str, problem: Problem, request: Request) -> Solution:
 
 def _lifted(problem: Problem, reduction: Reduction, request: Request, found: Solution) -> Solution:
     """The solution of a reduced problem, judged afresh on the original."""
-    theirs = found.certificate or (found.history[-1].certificate if found.history else None)
+    theirs = last_certificate(found)
     multipliers = reduction.lift_multipliers(theirs.multipliers) if theirs else {}
     smaller = reduction.problem
     if reduction.twin is None:

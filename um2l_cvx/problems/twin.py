@@ -108,7 +108,7 @@ class Twin:
         fit = own.fit
         if hidden:
             margin = fit.margin + _sides(own) * hidden
-            margin = margin + gamma(4) * (abs(margin) + abs(fit.margin))
+            margin = margin + gamma(4) * (np.abs(margin) + np.abs(fit.margin))
             fit = replace(fit, margin=margin)
         terms = [fit.scale * own.comparisons.scan(own.points, wide, fit, None, 0).most]
         for k, (g, g_twin) in enumerate(zip(own.penalties, twin.penalties, strict=True)):

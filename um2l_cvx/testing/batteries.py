@@ -32,7 +32,7 @@ from um2l_cvx.testing.tables import (
 )
 
 #: From rows, the labels of the first of them and a generator, to a problem that waits for options.
-Pose: TypeAlias = Callable[[Array, IntArray, Generator], partial[problems.Problem]]
+Pose: TypeAlias = Callable[[Array, IntArray, Generator], partial[Any]]
 
 _UNBOUNDED = WIDE, LEAKED, HIDDEN  # under a budget
 _SQUARED_AWAY = UNUSED, TIMESTAMP, SENTINEL  # whose squares leave none of the others' digits
@@ -178,7 +178,7 @@ def _more_plml_weights(tables: Tables, rng: Generator) -> Cases:
     X, y = tables["easy"]
     links = links_of(X, y)[0]
     given = {
-        "no links": (X, X[:4], []),
+        "no links": (X, X[:4], links[:0]),
         "one anchor": (X, X[:1], links),
         "repeated anchors": (X, X[[0, 1, 2, 0]], links),
         "zero optimum": (X[y], X[:3], links),

@@ -191,7 +191,7 @@ def _inner_factor(term: Linear, F: Array) -> tuple[Array | None, list[int], bool
     signs = np.r_[np.ones(len(rows) - len(below)), -np.ones(len(below))]
     b = np.where(signs > 0, upper[rows], -lower[rows]) / norms[rows]
     A = seen[rows] * (signs / norms[rows])[:, None, None]
-    root, nu = analytic_centre(A, b, 1.0 * ~equal[rows])
+    root, nu = analytic_centre(A, b, (~equal[rows]).astype(float))
     guilty = np.unique(rows[np.abs(nu) >= 1e-4 * np.abs(nu).max()]).tolist()
     if root is None:
         return None, guilty, _contradict(A, b, np.where(equal[rows], nu, np.maximum(nu, 0)))

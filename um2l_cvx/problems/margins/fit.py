@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,9 @@ class DataFit:
         """The same for some of the comparisons, in this order."""
         if self.is_uniform:
             return self
-        arrays = {name: e[which] for name, e in vars(self).items() if isinstance(e, np.ndarray)}
+        arrays: dict[str, Any] = {
+            n: e[which] for n, e in vars(self).items() if isinstance(e, np.ndarray)
+        }
         chosen = replace(self, **arrays)
         vars(chosen)["unit"] = self.unit
         return chosen
@@ -78,7 +81,7 @@ class DataFit:
         """The least and the most that ``total`` can be, for distances between these limits, each of
         which has since been rounded ``roundings`` times."""
         slip = gamma(roundings + 7)
-        doubt = slip * abs(self.margin)
+        doubt = slip * np.abs(self.margin)
         low = (self.margin - doubt) + (1 - slip) * near[0] - (1 + slip) * far[1]
         high = (self.margin + doubt) + (1 + slip) * near[1] - (1 - slip) * far[0]
         growth = gamma(len(high) + _LOSS_ROUNDINGS + self.scale_roundings)

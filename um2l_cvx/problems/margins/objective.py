@@ -130,7 +130,9 @@ class Margins:
         if not (self.losses_at_zero.any() or self.minimisers().any()):
             return 0.0
         typical, at_one = self.fit.loss.value(np.array([self.fit.unit, 1.0])).tolist()
-        weight = self.fit.scale * float(self.fit.weigh(self.comparisons.counts()).sum())
+        weight = self.fit.scale * float(
+            self.fit.weigh(self.comparisons.counts().astype(float)).sum()
+        )
         return typical * min(weight, 1 / at_one if at_one else math.inf)
 
     @cached_property
