@@ -1102,12 +1102,12 @@ def metric(
     return term(Semidefinite, shape=[d, d], penalties=terms, diagonal=diagonal, rank=rank)
 
 
-def summed_loss(name: Json, weights: Json, margin: Json, count: int, scale: fmpq | None) -> Loss:
+def summed_loss(name: Json, weights: Json, margin: Json, count: int, scale: fmpq | None) -> Json:
     """The weighted sum times the scale, or with no scale the weighted mean."""
     each = [ONE] * count if weights is None else weights_of(weights, count)
     factor = 1 / sum(each) if scale is None else scale
     margins = margin if isinstance(margin, list) else [number(margin)] * count
-    return Loss(name, [factor * weight for weight in each], margins)
+    return term(Loss, name=name, weights=[factor * weight for weight in each], margins=margins)
 
 
 KAPPAS = {"ads": ("min", "min"), "ovs": ("min", "max"), "rgs": ("max", "min"), "acs": ("sum",) * 2}
@@ -1181,7 +1181,7 @@ def lmnn(
         require(loss != "logistic", "LMNN with labels needs a loss that vanishes")
         each = [ONE] * rows.n if weights is None else numbers(weights, rows.n)
         measure = Impostors(rows.X, y, pairs, nonnegative(margin, "the margin"))
-        fit = summed_loss(loss, [each[i] for i, _ in pairs], margin, len(pairs), mu)
+        fit = build(summed_loss(loss, [each[i] for i, _ in pairs], margin, len(pairs), mu), Loss)
         fit.run, fit.count = rows.n, measure.count
     pull = rows.scatter(pairs, [1 - mu] * len(pairs))
     return Composite(Fitted(measure, fit), [metric(rows.d, pull=pull, **options)])

@@ -63,6 +63,44 @@ def test_each_option_in_each_model(name):
     tight_proof(um.UM2LProblem(X, TRIPLETS, n_metrics=2, kappa="rgs", **options))
 
 
+PAIRS = np.r_[TRIPLETS[::2, :2], TRIPLETS[::2, ::2]]
+SIGNS = np.repeat([1, -1], len(PAIRS) // 2)
+
+
+@pytest.mark.parametrize("threshold", [None, 2.1])
+@pytest.mark.parametrize("name", ["logistic", "norms", "limits", "faces", "diagonal"])
+def test_pairs_with_a_free_or_a_given_threshold(name, threshold):
+    problem = um.PairProblem(X, PAIRS, SIGNS, threshold=threshold, lam=0.05, **OPTIONS[name])
+    proof = tight_proof(problem)
+    other = problem.replace(threshold=2.1 if threshold is None else None)
+    with pytest.raises(um.InputError):
+        replace(proof, problem=other).check()
+
+
+QUADRUPLETS = np.c_[TRIPLETS[:, :2], np.roll(TRIPLETS[:, ::2], 7, axis=0)]
+CONTRADICTED = np.r_[TRIPLETS, TRIPLETS[::3, [0, 2, 1]]]
+BOUNDED = {"A": np.eye(len(X)), "upper": 5}
+APART = {"A": np.outer(*[np.eye(len(X))[0] - np.eye(len(X))[1]] * 2), "lower": 1, "upper": 1}
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        um.UM2LProblem(X, QUADRUPLETS, n_metrics=2, kappa="rgs", lam=0.05),
+        um.UM2LProblem(X, QUADRUPLETS, kappa=um.ClassKappa(y), lam=0.05),
+        um.UM2LProblem(X, CONTRADICTED, penalty=None),
+        um.UM2LProblem(X, CONTRADICTED, kappa="acs", penalty=[None, "l21"], loss="logistic"),
+        um.UM2LProblem(X, TRIPLETS, penalty=None, constraints=EQUALITIES),
+        um.GNMDSProblem(CONTRADICTED, lam=0, constraints=[BOUNDED]),
+        um.GNMDSProblem(CONTRADICTED, lam=0, loss="logistic", constraints=[BOUNDED, APART]),
+        um.GNMDSProblem(TRIPLETS, constraints=[APART]),
+    ],
+    ids=repr,
+)
+def test_quadruplets_no_penalty_and_constraints_on_a_map(problem):
+    assert tight_proof(problem).relative_gap < 2e-6
+
+
 @pytest.mark.parametrize("margin", [0.01, 30.0])
 def test_every_impostor_with_weights_and_a_margin(margin):
     weights = np.arange(len(X)) % 3 / 7

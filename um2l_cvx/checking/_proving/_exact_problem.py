@@ -20,6 +20,7 @@ from um2l_cvx.checking._proving._obstacles import obstacle
 from um2l_cvx.checking._proving._points import dual_point, variables
 from um2l_cvx.checking._proving._statements import plain, stated
 from um2l_cvx.problems import Problem
+from um2l_cvx.problems.dual_input import named_multiplier
 
 
 @contextmanager
@@ -70,6 +71,8 @@ class ExactProblem:
             return plain({"point": factor, "multipliers": dict(multipliers)})
         with check_proof.well_formed():
             x = variables(problem, model, factor)
+            if len(x) == 1 < len(model.variables):
+                x.append([[named_multiplier(multipliers, "threshold", (1,)).item()]])
             point = {"x": x} if x else None
             if point and isinstance(model.data, check_proof.SVM):
                 point |= svm_point(model.data, point["x"][0], multipliers)

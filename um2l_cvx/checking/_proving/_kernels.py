@@ -20,7 +20,7 @@ from um2l_cvx.checking._proving._ladders import (
     nearest,
     part,
 )
-from um2l_cvx.checking._proving._points import dual_point, has, scalar, variables
+from um2l_cvx.checking._proving._points import balanced, dual_point, has, scalar, variables
 from um2l_cvx.checking._proving._search import Evidence
 from um2l_cvx.problems import EasyMKLProblem, GMKLProblem, TransductiveMKLProblem
 from um2l_cvx.problems.dual_input import named_multiplier
@@ -74,10 +74,7 @@ def svm_point(svm: SVM, weights: fmpq_mat, multipliers: Multipliers) -> Json:
 
 
 def _balanced(svm: SVM, multipliers: Multipliers) -> list[fmpq]:
-    """beta, with its heavier sign scaled down so that it sums to zero."""
-    beta = exact_list(named_multiplier(multipliers, "beta", (len(svm.y),)))
-    up, down = sum(b for b in beta if b > 0), -sum(b for b in beta if b < 0)
-    return [b * min(up, down) / (up if b > 0 else down) if b else b for b in beta]
+    return balanced(exact_list(named_multiplier(multipliers, "beta", (len(svm.y),))))
 
 
 def _gains(slope: fmpq_mat) -> fmpq_mat:

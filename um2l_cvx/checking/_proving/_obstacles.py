@@ -8,7 +8,7 @@ from um2l_cvx import check_proof as exact
 from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._numerics.linalg import EPS
 from um2l_cvx.checking._proving._ladders import floats
-from um2l_cvx.checking._proving._points import has, is_budget, priced, scalar
+from um2l_cvx.checking._proving._points import has, is_budget, metrics_of, priced, scalar
 from um2l_cvx.problems.margins.problem import MarginProblem
 
 _NOISE = 64 * EPS  # a direction that varies by less, relative to the values, is rounding noise
@@ -42,16 +42,14 @@ def obstacle(problem: Any, model: exact.Composite | exact.Conic, found: Multipli
 
 def _in_margins(problem: Any, model: exact.Composite) -> str | None:
     measure, first, guess = model.data.measure, model.variables[0], problem.margins.support.Q
-    metrics = [each for each in model.variables if isinstance(each, exact.Semidefinite)]
-    if measure.rows.X is None:
-        return None
     width = measure.rows.d if first.face is None else first.face.ncols()
     if guess is not None and len(guess.T) != width:
         return (
             "The A of a constraint is singular only up to rounding: taken as exact, it excludes "
             "other directions. Build it from whole numbers."
         )
-    if not any(all(map(_is_flat, priced(each))) for each in metrics):
+    is_cheap = any(all(map(_is_flat, priced(each))) for each in metrics_of(model))
+    if measure.rows.X is None or not is_cheap:
         return None  # rounding errors are too small to be worth their price
     if isinstance(measure, exact.Impostors):
         rows = np.arange(len(problem.X))

@@ -3,6 +3,7 @@
 Saved proofs hold that evidence, so what each of its arrays stands for must never change.
 """
 
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,6 +30,16 @@ def scalar(multipliers: Multipliers, name: str) -> fmpq:
     return exact.nonnegative(named_multiplier(multipliers, name, (1,)).item(), f"its {name}")
 
 
+def balanced(values: list[fmpq]) -> list[fmpq]:
+    """With the heavier sign scaled down, so that they sum to zero."""
+    up, down = sum(v for v in values if v > 0), -sum(v for v in values if v < 0)
+    return [v * min(up, down) / (up if v > 0 else down) if v else v for v in values]
+
+
+def metrics_of(model: Composite) -> list[exact.Semidefinite]:
+    return [each for each in model.variables if isinstance(each, exact.Semidefinite)]
+
+
 def has(variable: exact.Free, kind: type) -> bool:
     return any(isinstance(penalty, kind) for penalty in variable.penalties)
 
@@ -44,7 +55,7 @@ def variables(problem: Problem, model: Composite, factor: Array) -> list[Json]:
     """The value of each variable, or of none if the objective is infinite there."""
     first, given = model.variables[0], as_floats(factor, "The proof's factor")
     if isinstance(first, exact.Semidefinite) and not has(first, exact.LogDet):
-        metrics = [each for each in model.variables if isinstance(each, exact.Semidefinite)]
+        metrics = metrics_of(model)
         size = len(metrics), first.shape[0]
         require(given.ndim == 3 and given.shape[:2] == size, f"its factor must be {(*size, 'r')}")
         factors = [on_face(each, exact_matrix(L)) for each, L in zip(metrics, given, strict=True)]
@@ -89,6 +100,10 @@ def _loss(fit: exact.Loss, problem: Problem, measure: Any, multipliers: Multipli
     found = {"index": distinct.tolist()}
     each = zip(found["index"], totals, strict=True)
     found["slopes"] = [-fit.weights[t // fit.run] * a for t, a in each]
+    if getattr(measure, "threshold", False):  # the slopes in it must cancel
+        signs = [measure.signs[t] for t in found["index"]]
+        pulls = balanced(list(map(operator.mul, signs, found["slopes"])))
+        found["slopes"] = list(map(operator.mul, signs, pulls))
     for side, choice in zip(split, choices, strict=True):
         shares = np.full((len(distinct), measure.K), ZERO)
         np.add.at(shares, (position, choice), alpha / totals[position])
@@ -167,7 +182,7 @@ def priced(metric: exact.Free) -> list[Any]:
 
 def witnesses(model: Composite, multipliers: Multipliers, scale: fmpq) -> Iterator[list[Json]]:
     """For each variable of a margin model, from ``U`` and ``nu``."""
-    metrics = [each for each in model.variables if isinstance(each, exact.Semidefinite)]
+    metrics = metrics_of(model)
     count, m = sum(map(len, map(priced, metrics))), len(limits_of(metrics[0], "constraints"))
     U = iter(named_multiplier(multipliers, "U", (count, *metrics[0].shape)))
     nu = (
@@ -177,6 +192,7 @@ def witnesses(model: Composite, multipliers: Multipliers, scale: fmpq) -> Iterat
         found = [witness(metric, penalty, next(U), scale) for penalty in priced(metric)]
         found += [each * scale for each in exact_list(own)]
         yield found + [ZERO] * len(limits_of(metric, "centring"))
+    yield from ([] for _ in model.variables[len(metrics) :])
 
 
 @dual_point.register(exact.Fitted)

@@ -34,7 +34,7 @@ from um2l_cvx.checking._proving._points import (
     witness,
     witnesses,
 )
-from um2l_cvx.problems import PLMLWeightsProblem
+from um2l_cvx.problems import PairProblem, PLMLWeightsProblem
 from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties.linear import Linear
@@ -133,6 +133,8 @@ def _margins(problem: MarginProblem, model: Composite, x: Array, given: Multipli
         nu.append(_nu(metric, hints[k]))
         U += _witnesses(metric, -slopes[k], nu[k], hints[k])
     found["U"] = np.reshape(U, (-1, *model.variables[0].shape))
+    if isinstance(problem, PairProblem) and problem.threshold is None:
+        found["threshold"] = np.array([problem.best_threshold(x)])
     found |= {"nu": np.stack(nu)} if nu[0].size else {}
 
     def holds(rung: float) -> bool:

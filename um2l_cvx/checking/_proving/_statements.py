@@ -9,6 +9,7 @@ from scipy import sparse
 from um2l_cvx import check_proof as exact
 from um2l_cvx import problems
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._catalogue import BUILT_IN
 from um2l_cvx.check_proof import Json, number, term
 from um2l_cvx.checking._proving._forms import statement
 from um2l_cvx.checking._proving._ladders import exact_list, exact_matrix
@@ -38,7 +39,8 @@ def plain(tree: Any) -> Json:
 
 def _by_arguments(problem: problems.Problem) -> Json:
     """A subclass is taken for the model that it extends."""
-    kind: Any = next(kind for kind in type(problem).__mro__ if kind in _BY_ARGUMENTS)
+    kinds = {row.problem for row in BUILT_IN}
+    kind: Any = next(kind for kind in type(problem).__mro__ if kind in kinds)
     own = problem if type(problem) is kind else kind.from_arguments(kind.arguments(problem))
     try:
         return describe(own)
@@ -49,15 +51,14 @@ def _by_arguments(problem: problems.Problem) -> Json:
         ) from error
 
 
-_BY_ARGUMENTS = (
+for _kind in (
     problems.UM2LProblem,
     problems.LMNNProblem,
     problems.GNMDSProblem,
     problems.MMCProblem,
     problems.ITMLProblem,
     problems.GMKLProblem,
-)
-for _kind in _BY_ARGUMENTS:
+):
     statement.register(_kind)(_by_arguments)
 
 
@@ -156,6 +157,22 @@ def _from_identity(penalty: entrywise.FromIdentity, shape: exact.Pair) -> Json:
 
 
 # The models that keep no terms of their own
+
+
+@statement.register(problems.PairProblem)
+def _pairs(problem: problems.PairProblem) -> Json:
+    """A free threshold is a second variable, and a given one moves the margins."""
+    given, free = plain(_by_arguments(problem)["args"]), problem.threshold is None
+    signs, b = -problem.signs, number(problem.threshold or 0)
+    measure = term(exact.Distances, X=given["X"], pairs=given["pairs"], signs=signs, threshold=free)
+    fit = exact.summed_loss(given["loss"], given["weights"], given["margin"], len(signs), None)
+    fit["margins"] = [
+        number(m) + s * b for m, s in zip(fit["margins"], exact_list(signs), strict=True)
+    ]
+    options = {name: given[name] for name in ("penalty", "lam", "constraints", "diagonal")}
+    threshold = [term(exact.Free, shape=(1, 1), penalties=[])] if free else []
+    data = term(exact.Fitted, measure=measure, fit=fit)
+    return _by_terms(data, exact.metric(problem.shape[0], **options), *threshold)
 
 
 @statement.register(problems.PLMLProblem)
