@@ -67,14 +67,17 @@ PAIRS = np.r_[TRIPLETS[::2, :2], TRIPLETS[::2, ::2]]
 SIGNS = np.repeat([1, -1], len(PAIRS) // 2)
 
 
-@pytest.mark.parametrize("threshold", [None, 2.1])
 @pytest.mark.parametrize("name", ["logistic", "norms", "limits", "faces", "diagonal"])
-def test_pairs_with_a_free_or_a_given_threshold(name, threshold):
-    problem = um.PairProblem(X, PAIRS, SIGNS, threshold=threshold, lam=0.05, **OPTIONS[name])
-    proof = tight_proof(problem)
-    other = problem.replace(threshold=2.1 if threshold is None else None)
-    with pytest.raises(um.InputError):
-        replace(proof, problem=other).check()
+def test_pairs_with_a_given_or_a_free_threshold(name):
+    given = um.PairProblem(X, PAIRS, SIGNS, threshold=2.1, lam=0.05, **OPTIONS[name])
+    free, proof, solution = given.replace(threshold=None), tight_proof(given), um.solve(given)
+    with pytest.raises(um.InputError, match="threshold"):
+        replace(proof, problem=free).check()
+    # Under a free threshold, these slopes must first be balanced.
+    rounded = free.certify(solution.x, solution.certificate.multipliers)
+    wider = um.prove(free, replace(solution, certificate=rounded)).check()
+    assert (wider.lower, wider.upper) == pytest.approx((rounded.lower, rounded.upper), rel=1e-7)
+    assert 0 < wider.lower < wider.upper < proof.lower
 
 
 QUADRUPLETS = np.c_[TRIPLETS[:, :2], np.roll(TRIPLETS[:, ::2], 7, axis=0)]
