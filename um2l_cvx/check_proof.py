@@ -596,10 +596,11 @@ class Residuals:
 
 
 class AbsoluteValues:
-    """sum prices |v|."""
+    """sum prices |v|, where the prices are a matrix, read row by row."""
 
     def __init__(self, prices: Json) -> None:
-        self.prices, self.count = numbers(prices), len(prices)
+        self.prices = matrix(prices).entries()
+        self.count = len(self.prices)
 
     def value(self, measured: Values) -> fmpq:
         return sum(self.prices[t] * abs(v) for t, v in measured)
@@ -791,8 +792,8 @@ class Impostors(Leads):
 class BasisLeads(Leads):
     """Leads under M = sum_b x_b v_b v_b', over the rows of a basis."""
 
-    def __init__(self, X: Json, comparisons: Json, basis: Json) -> None:
-        super().__init__(X, comparisons)
+    def __init__(self, X: Json, triplets: Json, basis: Json) -> None:
+        super().__init__(X, triplets)
         self.V = matrix(basis)
 
     def __call__(self, x: Sequence[Point]) -> Values:
@@ -990,26 +991,16 @@ class Conic:
     def __init__(self, A: Json, b: Json, c: Json, offset: Json, maximize: Json, cones: Json):
         self.b, self.c, self.offset = numbers(b), numbers(c), number(offset)
         self.A, self.maximize = Sparse(len(b), (1, len(c)), **A), flag(maximize)
-        self.cones = list(self._cones(**cones))
-        require(sum(size for _, size, _ in self.cones) == len(b), "the cones do not cover b")
-
-    def _cones(
-        self,
-        zero: int = 0,
-        nonneg: int = 0,
-        soc: Json = (),
-        psd: Json = (),
-        exp: int = 0,
-        power: Json = (),
-    ) -> Iterator[tuple[str, int, Any]]:
-        """Each cone's name, its number of rows, and its order or exponent."""
-        indices([zero, nonneg, *soc, *psd, exp], len(self.b) + 1)
+        counts = {"zero": 0, "nonneg": 0, "soc": [], "psd": [], "exp": 0, "power": []}
+        zero, nonneg, soc, psd, exp, power = (counts | cones).values()
+        indices([zero, nonneg, *soc, *psd, exp], len(b) + 1)
         require(all(0 < number(a) < 1 for a in power), "a power cone's exponent is not in (0, 1)")
-        yield from (("zero", zero, None), ("nonneg", nonneg, None))
-        yield from (("soc", size, None) for size in soc)
-        yield from (("psd", k * (k + 1) // 2, k) for k in psd)
-        yield from repeat(("exp", 3, None), exp)
-        yield from (("power", 3, number(a)) for a in power)
+        #: Each cone's name, its number of rows, and its order or exponent.
+        self.cones: list[tuple[str, int, Any]] = [("zero", zero, None), ("nonneg", nonneg, None)]
+        self.cones += [("soc", size, None) for size in soc]
+        self.cones += [("psd", k * (k + 1) // 2, k) for k in psd]
+        self.cones += [("exp", 3, None)] * exp + [("power", 3, number(a)) for a in power]
+        require(sum(size for _, size, _ in self.cones) == len(b), "the cones do not cover b")
 
     def _require_inside(self, values: Iterable[fmpq], *, dual: bool) -> None:
         rest, what = iter(values), "multipliers lie" if dual else "point lies"
@@ -1060,10 +1051,10 @@ def in_cone(name: str, s: list[fmpq], detail: Any, dual: bool) -> bool:
 
 
 def term(kind: type, **arguments: Any) -> Json:
-    return {"type": kind.__name__, **arguments}
+    return dict(type=kind.__name__, **arguments)
 
 
-def _penalties(choice: Json, lam: fmpq, d: int) -> list[Json]:
+def penalties(choice: Json, lam: fmpq, d: int) -> list[Json]:
     """The terms of a penalty as the models name it."""
     if choice is None:
         return []
@@ -1083,27 +1074,18 @@ def _penalties(choice: Json, lam: fmpq, d: int) -> list[Json]:
     is_listed = choice.get("type") == "Sum"
     parts = zip(choice["terms"], choice["weights"], strict=True) if is_listed else choice.items()
     weighted = ((part, nonnegative(weight, "a weight")) for part, weight in parts)
-    return [each for part, w in weighted if w for each in _penalties(part, lam * w, d)]
+    return [each for part, w in weighted if w for each in penalties(part, lam * w, d)]
 
 
-def metric(
-    d: int,
-    penalty: Json,
-    lam: Json,
-    constraints: Json,
-    diagonal: Json = False,
-    rank: Json = None,
-    pull: Json = None,
-) -> Json:
-    """A d x d variable, with the options that the margin models share."""
-    terms = [] if pull is None else [term(Linear, B=pull)]
-    terms += _penalties(penalty, nonnegative(lam, "lam"), d)
-    terms += [term(Constraint, **each) for each in constraints]
-    return term(Semidefinite, shape=[d, d], penalties=terms, diagonal=diagonal, rank=rank)
+def metric(d: int, terms: Json, constraints: Json, **domain: Json) -> Json:
+    limits = [term(Constraint, **each) for each in constraints]
+    return term(Semidefinite, shape=[d, d], penalties=terms + limits, **domain)
 
 
-def summed_loss(name: Json, weights: Json, margin: Json, count: int, scale: fmpq | None) -> Json:
-    """The weighted sum times the scale, or with no scale the weighted mean."""
+def summed_loss(arguments: Json, count: int, scale: fmpq | None) -> Json:
+    """The weighted sum times the scale, or with no scale the weighted mean. It takes its three
+    arguments away, so that any that nothing reads are left over, and refused."""
+    name, weights, margin = map(arguments.pop, ("loss", "weights", "margin"))
     each = [ONE] * count if weights is None else weights_of(weights, count)
     factor = 1 / sum(each) if scale is None else scale
     margins = margin if isinstance(margin, list) else [number(margin)] * count
@@ -1129,83 +1111,47 @@ def _rule(kappa: Json, K: int, side: str, seconds: list[int], fixed: Json) -> Js
     return [kappa["weights"][j] for j in seconds]
 
 
-def um2l(
-    *,
-    X: Json,
-    triplets: Json,
-    n_metrics: int,
-    kappa: Json,
-    loss: Json,
-    weights: Json,
-    margin: Json,
-    penalty: Json,
-    fix: Json = None,
-    **options: Json,
-) -> Composite:
+def um2l(X: Json, triplets: Json, n_metrics: int, penalty: Json, **rest: Json) -> Composite:
     """The mean loss of the leads, plus each metric's penalty."""
     (K,), rules = indices([n_metrics], MAX_METRICS + 1), {}
+    d, lam, kappa, fix = len(X[0]), number(rest.pop("lam")), rest.pop("kappa"), rest.pop("fix", {})
     for side, place in ("near", 1), ("far", -1):
         seconds = indices([row[place] for row in triplets], len(X))
-        rules[side] = _rule(kappa, K, side, seconds, (fix or {}).get(side))
+        rules[side] = _rule(kappa, K, side, seconds, fix.get(side))
     measure = term(Leads, X=X, comparisons=triplets, K=K, **rules)
+    data = Fitted(measure, summed_loss(rest, len(triplets), None))
     choices = penalty if isinstance(penalty, list) else [penalty] * K
-    require(len(choices) == K, "the penalties are not one for each metric")
-    metrics = [metric(len(X[0]), choice, pull=None, **options) for choice in choices]
-    return Composite(
-        Fitted(measure, summed_loss(loss, weights, margin, len(triplets), None)), metrics
-    )
+    return Composite(data, [metric(d, penalties(each, lam, d), **rest) for each in choices])
 
 
-def lmnn(
-    *,
-    X: Json,
-    mu: Json,
-    loss: Json,
-    weights: Json,
-    margin: Json,
-    triplets: Json = None,
-    y: Json = None,
-    targets: Json = None,
-    **options: Json,
-) -> Composite:
+def lmnn(X: Json, mu: Json, penalty: Json, lam: Json, **rest: Json) -> Composite:
     """(1 - mu) times the distinct target pairs' distances, plus mu times the losses."""
-    rows, mu = Rows(X), nonnegative(mu, "mu")
-    require((triplets is None) == (y is not None) == (targets is not None), "give triplets or y")
-    pairs = sorted(set(rows.pairs(targets if triplets is None else [t[:2] for t in triplets])))
-    if triplets is not None:
-        measure = term(Leads, X=rows.X, comparisons=triplets)
-        fit = summed_loss(loss, weights, margin, len(triplets), mu)
+    rows, mu = Rows(X), number(mu)
+    if "triplets" in rest:
+        measure = term(Leads, X=rows.X, comparisons=(triplets := rest.pop("triplets")))
+        pairs = sorted(set(rows.pairs([each[:2] for each in triplets])))
+        fit = summed_loss(rest, len(triplets), mu)
     else:
+        pairs = sorted(set(rows.pairs(targets := rest.pop("targets"))))
         is_table = len(targets) == rows.n and all(i not in row for i, row in enumerate(targets))
         require(not is_table, "the targets could be read as a table; repeat one of the pairs")
-        require(loss != "logistic", "LMNN with labels needs a loss that vanishes")
-        each = [ONE] * rows.n if weights is None else numbers(weights, rows.n)
-        measure = Impostors(rows.X, y, pairs, nonnegative(margin, "the margin"))
-        fit = build(summed_loss(loss, [each[i] for i, _ in pairs], margin, len(pairs), mu), Loss)
+        require(rest["loss"] != "logistic", "LMNN with labels needs a loss that vanishes")
+        measure = Impostors(rows.X, rest.pop("y"), pairs, nonnegative(rest["margin"], "the margin"))
+        of_rows = [ONE] * rows.n if rest["weights"] is None else weights_of(rest["weights"], rows.n)
+        rest["weights"] = [of_rows[anchor] for anchor, _ in pairs]
+        fit = build(summed_loss(rest, len(pairs), mu), Loss)
         fit.run, fit.count = rows.n, measure.count
-    pull = rows.scatter(pairs, [1 - mu] * len(pairs))
-    return Composite(Fitted(measure, fit), [metric(rows.d, pull=pull, **options)])
+    pull = term(Linear, B=rows.scatter(pairs, [1 - mu] * len(pairs)))
+    M = metric(rows.d, [pull, *penalties(penalty, number(lam), rows.d)], **rest)
+    return Composite(Fitted(measure, fit), [M])
 
 
-def gnmds(
-    *,
-    comparisons: Json,
-    n_objects: int,
-    lam: Json,
-    loss: Json,
-    weights: Json,
-    margin: Json,
-    rank: Json,
-    constraints: Json = (),
-) -> Composite:
+def gnmds(comparisons: Json, n_objects: int, lam: Json, **rest: Json) -> Composite:
     """The summed losses, plus lam times the trace of a Gram matrix whose entries sum to 0."""
-    (n,) = indices([n_objects], MAX_OBJECTS + 1)
+    (n,), fit = indices([n_objects], MAX_OBJECTS + 1), summed_loss(rest, len(comparisons), ONE)
     centring = {"A": fmpq_mat([[1] * n] * n), "upper": 0, "name": "centring"}
-    measure = term(Leads, X=n, comparisons=comparisons)
-    fit = summed_loss(loss, weights, margin, len(comparisons), ONE)
-    return Composite(
-        Fitted(measure, fit), [metric(n, "trace", lam, [*constraints, centring], rank=rank)]
-    )
+    G = metric(n, penalties("trace", number(lam), n), [*rest.pop("constraints"), centring], **rest)
+    return Composite(Fitted(term(Leads, X=n, comparisons=comparisons), fit), [G])
 
 
 def budget(X: Json, pairs: Json) -> Json:
@@ -1215,29 +1161,28 @@ def budget(X: Json, pairs: Json) -> Json:
     return term(Constraint, A=spent, upper=1, name="budget")
 
 
-def mmc(*, X: Json, similar: Json, dissimilar: Json, form: Json, diagonal: Json) -> Composite:
+def mmc(X: Json, similar: Json, dissimilar: Json, form: Json, diagonal: Json) -> Composite:
     """Maximise the dissimilar pairs' distances, or their roots. Equal rows add nothing."""
     rows = [numbers(row) for row in X]
     apart = [(i, j) for i, j in Rows(X).pairs(dissimilar) if rows[i] != rows[j]]
     fit = term({"sqrt": Roots, "squared": Total}[form])
-    M = term(Semidefinite, shape=[len(X[0])] * 2, penalties=[budget(X, similar)], diagonal=diagonal)
+    M = metric(len(X[0]), [budget(X, similar)], (), diagonal=diagonal)
     return Composite(Fitted(term(Distances, X=X, pairs=apart), fit), [M], maximize=True)
 
 
 def itml(
-    *, X: Json, similar: Json, dissimilar: Json, bounds: Json, gamma: Json, prior: Json
+    X: Json, similar: Json, dissimilar: Json, bounds: Json, gamma: Json, prior: Json
 ) -> Composite:
     """The LogDet divergence from the prior, plus the slacks of the bounds that are missed."""
     (most, least), d = bounds, len(X[0])
     signs = [1] * len(similar) + [-1] * len(dissimilar)
     fit = term(Slacks, signs=signs, bounds=[most if s > 0 else least for s in signs], gamma=gamma)
-    divergence = term(LogDet, lam=1, prior=identity(d) if prior is None else prior)
-    M = term(Semidefinite, shape=[d, d], penalties=[divergence])
+    M = metric(d, [term(LogDet, lam=1, prior=identity(d) if prior is None else prior)], ())
     return Composite(Fitted(term(Distances, X=X, pairs=similar + dissimilar), fit), [M])
 
 
 def gmkl(
-    *, kernels: Json, y: Json, task: Json, C: Json, epsilon: Json, penalty: Json, lam: Json
+    kernels: Json, y: Json, task: Json, C: Json, epsilon: Json, penalty: Json, lam: Json
 ) -> Composite:
     """The SVM's value under weights that are not negative, plus their penalty."""
     tube = {"classification": None, "regression": number(epsilon)}[task]

@@ -145,6 +145,7 @@ def test_a_malformed_file_gets_its_reason(text, reason, tmp_path, capsys):
         ("um2l", {"kappa": {"type": "Kappa", "near": "max", "far": "max"}}, "not convex"),
         ("um2l", {"lam": -0.05}, "negative"),
         ("um2l", {"ridge": 1.0}, "ridge"),
+        ("gnmds", {"type": "Free"}, "multiple values"),
         ("lmnn", {"loss": "logistic"}, "vanishes"),
         ("lmnn", {"targets": [[(i + 2) % 12, (i + 4) % 12] for i in range(12)]}, "table"),
         ("lmnn", {"weights": [-1] * 12}, "negative"),

@@ -101,7 +101,10 @@ APART = {"A": np.outer(*[np.eye(len(X))[0] - np.eye(len(X))[1]] * 2), "lower": 1
     ids=repr,
 )
 def test_quadruplets_no_penalty_and_constraints_on_a_map(problem):
-    assert tight_proof(problem).relative_gap < 2e-6
+    solution = um.solve(problem)
+    proof, rounded = um.prove(problem, solution).check(), solution.certificate
+    assert rounded.lower * (1 - 1e-9) <= proof.lower <= proof.upper <= rounded.upper * (1 + 1e-9)
+    assert proof.relative_gap < 2e-6
 
 
 @pytest.mark.parametrize("margin", [0.01, 30.0])

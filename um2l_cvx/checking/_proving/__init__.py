@@ -1,7 +1,7 @@
 """The search for the exact points that ``check_proof`` tests. Importing this needs python-flint.
 
-A ``Proof`` keeps its evidence as floats. ``_search`` and ``_kernels`` find that evidence, and
-``_points`` completes it to exactly feasible rational points. Neither need be right. Only
+A ``Proof`` keeps its evidence as floats. ``_search`` finds that evidence, and ``_points``
+completes it to exactly feasible rational points. Neither need be right. Only
 ``_statements`` is trusted beside the checker, to say which problem is meant.
 """
 

@@ -14,10 +14,9 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.check_proof import Json
 from um2l_cvx.checking._proving._forms import evidence
-from um2l_cvx.checking._proving._kernels import svm_point
 from um2l_cvx.checking._proving._ladders import as_text, round_down, round_up
 from um2l_cvx.checking._proving._obstacles import obstacle
-from um2l_cvx.checking._proving._points import dual_point, variables
+from um2l_cvx.checking._proving._points import dual_point, svm_point, variables
 from um2l_cvx.checking._proving._statements import plain, stated
 from um2l_cvx.problems import Problem
 from um2l_cvx.problems.dual_input import named_multiplier

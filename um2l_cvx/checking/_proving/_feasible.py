@@ -7,19 +7,11 @@ import numpy as np
 from flint import fmpq, fmpq_mat
 from scipy.linalg import qr
 
+from um2l_cvx import check_proof as exact
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import gram_factor
-from um2l_cvx.check_proof import (
-    ONE,
-    Constraint,
-    Free,
-    Semidefinite,
-    dot,
-    independent_columns,
-    null_space,
-    number,
-)
+from um2l_cvx.check_proof import ONE, Constraint, Free, Semidefinite, dot, number
 from um2l_cvx.checking._proving._ladders import exact_matrix, floats, nearest, part
 
 _DEPTHS = 4.0 ** np.arange(-25, -4)  # how far to move inside the constraints, as a share
@@ -50,7 +42,7 @@ def on_face(metric: Semidefinite, L: fmpq_mat) -> fmpq_mat:
     """The projection of each column."""
     if metric.face is None:
         return L
-    N = null_space(metric.face.transpose())
+    N = exact.null_space(metric.face.transpose())
     return L - N * (N.transpose() * N).solve(N.transpose() * L)
 
 
@@ -73,7 +65,7 @@ def column_weights(metric: Semidefinite, L: fmpq_mat) -> list[fmpq]:
         return [1 / (sum(_shares(alone, L).entries()) or ONE)] * L.ncols()
     if equalities := _equalities(metric):
         G = _shares(equalities, L)
-        rows, columns = independent_columns(G.transpose()), independent_columns(G)
+        rows, columns = exact.independent_columns(G.transpose()), exact.independent_columns(G)
         lacks = [number(c.lower) - sum(row) for c, row in zip(equalities, G.tolist(), strict=True)]
         change = part(G, rows, columns).solve(fmpq_mat(len(rows), 1, [lacks[i] for i in rows]))
         for j, more in zip(columns, change.entries(), strict=True):

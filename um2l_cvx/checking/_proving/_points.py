@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from flint import arb, fmpq
+from flint import arb, fmpq, fmpq_mat
 
 from um2l_cvx import check_proof as exact
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array, Multipliers
-from um2l_cvx.check_proof import ONE, ZERO, Composite, Json, number, require
+from um2l_cvx.check_proof import ONE, SVM, ZERO, Composite, Json, identity, number, require
 from um2l_cvx.checking._proving._feasible import column_weights, limits_of, on_face
-from um2l_cvx.checking._proving._ladders import exact_list, exact_matrix
+from um2l_cvx.checking._proving._ladders import exact_list, exact_matrix, part
 from um2l_cvx.problems import Problem
 from um2l_cvx.problems.dual_input import named_multiplier
 
@@ -217,3 +217,87 @@ def _budget_scale(fit: Any, slopes: list[fmpq], ratio: fmpq) -> fmpq:
     if isinstance(fit, exact.Roots) and ratio > 0 and slopes:
         return exact.above((fit.conjugate(dict(enumerate(slopes))) / arb(ratio)).sqrt())
     return -1 / sum(slopes) if isinstance(fit, exact.Minimum) else ONE
+
+
+# The data terms on kernels
+
+
+def best_intercept(svm: SVM, Ka: list[fmpq], shift: fmpq) -> fmpq:
+    """The loss's slope starts at minus the number of positive signs, and each kink adds 1."""
+    kinks = sorted(sign * (margin + shift * svm.C / 2) - Ka[i] for i, sign, margin in svm.hinges)
+    return kinks[sum(sign > 0 for _, sign, _ in svm.hinges) - 1]
+
+
+def svm_point(svm: SVM, weights: fmpq_mat, multipliers: Multipliers) -> Json:
+    """The SVM's primal point: the ``coefficients``, with their best intercept."""
+    a = exact_matrix(named_multiplier(multipliers, "coefficients", (len(svm.y),)))
+    shift = scalar(multipliers, "shift")
+    Ka = (a * exact.combined(svm.kernels, weights, svm.ridge + shift)).entries()
+    return {
+        "coefficients": a.entries(),
+        "intercept": best_intercept(svm, Ka, shift),
+        "shift": shift,
+    }
+
+
+def beta_of(svm: SVM, multipliers: Multipliers) -> list[fmpq]:
+    return balanced(exact_list(named_multiplier(multipliers, "beta", (len(svm.y),))))
+
+
+def gains(slope: fmpq_mat) -> fmpq_mat:
+    """beta'K_k beta / 2 for each kernel, where that is positive."""
+    return fmpq_mat([[max(-entry, ZERO) for entry in slope.entries()]])
+
+
+@dual_point.register(SVM)
+def _svm_dual(svm: SVM, problem: Any, model: Composite, multipliers: Multipliers) -> Json:
+    (weights,), beta = model.variables, beta_of(svm, multipliers)
+    if not has(weights, exact.Constraint):
+        scale = scalar(multipliers, "scale")
+        witness = gains(svm.slope(beta)) * scale**2
+        return {"beta": [b * scale for b in beta], "witnesses": [[witness]]}
+    # Under a fixed trace, the bound at t beta is t gain - t² cost.
+    (trace, *cone), gain, q = weights.penalties, sum(map(abs, beta)), -svm.slope(beta)
+    if cone:
+        root = exact_matrix(as_floats(multipliers.get("root", []), "The proof's root", ndim=2))
+        nu, Z = _cone_multipliers(cone[0].kernels, q, trace.A, root)
+        found, spent = [nu, Z], exact.dot(beta, beta) / 2 + sum(exact.diagonal_of(Z))
+    else:
+        nu = max(a / b for a, b in zip(gains(-q).entries(), trace.A.entries(), strict=True) if b)
+        found, spent = [nu], ZERO
+    cost = nu * trace.upper + svm.ridge * spent
+    t = ONE if 2 * cost <= gain else gain / (2 * cost)
+    return {"beta": [b * t for b in beta], "witnesses": [[each * t**2 for each in found]]}
+
+
+def _cone_multipliers(
+    kernels: list[fmpq_mat], q: fmpq_mat, traces: fmpq_mat, F: fmpq_mat
+) -> tuple[fmpq, fmpq_mat]:
+    """nu and a PSD matrix Z near F F', such that q_k + <Z, K_k> = nu tr K_k for every kernel.
+
+    At Z = F F' and the best nu, these miss by <R, K_k>, for an R in the kernels' span. So take R
+    from Z, and add its norm both to the diagonal of Z and to nu.
+    """
+    Z, n = F * F.transpose(), F.nrows()
+    flat = fmpq_mat([K.entries() for K in kernels])
+    gram = flat * flat.transpose()
+    J = exact.independent_columns(gram)
+    sides = fmpq_mat([[q[0, k] + exact.inner(Z, kernels[k]), traces[0, k]] for k in J])
+    solved = part(gram, J, J).solve(sides)
+    aa, at, _, tt = (sides.transpose() * solved).entries()
+    R = exact.combined([kernels[k] for k in J], solved * fmpq_mat([[1], [-at / tt]]), ZERO)
+    norm = exact.above(arb(aa - at**2 / tt).sqrt())
+    return at / tt + norm, Z - R + identity(n) * norm
+
+
+@dual_point.register(exact.QuadraticForm)
+def _form_dual(
+    form: exact.QuadraticForm, problem: Any, model: Composite, given: Multipliers
+) -> Json:
+    """The tangent is at the best multiple of beta, if that separates the classes."""
+    b = exact_matrix(problem.y * named_multiplier(given, "beta", problem.shape))
+    shift = scalar(given, "shift")
+    slope = b * form.Q + b * (form.lam + shift)
+    margin = model.variables[0].least(slope)
+    tangent = (b * (margin / exact.inner(b, slope))).entries() if margin > 0 else None
+    return {"tangent": tangent, "shift": shift, "witnesses": [[]]}

@@ -1,4 +1,4 @@
-"""Find the evidence for a problem whose data term is a fit of some measure."""
+"""Find the evidence of a proof, near a floating-point solution. It need not be right."""
 
 from typing import Any
 
@@ -7,34 +7,16 @@ from flint import fmpq, fmpq_mat
 from scipy.linalg import eigvalsh
 
 from um2l_cvx import check_proof as exact
+from um2l_cvx import problems
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, Multipliers, Witness
 from um2l_cvx._numerics.linalg import project_psd
-from um2l_cvx.check_proof import ONE, ZERO, Composite, is_semidefinite, number
+from um2l_cvx.check_proof import ONE, ZERO, Composite, identity, is_semidefinite, number
+from um2l_cvx.checking._proving import _ladders as ladders
+from um2l_cvx.checking._proving import _points as points
 from um2l_cvx.checking._proving._feasible import find_feasible, limits_of, restrict
 from um2l_cvx.checking._proving._forms import evidence
-from um2l_cvx.checking._proving._ladders import (
-    GROW,
-    PAD,
-    SHRINK,
-    exact_list,
-    exact_matrix,
-    first_rung,
-    floats,
-    nearest,
-    part,
-)
-from um2l_cvx.checking._proving._points import (
-    dual_point,
-    has,
-    is_budget,
-    priced,
-    scaled,
-    slopes_of,
-    witness,
-    witnesses,
-)
-from um2l_cvx.problems import PairProblem, PLMLWeightsProblem
+from um2l_cvx.checking._proving._ladders import exact_matrix, first_rung, floats, nearest, part
 from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties.linear import Linear
@@ -42,6 +24,7 @@ from um2l_cvx.problems.penalties.linear import Linear
 Evidence = tuple[Array, dict[str, Array]]
 
 _NEGLIGIBLE = 1e-30  # a multiplier below this share of the largest would only lengthen the integers
+_STRETCHES = ladders.GROW[:32:3]  # since under a large C no margin may fall short
 _ROUNDS = 8  # each copes with about twelve more digits of a condition number
 
 
@@ -50,7 +33,7 @@ def _stacked(factors: list[Array]) -> Array:
     return np.stack([np.pad(L, ((0, 0), (0, width - L.shape[1]))) for L in factors])
 
 
-@evidence.register(PLMLWeightsProblem)
+@evidence.register(problems.PLMLWeightsProblem)
 def _as_given(problem: Any, model: Composite, x: Array, given: Multipliers) -> Evidence:
     return x.copy(), {name: np.array(each) for name, each in given.items()}
 
@@ -60,19 +43,21 @@ def _composite(
     problem: CompositeProblem, model: Composite, x: Array, given: Multipliers
 ) -> Evidence:
     (variable,), (factor, found) = model.variables, _as_given(problem, model, x, given)
-    if is_budget(variable):
-        slopes = slopes_of(model.data.fit, problem, model.data.measure, found)
+    if points.is_budget(variable):
+        slopes = points.slopes_of(model.data.fit, problem, model.data.measure, found)
         (slope,) = model.data.measure.adjoint(model.data.slopes(slopes), slopes)
         found["ratio"] = np.array([_ratio(variable, -slope)])
-    if has(variable, exact.LogDet):
+    if points.has(variable, exact.LogDet):
 
         def shrunk(rung: float) -> dict[str, Array]:
             return {name: rung * each for name, each in found.items()}
 
         def holds(rung: float) -> bool:
-            return model.dual(dual_point(model.data, problem, model, shrunk(rung))) is not None
+            return (
+                model.dual(points.dual_point(model.data, problem, model, shrunk(rung))) is not None
+            )
 
-        return factor, shrunk(first_rung(SHRINK, holds) or 0.0)
+        return factor, shrunk(first_rung(ladders.SHRINK, holds) or 0.0)
     if isinstance(variable, exact.Semidefinite):
         factor = _stacked([find_feasible(variable, x, None)])
     return factor, found
@@ -86,7 +71,9 @@ def _ratio(metric: exact.Semidefinite, H: fmpq_mat) -> float:
         ratio = nearest(max((a / b for a, b in each if b), default=ZERO))
     else:
         ratio = _largest_ratio(H, S)
-    growth = first_rung(GROW, lambda by: is_semidefinite(metric.seen(S * number(ratio * by) - H)))
+    growth = first_rung(
+        ladders.GROW, lambda by: is_semidefinite(metric.seen(S * number(ratio * by) - H))
+    )
     if growth is None:
         raise InputError(
             "No finite bound can be proved. With X taken as exact, a dissimilar pair that counts "
@@ -123,7 +110,7 @@ def _margins(problem: MarginProblem, model: Composite, x: Array, given: Multipli
     index, alpha, _ = problem.margins.unpack(given)
     keep = alpha > _NEGLIGIBLE * alpha.max(initial=0)
     found = {"alpha": alpha[keep], "index": index[keep]}
-    unscaled = slopes_of(data.fit, problem, data.measure, found)
+    unscaled = points.slopes_of(data.fit, problem, data.measure, found)
     slopes = data.measure.adjoint(data.slopes(unscaled), unscaled)
     hints = problem.margins.witnesses(given)
     for k, M in enumerate(problem.stack(x)):
@@ -133,18 +120,18 @@ def _margins(problem: MarginProblem, model: Composite, x: Array, given: Multipli
         nu.append(_nu(metric, hints[k]))
         U += _witnesses(metric, -slopes[k], nu[k], hints[k])
     found["U"] = np.reshape(U, (-1, *model.variables[0].shape))
-    if isinstance(problem, PairProblem) and problem.threshold is None:
+    if isinstance(problem, problems.PairProblem) and problem.threshold is None:
         found["threshold"] = np.array([problem.best_threshold(x)])
     found |= {"nu": np.stack(nu)} if nu[0].size else {}
 
     def holds(rung: float) -> bool:
         """A negative bound is passed over, since the last rung gives 0."""
         scale = number(rung)
-        each = zip(model.variables, slopes, witnesses(model, found, scale), strict=True)
+        each = zip(model.variables, slopes, points.witnesses(model, found, scale), strict=True)
         rest = sum(variable.bound(slope * scale, own) for variable, slope, own in each)
-        return rest >= exact.above(data.fit.conjugate(data.slopes(scaled(unscaled, scale))))
+        return rest >= exact.above(data.fit.conjugate(data.slopes(points.scaled(unscaled, scale))))
 
-    if (scale := first_rung(SHRINK, holds)) is None:
+    if (scale := first_rung(ladders.SHRINK, holds)) is None:
         raise InputError(
             "No finite bound can be proved. Taken as exact, the B of WeightedTrace has a negative "
             "eigenvalue the size of a rounding error. Add a small multiple of the identity to it."
@@ -162,13 +149,13 @@ def _nu(metric: exact.Semidefinite, hint: Witness) -> Array:
 def _witnesses(metric: exact.Semidefinite, S: fmpq_mat, nu: Array, hint: Witness) -> list[Array]:
     """A U for each penalty, such that their slopes together lie above S. Each starts from its hint,
     and those that can rise most cheaply share what is left."""
-    penalties = priced(metric)
+    penalties = points.priced(metric)
     starts = [_start(penalty, hint, S.nrows()) for penalty in penalties]
     freedoms = [_freedom(metric, penalty) for penalty in penalties]
     if not any(freedoms):
         return starts
     slopes = [_slope(metric, penalty, U) for penalty, U in zip(penalties, starts, strict=True)]
-    each = zip(limits_of(metric, "constraints"), exact_list(nu), strict=True)
+    each = zip(limits_of(metric, "constraints"), ladders.exact_list(nu), strict=True)
     left = restrict(metric, S - sum([c.A * own for c, own in each] + slopes[1:], slopes[0]))
     shares = [
         (freedom == max(freedoms)) * (p.lam if isinstance(p, exact.Quadratic) else ONE)
@@ -197,7 +184,7 @@ def _start(penalty: Any, hint: Witness, d: int) -> Array:
 
 
 def _slope(metric: exact.Semidefinite, penalty: Any, U: Array) -> fmpq_mat:
-    own: fmpq | fmpq_mat = witness(metric, penalty, U)
+    own: fmpq | fmpq_mat = points.witness(metric, penalty, U)
     is_slope = isinstance(penalty, exact.Penalty)
     return exact.symmetric_part(own if is_slope else penalty.minorant(own)[0])
 
@@ -210,5 +197,59 @@ def _raised(metric: exact.Semidefinite, penalty: Any, U: Array, S: fmpq_mat) -> 
     if isinstance(penalty, exact.Constraint):
         U = np.linalg.eigvalsh(near)[-1] * eye
     unit = (np.linalg.norm(near) + np.linalg.norm(U)) * eye
-    pad = first_rung(PAD, lambda by: is_semidefinite(_slope(metric, penalty, U + by * unit) - S))
+    pad = first_rung(
+        ladders.PAD, lambda by: is_semidefinite(_slope(metric, penalty, U + by * unit) - S)
+    )
     return U + (pad or 0.0) * unit
+
+
+# The kernel models
+
+
+def _shift(K: fmpq_mat) -> float:
+    """A small s that makes K + s I semidefinite."""
+    size, eye = nearest(sum(exact.diagonal_of(K))), identity(K.nrows())
+    pad = first_rung(ladders.PAD, lambda rung: exact.is_semidefinite(K + eye * number(rung * size)))
+    return (pad or 0.0) * size
+
+
+@evidence.register(problems.GMKLProblem)
+@evidence.register(problems.TransductiveMKLProblem)
+def _svm_evidence(problem: Any, model: Composite, x: Array, given: Multipliers) -> Evidence:
+    svm, (weights,) = model.data, points.variables(problem, model, x)
+    found = {"beta": np.zeros(len(svm.y))} | {name: np.array(each) for name, each in given.items()}
+    K = exact.combined(svm.kernels, weights, svm.ridge)
+    shift, best = number(_shift(K)), problem.svm(x)[0]
+    if isinstance(problem, problems.TransductiveMKLProblem):
+        best = best[problem.labelled]
+    else:
+        found["scale"] = np.array([_scale(model, found)])
+    trials = np.array([a * stretch for a in (best, found["beta"]) for stretch in _STRETCHES])
+    A = exact_matrix(trials)
+    values = [
+        svm.primal(a, Ka, points.best_intercept(svm, Ka, shift), shift)
+        for a, Ka in zip(A.tolist(), (A * K + A * shift).tolist(), strict=True)
+    ]
+    found["coefficients"] = trials[values.index(min(values))]
+    return x.copy(), found | {"shift": np.array([nearest(shift)])}
+
+
+def _scale(model: Composite, multipliers: Multipliers) -> float:
+    """The share of beta that C and the penalty allow."""
+    svm, (weights,) = model.data, model.variables
+    beta = points.beta_of(svm, multipliers)
+    slope, largest = svm.slope(beta), max(map(abs, beta))
+
+    def holds(rung: float) -> bool:
+        own = slope * number(rung) ** 2
+        return (
+            largest * number(rung) <= svm.C and weights.bound(own, [points.gains(own)]) is not None
+        )
+
+    return first_rung(ladders.SHRINK, holds) or 0.0
+
+
+@evidence.register(problems.EasyMKLProblem)
+def _form_evidence(problem: Any, model: Composite, x: Array, given: Multipliers) -> Evidence:
+    shift = _shift(model.data.Q + identity(len(x)) * model.data.lam)
+    return x.copy(), {"beta": np.array(given["beta"]), "shift": np.array([shift])}

@@ -1,5 +1,6 @@
 """A problem as the checker reads it: by its own arguments, or else by its terms."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,15 +52,9 @@ def _by_arguments(problem: problems.Problem) -> Json:
         ) from error
 
 
-for _kind in (
-    problems.UM2LProblem,
-    problems.LMNNProblem,
-    problems.GNMDSProblem,
-    problems.MMCProblem,
-    problems.ITMLProblem,
-    problems.GMKLProblem,
-):
-    statement.register(_kind)(_by_arguments)
+for _row in BUILT_IN:
+    if _row.saved_name in exact.MODELS:
+        statement.register(_row.problem)(_by_arguments)
 
 
 def _by_terms(data: Json, *variables: Json, maximize: bool = False) -> Json:
@@ -73,18 +68,38 @@ def _by_terms(data: Json, *variables: Json, maximize: bool = False) -> Json:
 @statement.register(CompositeProblem)
 def _composite(problem: CompositeProblem) -> Json:
     terms, shape = problem.terms, (1, *problem.shape)[-2:]
-    measure = statement(terms.measure, shape)
+    parts = terms.measure, terms.fit, terms.penalty, terms.cone
+    measure, fit, penalty, variable = (statement(each, shape) for each in parts)
     if isinstance(terms.fit, fits.Roots):  # as in the checker's MMC: equal rows add nothing
         measure["pairs"] = measure["pairs"][terms.fit.apart]
-    variable = statement(terms.cone) | {"shape": shape}
-    variable["penalties"] = statement(terms.penalty, shape)
-    data = term(exact.Fitted, measure=measure, fit=statement(terms.fit))
+    variable |= {"shape": shape, "penalties": penalty if isinstance(penalty, list) else [penalty]}
+    data = term(exact.Fitted, measure=measure, fit=fit)
     return _by_terms(data, variable, maximize=problem.maximize)
 
 
-@statement.register(measures.Distances)
-def _distances(measure: measures.Distances, shape: exact.Pair) -> Json:
-    return term(exact.Distances, X=measure.X, pairs=measure.pairs)
+def _form(ours: type, theirs: type, *copied: str, **given: Any) -> None:
+    """Register a term that is the checker's, with these of its fields and these other arguments."""
+    statement.register(ours, when=lambda it: type(it) is ours)(
+        lambda it, shape: term(theirs, **{name: getattr(it, name) for name in copied}, **given)
+    )
+
+
+_form(measures.Distances, exact.Distances, "X", "pairs")
+_form(measures.BasisLeads, exact.BasisLeads, "X", "triplets", "basis")
+_form(measures.SimilarityLeads, exact.SimilarityLeads, "X", "triplets", "normalize")
+_form(fits.Slacks, exact.Slacks, "signs", "bounds", "gamma")
+_form(fits.Residuals, exact.Residuals, "weights")
+_form(fits.AbsoluteValues, exact.AbsoluteValues, "prices")
+_form(fits.Roots, exact.Roots)
+_form(fits.Total, exact.Total)
+_form(fits.Minimum, exact.Minimum)
+_form(logdet.LogDet, exact.LogDet, "lam", "prior")
+_form(entrywise.FromIdentity, exact.Quadratic, "lam", centre=1)
+_form(cone.Cone, exact.Free)
+_form(cone.Orthant, exact.Orthant)
+_form(cone.MetricCone, exact.Semidefinite)
+_form(cone.DefiniteCone, exact.Semidefinite)
+_form(cone.DiagonalCone, exact.Semidefinite, diagonal=True)
 
 
 @statement.register(measures.Entries)
@@ -93,45 +108,9 @@ def _entries(measure: measures.Entries, shape: exact.Pair) -> Json:
     return term(exact.Sparse, count=len(at), shape=shape, rows=at, columns=at, values=at**0)
 
 
-@statement.register(measures.BasisLeads)
-def _basis_leads(measure: measures.BasisLeads, shape: exact.Pair) -> Json:
-    return term(exact.BasisLeads, X=measure.X, comparisons=measure.triplets, basis=measure.basis)
-
-
-@statement.register(measures.SimilarityLeads)
-def _similarity_leads(measure: measures.SimilarityLeads, shape: exact.Pair) -> Json:
-    X, triplets, normalize = measure.X, measure.triplets, measure.normalize
-    return term(exact.SimilarityLeads, X=X, triplets=triplets, normalize=normalize)
-
-
 @statement.register(fits.MeanHinge)
-def _mean_hinge(fit: fits.MeanHinge) -> Json:
-    weights = [exact.ONE / fit.count] * fit.count
-    return term(exact.Loss, name="hinge", weights=weights, margins=np.ones(fit.count))
-
-
-@statement.register(fits.Slacks)
-def _slacks(fit: fits.Slacks) -> Json:
-    return term(exact.Slacks, signs=fit.signs, bounds=fit.bounds, gamma=fit.gamma)
-
-
-statement.register(fits.Residuals)(lambda fit: term(exact.Residuals, weights=fit.weights))
-statement.register(fits.AbsoluteValues)(
-    lambda fit: term(exact.AbsoluteValues, prices=fit.prices.ravel())
-)
-statement.register(fits.Roots)(lambda _: term(exact.Roots))
-statement.register(fits.Total)(lambda _: term(exact.Total))
-statement.register(fits.Minimum)(lambda _: term(exact.Minimum))
-
-statement.register(cone.Cone, when=lambda it: type(it) is cone.Cone)(lambda _: term(exact.Free))
-statement.register(cone.Orthant)(lambda _: term(exact.Orthant))
-statement.register(cone.MetricCone)(lambda _: term(exact.Semidefinite))
-statement.register(cone.DiagonalCone)(lambda _: term(exact.Semidefinite, diagonal=True))
-
-
-@statement.register(logdet.LogDet)
-def _log_det(penalty: logdet.LogDet, shape: exact.Pair) -> Json:
-    return [term(exact.LogDet, lam=penalty.lam, prior=penalty.prior)]
+def _mean_hinge(fit: fits.MeanHinge, shape: exact.Pair) -> Json:
+    return exact.summed_loss({"loss": "hinge", "weights": None, "margin": 1}, fit.count, None)
 
 
 @statement.register(logdet.TiltedLogDet)
@@ -143,17 +122,12 @@ def _tilted_log_det(penalty: logdet.TiltedLogDet, shape: exact.Pair) -> Json:
 
 @statement.register(budget.Budget)
 def _budget(penalty: budget.Budget, shape: exact.Pair) -> Json:
-    return [exact.budget(penalty.X.tolist(), penalty.pairs.tolist())]
+    return exact.budget(penalty.X.tolist(), penalty.pairs.tolist())
 
 
 @statement.register(entrywise.WeightSum)
 def _weight_sum(penalty: entrywise.WeightSum, shape: exact.Pair) -> Json:
-    return [term(exact.Linear, B=np.full(shape, penalty.lam))]
-
-
-@statement.register(entrywise.FromIdentity)
-def _from_identity(penalty: entrywise.FromIdentity, shape: exact.Pair) -> Json:
-    return [term(exact.Quadratic, lam=penalty.lam, centre=1)]
+    return term(exact.Linear, B=np.full(shape, penalty.lam))
 
 
 # The models that keep no terms of their own
@@ -163,16 +137,14 @@ def _from_identity(penalty: entrywise.FromIdentity, shape: exact.Pair) -> Json:
 def _pairs(problem: problems.PairProblem) -> Json:
     """A free threshold is a second variable, and a given one moves the margins."""
     given, free = plain(_by_arguments(problem)["args"]), problem.threshold is None
-    signs, b = -problem.signs, number(problem.threshold or 0)
+    signs, b, d = exact_list(-problem.signs), number(problem.threshold or 0), problem.shape[0]
     measure = term(exact.Distances, X=given["X"], pairs=given["pairs"], signs=signs, threshold=free)
-    fit = exact.summed_loss(given["loss"], given["weights"], given["margin"], len(signs), None)
-    fit["margins"] = [
-        number(m) + s * b for m, s in zip(fit["margins"], exact_list(signs), strict=True)
-    ]
-    options = {name: given[name] for name in ("penalty", "lam", "constraints", "diagonal")}
+    fit = exact.summed_loss(given, len(signs), None)
+    fit["margins"] = [number(m) + s * b for m, s in zip(fit["margins"], signs, strict=True)]
+    penalties = exact.penalties(given["penalty"], number(problem.lam), d)
+    M = exact.metric(d, penalties, given["constraints"], diagonal=problem.diagonal)
     threshold = [term(exact.Free, shape=(1, 1), penalties=[])] if free else []
-    data = term(exact.Fitted, measure=measure, fit=fit)
-    return _by_terms(data, exact.metric(problem.shape[0], **options), *threshold)
+    return _by_terms(term(exact.Fitted, measure=measure, fit=fit), M, *threshold)
 
 
 @statement.register(problems.PLMLProblem)
@@ -181,10 +153,8 @@ def _plml(problem: problems.PLMLProblem) -> Json:
     rows, own, ones = exact.Rows(X), W[triplets[:, 0]], np.ones(len(triplets))
     targets = np.unique(triplets[:, :2], axis=0)
     pulls = (rows.scatter(targets.tolist(), exact_list(share)) for share in W[targets[:, 0]].T)
-    metrics = [
-        exact.metric(rows.d, "frobenius", problem.lam, (), pull=B * number(problem.pull))
-        for B in pulls
-    ]
+    norm, pull = term(exact.Quadratic, lam=problem.lam, centre=0), number(problem.pull)
+    metrics = [exact.metric(rows.d, [term(exact.Linear, B=B * pull), norm], ()) for B in pulls]
     measure = term(exact.Leads, X=X, comparisons=triplets, K=len(metrics), near=own, far=own)
     fit = term(exact.Loss, name="hinge", weights=ones, margins=ones)
     return _by_terms(term(exact.Fitted, measure=measure, fit=fit), *metrics)
@@ -194,12 +164,9 @@ def _plml(problem: problems.PLMLProblem) -> Json:
 def _plml_weights(problem: problems.PLMLWeightsProblem) -> Json:
     """The measured numbers are the entries of W U, and then those of each link's W_i - W_j."""
     (n, K), X, U = problem.shape, exact_matrix(problem.X), exact_matrix(problem.anchors)
-    incidence = sparse.eye_array(n, format="csr")
-    incidence = incidence[problem.links[:, 0]] - incidence[problem.links[:, 1]]
-    blocks = (
-        sparse.kron(sparse.eye_array(n), problem.anchors.T),
-        sparse.kron(incidence, sparse.eye_array(K)),
-    )
+    eye, (first, second) = partial(sparse.eye_array, format="csr"), problem.links.T
+    incidence = eye(n)[first] - eye(n)[second]
+    blocks = sparse.kron(eye(n), problem.anchors.T), sparse.kron(incidence, eye(K))
     A = sparse.vstack(blocks, format="coo")  # its entries are copies, so nothing is rounded
     entries = {"rows": A.row, "columns": A.col, "values": A.data}
     measure = term(exact.Sparse, count=A.shape[0], shape=(n, K), **entries)
