@@ -16,6 +16,11 @@ import um2l_cvx as um
 from um2l_cvx import check_proof
 from um2l_cvx.checking._proving import ExactProblem, _ladders
 from um2l_cvx.checking._proving._ladders import exact_matrix, round_down, round_up
+from um2l_cvx.problems.composite import CompositeProblem, Terms
+from um2l_cvx.problems.cone import DefiniteCone
+from um2l_cvx.problems.fits import MeanHinge
+from um2l_cvx.problems.measures import Distances
+from um2l_cvx.problems.penalties.logdet import LogDet
 from um2l_cvx.problems.problem import Score
 
 pytestmark = pytest.mark.filterwarnings("error::um2l_cvx.CertificateWarning")
@@ -211,6 +216,23 @@ def test_an_outside_model_is_refused_by_name():
     solution = um.Solution(np.array([0.5]), 1.25, um.Status.INACCURATE, um.Certificate(1, 2, 1))
     with pytest.raises(um.InputError, match="no exact form of the model Parabola"):
         um.prove(Parabola(), solution)
+
+
+def test_a_new_composite_model_needs_no_prover(tmp_path):
+    # The least of [1 - m / 4]+ + m - log m - 1 is at m = 4/3, and is 1 - log(4/3).
+    class Spread(CompositeProblem):
+        def __init__(self):
+            X, eye = np.array([[0], [0.5]]), np.eye(1)
+            measure = Distances(X, np.array([[0, 1]]))
+            super().__init__(Terms(measure, MeanHinge(1), LogDet(eye), DefiniteCone(X)), eye)
+
+    problem, x = Spread(), np.array([[4 / 3]])
+    found = problem.certify(x, {"alpha": np.ones(1)})
+    proof = um.prove(problem, um.Solution(x, found.upper, um.Status.OPTIMAL, found))
+    assert Decimal(proof.lower) < 1 - (Decimal(4) / 3).ln() < Decimal(proof.upper)
+    assert proof.relative_gap < 1e-15
+    um.export(proof, tmp_path / "p.json")
+    assert check_proof.main([str(tmp_path / "p.json")]) == 0
 
 
 def test_a_subclass_of_a_model_is_proved_as_that_model():

@@ -204,7 +204,8 @@ def _fitted(data: exact.Fitted, problem: Problem, model: Composite, given: Multi
     if is_budget(first):
         scale = _budget_scale(data.fit, found["slopes"], ratio := scalar(given, "ratio"))
         return scaled(found, scale) | {"witnesses": [[ratio * scale]]}
-    if type(first) is exact.Orthant:  # shrunk until no weight gains more than its price
+    if type(first) is exact.Orthant and has(first, exact.Linear):
+        # The slopes shrink until no weight gains more than its price.
         (slope,), (penalty,) = data.minorant(found)[0], first.penalties
         each = zip(slope.entries(), penalty.B.entries(), strict=True)
         found = scaled(found, min((price / -s for s, price in each if -s > price), default=ONE))
