@@ -1,8 +1,4 @@
-"""Run the lessons and write their pages: ``python formulations/render.py [LESSON.py ...]``.
-
-A lesson writes mathematics as Jupyter reads it. GitHub would apply Markdown's escapes and emphasis
-inside those dollar signs, so the page gets the two forms that it leaves alone.
-"""
+"""Run the lessons and write their pages: ``python formulations/render.py [LESSON.py ...]``."""
 
 import argparse
 import io
@@ -17,15 +13,24 @@ import jupytext
 import matplotlib.pyplot as plt
 from PIL import Image
 
-LESSONS = sorted(Path(__file__).parent.glob("[0-9]*.py"))
+FOLDER = Path(__file__).resolve().parent
+CORE = sorted(FOLDER.glob("[0-9]*.py"))
+LESSONS = CORE + sorted(FOLDER.glob("gallery/*.py"))
 STYLE = {"font.size": 9, "axes.titlesize": 10, "savefig.dpi": 100}
 
 Cell = Any  # a notebook cell: its cell_type, source and metadata
 
 
-def github_math(prose: str) -> str:
-    prose = re.sub(r"^\$\$\n(.*?)\n\$\$$", r"```math\n\1\n```", prose, flags=re.M | re.S)
-    return re.sub(r"\$([^$\n]+)\$", r"$`\1`$", prose)
+def portable_math(prose: str) -> str:
+    """Each formula on one line, without the characters that GitHub would read as Markdown."""
+
+    def respell(formula: re.Match[str]) -> str:
+        tex = formula[0].replace("\\\\", r"\cr").replace(r"\,", r"\thinspace ")
+        tex = re.sub(r"(?<=[])}])_", " _ ", tex)  # after a bracket it would start an emphasis
+        tex = " ".join(tex.replace("*", r"{\ast}").split())
+        return f"$$\n{tex[3:-3]}\n$$" if tex.startswith("$$") else tex
+
+    return re.sub(r"\$\$[^$]+\$\$|\$[^$]+\$", respell, prose)
 
 
 def page(lesson: Path, run: Callable[[Cell], list[str]]) -> str:
@@ -33,10 +38,11 @@ def page(lesson: Path, run: Callable[[Cell], list[str]]) -> str:
     blocks = [f"<!-- Written by render.py. Edit {lesson.name} instead. -->"]
     for cell in jupytext.read(lesson, fmt="py:percent").cells:
         if cell.cell_type == "markdown":
-            blocks.append(github_math(cell.source))
+            blocks.append(portable_math(cell.source))
         else:
             blocks += [f"```python\n{cell.source}\n```", *run(cell)]
-    blocks.append(f"[All lessons](README.md) · [Run this one]({lesson.name})")
+    index = "README.md" if lesson.parent.name != "gallery" else "../README.md"
+    blocks.append(f"[All lessons]({index}) · [Run this one]({lesson.name})")
     return "\n\n".join(blocks) + "\n"
 
 
