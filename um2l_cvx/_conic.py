@@ -130,7 +130,7 @@ class ConicProblem(Problem):
         """A candidate with NaN for all that is left out."""
         given = given.x if isinstance(given, Solution) else given
         names = list(self.variables)
-        if not isinstance(given, Mapping) and len(names) == 1:
+        if not isinstance(given, Mapping | None) and len(names) == 1:
             given = {names[0]: given}
         if not isinstance(given, Mapping) or not given:
             raise InputError(f"The candidate must be a dict with values for some of {names}.")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
+from scipy.linalg import sqrtm
 from scipy.spatial.distance import cdist
 
 import um2l_cvx as um
@@ -14,17 +15,22 @@ KINDS = ("plain", "badly scaled", "nearly infeasible", "on a face", "infeasible"
 
 def objectives(
     X: np.ndarray, y: np.ndarray, judged: np.ndarray, X_kernel: np.ndarray, y_kernel: np.ndarray
-) -> dict[str, Callable[[], cp.Problem]]:
-    """Twelve objectives in the manner of published methods; none was checked against its paper.
+) -> tuple[dict[str, Callable[[], cp.Problem]], dict[str, Callable[[float], np.ndarray]]]:
+    """Twelve objectives in the manner of published methods, and NumPy solvers for two of them.
 
-    ``judged`` holds triplets of 20 objects. ``y_kernel`` is 1 or -1.
+    None was checked against its paper. ``judged`` holds triplets of 20 objects, and ``y_kernel`` is
+    1 or -1. A solver takes a factor for one term, which is right at 1.
     """
     (n, d), task = X.shape, np.arange(len(X)) % 2
     pairs = np.random.default_rng(0).integers(n, size=(600, 2))
     pairs = pairs[pairs[:, 0] != pairs[:, 1]]
     signs, Z = np.where(y[pairs[:, 0]] == y[pairs[:, 1]], 1, -1), X[pairs[:, 0]] - X[pairs[:, 1]]
-    groups = [*np.array_split(X_kernel, 3, axis=1), X_kernel]
+    groups = [*np.split(X_kernel, [4, 8], axis=1), X_kernel]
     kernels = np.array([np.exp(-cdist(group, group, "sqeuclidean") / 6) for group in groups])
+
+    S, D = (V.T @ V / len(V) for V in (Z[signs > 0], Z[signs < 0]))
+    H, labels = np.eye(len(y_kernel)) - 1 / len(y_kernel), np.outer(y_kernel, y_kernel).ravel()
+    centred = (H @ kernels @ H).reshape(4, -1).T
 
     def triplets_of(rows: np.ndarray) -> np.ndarray:
         return rows[um.make_triplets(X[rows], y[rows], n_neighbors=2, n_impostors=3)]
@@ -98,14 +104,13 @@ def objectives(
         return minimise(5 * cp.sum_squares(A - B) + lmnn(A, tasks[0], 0.1) + lmnn(B, tasks[1], 0.1))
 
     def unfolding() -> cp.Problem:
-        G, D = psd("G", 25), cdist(X[:25], X[:25], "sqeuclidean")
-        nearest = [sorted((i, j)) for i in range(25) for j in np.argsort(D[i])[1:5]]
+        G, lengths = psd("G", 25), cdist(X[:25], X[:25], "sqeuclidean")
+        nearest = [sorted((i, j)) for i in range(25) for j in np.argsort(lengths[i])[1:5]]
         i, j = np.unique(nearest, axis=0).T
-        kept = d_M(G, np.eye(25)[i] - np.eye(25)[j]) <= D[i, j]
+        kept = d_M(G, np.eye(25)[i] - np.eye(25)[j]) <= lengths[i, j]
         return cp.Problem(cp.Maximize(cp.trace(G) - 2 * cp.sum(G)), [kept])
 
     def geometric_mean() -> cp.Problem:
-        S, D = (V.T @ V / len(V) for V in (Z[signs > 0], Z[signs < 0]))
         return minimise(cp.trace(S @ (M := psd())) + cp.matrix_frac(np.linalg.cholesky(D), M))
 
     def lp_kernels() -> cp.Problem:
@@ -115,27 +120,24 @@ def objectives(
         return cp.Problem(cp.Maximize(cp.sum(alpha) - cp.pnorm(norms, 4) / 2), [alpha <= 1])
 
     def alignment() -> cp.Problem:
-        H, v = np.eye(len(y_kernel)) - 1 / len(y_kernel), cp.Variable(4, nonneg=True, name="v")
-        centred = (H @ kernels @ H).reshape(4, -1).T
-        return minimise(cp.sum_squares(centred @ v - np.outer(y_kernel, y_kernel).ravel()))
+        return minimise(cp.sum_squares(centred @ cp.Variable(4, nonneg=True, name="v") - labels))
 
-    builders = [
-        diagonal_hinge,
-        multi_task,
-        logistic_pairs,
-        hinge_pairs,
-        logistic_embedding,
-        boosting,
-    ]
-    builders += [
-        collapsing_classes,
-        coupled_tasks,
-        unfolding,
-        geometric_mean,
-        lp_kernels,
-        alignment,
-    ]
-    return {build.__name__.replace("_", " "): build for build in builders}
+    def riccati(factor: float) -> np.ndarray:
+        """The M with M S M = D."""
+        root = sqrtm(S)
+        return np.linalg.solve(root, np.linalg.solve(root, sqrtm(factor * root @ D @ root)).T)
+
+    def coordinate_descent(factor: float) -> np.ndarray:
+        Q, q, v = factor * centred.T @ centred, centred.T @ labels, np.zeros(4)
+        for k in np.tile(np.arange(4), 2000):
+            v[k] = max(v[k] + (q[k] - Q[k] @ v) / Q[k, k], 0)
+        return v
+
+    builders = [diagonal_hinge, multi_task, logistic_pairs, hinge_pairs, logistic_embedding]
+    builders += [boosting, collapsing_classes, coupled_tasks, unfolding, geometric_mean]
+    builders += [lp_kernels, alignment]
+    by_hand = {"geometric mean": riccati, "alignment": coordinate_descent}
+    return {build.__name__.replace("_", " "): build for build in builders}, by_hand
 
 
 def read_sdpa(path: Path) -> cp.Problem:

@@ -34,14 +34,14 @@ from um2l_cvx.problems.conic.program import ConicProgram, Point, cost
 
 _FACES = 4  # the most steps of facial reduction
 _NEAR_ZERO = 1e-6  # of the largest term that the objective may have
-#: For each attempt: whether units follow the last answer, the room as a share of tol, and the
-#: other changes to the solver's effort.
-_ATTEMPTS: tuple[tuple[bool, float, dict[str, Any]], ...] = (
-    (False, 3e-3, {}),
-    (True, 3e-3, {}),
-    (True, 0.0, {}),
-    (False, 0.0, {"largest_cost": 1e4, "equilibrate": True}),
-    (True, 0.0, {"largest_cost": 1.0}),
+#: For each attempt: the variables' units, the room as a share of tol, and other changes of effort.
+_ATTEMPTS: tuple[tuple[str, float, dict[str, Any]], ...] = (
+    ("natural", 3e-3, {}),
+    ("last answer's", 3e-3, {}),
+    ("last answer's", 0.0, {}),
+    ("caller's", 0.0, {"equilibrate": True}),
+    ("last answer's", 0.0, {"largest_cost": 1e4}),
+    ("last answer's", 0.0, {"largest_cost": 1.0}),
 )
 
 
@@ -178,24 +178,27 @@ class Search:
             self.dual.offer(Point(0 * self.program.b, self.program.dual))
         for effort in efforts(self.program, run.solver):
             run.solver = effort.backend
-            for number, (follows, share, changes) in enumerate(_ATTEMPTS):
+            for number, (whose, share, changes) in enumerate(_ATTEMPTS):
+                units = self.units if whose == "natural" else np.ones(len(self.units))
+                if whose == "last answer's":
+                    if self.guess is None:
+                        continue
+                    units = self._units_at(self.program, self.guess.v, self.guess.y, self.units)
                 room = share * min(run.request.tol, 1e-4)
                 now = replace(effort, room=room, accuracy=max(room / 30, 1e-12), **changes)
                 left = run.iterations_left(10**6)
                 now = replace(now, deadline=run.request.deadline, max_iter=left)
-                yield from self._attempt(run, now, follows, fresh_anchors=number > 2)
-                if number in (0, len(_ATTEMPTS) - 1):
+                yield from self._attempt(run, now, units, fresh_anchors=number > 2)
+                if whose != "last answer's":
                     self._try_rays(now)
                     for side in (self.primal, self.dual) if self.is_near_zero() else ():
                         side.offer(find_anchor(side.program, now, 0.0, below=math.ulp(0)))
                     yield
 
     def _attempt(
-        self, run: Run, effort: Effort, follows: bool, fresh_anchors: bool
+        self, run: Run, effort: Effort, units: Array, fresh_anchors: bool
     ) -> Iterator[None]:
-        near, units = None if self.guess is None else self.guess.v, self.units
-        if self.guess is not None and follows:
-            units = self._units_at(self.program, self.guess.v, self.guess.y, units)
+        near = None if self.guess is None else self.guess.v
         answer = call(self.program, units, effort, near)
         if effort.room and answer.status in ("infeasible", "unbounded"):  # there may be no room
             answer = call(self.program, units, effort := replace(effort, room=0.0), near)

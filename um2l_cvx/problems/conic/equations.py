@@ -158,11 +158,13 @@ def _equilibrated(E: sparse.csr_array) -> tuple[Array, Array]:
 
 
 def _follows(E: sparse.csr_array, f: Array, peaks: Array, rows: IntArray, weights: Array) -> bool:
-    """Whether these rows cancel exactly, under the simple fractions that the weights round."""
-    shares = weights * peaks[rows] / peaks[rows[0]]
-    used = abs(shares) > 1e-7
-    exact = {
-        row: Fraction(share).limit_denominator(10_000) / Fraction(peaks[row])
-        for row, share in zip(rows[used], shares[used], strict=True)
-    }
-    return not combination(E, f, exact)
+    """Whether these rows cancel exactly, under the simple fractions that the weights round: as the
+    rows stand, or once each is divided by its largest coefficient."""
+    used = abs(weights) * peaks[rows] > 1e-9 * peaks[rows[0]]
+    rows, weights = rows[used], weights[used]
+    for sizes in np.ones(len(rows)), peaks[rows]:
+        shares = (Fraction(each).limit_denominator(10_000) for each in weights * sizes / sizes[0])
+        parts = zip(rows, shares, sizes, strict=True)
+        if not combination(E, f, {row: share / Fraction(size) for row, share, size in parts}):
+            return True
+    return False
