@@ -101,6 +101,8 @@ def flag(value: Json) -> bool:
 
 def build(description: Json, *kinds: type) -> Any:
     """The term that {"type": name, **arguments} describes, if it is of one of these kinds."""
+    if isinstance(description, kinds):  # one of the models below has built it
+        return description
     arguments = dict(description)
     name = arguments.pop("type")
     for kind in kinds:
@@ -497,9 +499,8 @@ class Loss:
     def __init__(self, name: str, weights: Json, margins: Json) -> None:
         require(name in LOSSES, f"{name!r} is not one of the losses {', '.join(LOSSES)}")
         self.loss, self.dual, self.steepest = LOSSES[name]
-        self.weights = weights_of(weights)
-        self.margins, self.run = numbers(margins, len(self.weights)), 1
-        self.count = len(self.weights)
+        self.weights, self.count, self.run = weights_of(weights), len(weights), 1
+        self.margins = numbers(margins, self.count)
 
     def value(self, measured: Values) -> fmpq | arb:
         weights, margins, run = self.weights, self.margins, self.run
@@ -577,8 +578,7 @@ class Residuals:
     [sqrt a - sqrt b]+² >= s a / (1 + s) - s b."""
 
     def __init__(self, weights: Json) -> None:
-        self.weights = weights_of(weights)
-        self.count = 2 * len(self.weights)
+        self.weights, self.count = weights_of(weights), 2 * len(weights)
 
     def _sides(self, v: list[fmpq]) -> Iterator[tuple[fmpq, fmpq, fmpq]]:
         return zip(self.weights, v, v[len(self.weights) :], strict=False)
@@ -625,9 +625,6 @@ class Squares:
         return sum(a * (self.targets[t] + a / 4 / self.prices[t]) for t, a in slopes.items() if a)
 
 
-FITS = Loss, Roots, Total, Minimum, Slacks, Residuals, AbsoluteValues, Squares
-
-
 # Measures. Each maps the variables x to ``count`` numbers v. Its adjoint(slopes, multipliers) is
 # the slope of <slopes, v> in each variable.
 
@@ -650,8 +647,10 @@ class Rows:
 
     def distance(self, x: Point) -> Callable[[int, int], fmpq]:
         """d_M, from two matrices whose rows have the products x_i' M x_j."""
-        right = self.times(identity(self.d) if x.factor is None else x.factor)
-        left = self.times(x.value) if x.factor is None else times_diagonal(right, x.weights)
+        if x.factor is None:
+            left, right = self.times(symmetric_part(x.value)), self.times(identity(self.d))
+        else:
+            left = times_diagonal(right := self.times(x.factor), x.weights)
         (A, first), (B, second) = whole_numbers(left), whole_numbers(right)
         own, unit = list(map(dot, A, B)), fmpq(1, first * second)
         return lru_cache(2**17)(lambda i, j: unit * (own[i] + own[j] - 2 * dot(A[i], B[j])))
@@ -854,9 +853,6 @@ class Sparse:
         return [fmpq_mat(*self.shape, entries)]
 
 
-MEASURES = Distances, Leads, BasisLeads, SimilarityLeads, Sparse
-
-
 # Data terms. Each has value(x, point), or a little more, and minorant(multipliers), which has a
 # slope for each variable.
 
@@ -865,12 +861,11 @@ class Fitted:
     """fit(measure(x)). The multipliers are ``slopes``. A loss may have them only at ``index``."""
 
     def __init__(self, measure: Json, fit: Json) -> None:
-        self.measure = measure if isinstance(measure, Impostors) else build(measure, *MEASURES)
-        self.fit = fit if isinstance(fit, Loss) else build(fit, *FITS)
-        count = self.measure.count
-        require(
-            getattr(self.fit, "count", count) == count, "the fit and the measure differ in size"
-        )
+        self.measure = build(measure, Distances, Leads, BasisLeads, SimilarityLeads, Sparse)
+        fits = Loss, Roots, Total, Minimum, Slacks, Residuals, AbsoluteValues, Squares
+        self.fit = build(fit, *fits)
+        count = getattr(self.fit, "count", self.measure.count)
+        require(count == self.measure.count, "the fit and the measure differ in size")
         is_exact = not isinstance(self.measure, SimilarityLeads)
         require(is_exact or isinstance(self.fit, Loss), "similarities need a loss")
 
@@ -964,8 +959,7 @@ class Composite:
     """Minimise a data term plus each variable's penalties, or maximise the negative of that."""
 
     def __init__(self, data: Json, variables: Json, maximize: Json = False) -> None:
-        kinds = Fitted, SVM, QuadraticForm
-        self.data: Any = data if isinstance(data, Fitted) else build(data, *kinds)
+        self.data = build(data, Fitted, SVM, QuadraticForm)
         self.variables = [build(each, Free, Orthant, Simplices, Semidefinite) for each in variables]
         self.maximize = flag(maximize)
 

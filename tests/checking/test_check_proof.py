@@ -315,6 +315,13 @@ def test_no_altered_problem_gets_a_false_bound(name):
         assert max(lows, default=-np.inf) <= min(highs, default=np.inf), path
 
 
+def test_a_distance_sees_only_the_symmetric_part_of_a_free_matrix():
+    measure = {"type": "Distances", "X": [[1, 0], [0, 1]], "pairs": [[0, 1]]}
+    data = {"type": "Fitted", "measure": measure, "fit": {"type": "Total"}}
+    problem = check_proof.Composite(data, [{"type": "Free", "shape": [2, 2], "penalties": []}])
+    assert problem.primal({"x": [[[0, 1], [-1, 0]]]}) == 0
+
+
 # The arithmetic
 
 

@@ -188,6 +188,13 @@ def test_a_problem_that_is_not_convex_is_refused():
         um.prove(problem, np.zeros(problem.shape))
 
 
+def test_a_problem_that_collapses_points_to_its_convex_equal():
+    problem = um.UM2LProblem(X, TRIPLETS, n_metrics=2, kappa="ovs", penalty="trace", lam=0.05)
+    with pytest.raises(um.InputError, match="far_pairs_alone"):
+        um.prove(problem, np.zeros(problem.shape))
+    assert assert_tight(problem.far_pairs_alone).relative_gap < 2e-6
+
+
 class Parabola(um.Problem):
     """An outside model: the least of x² + 1."""
 

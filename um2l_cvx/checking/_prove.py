@@ -135,6 +135,11 @@ def prove(problem: Problem, solution: Any) -> Proof:
 def _exact_form(problem: Problem) -> "ExactProblem":
     if not require_problem(problem).has_bound:
         problem.require_convex("A proof")
+    if getattr(problem, "non_convex_sides", None):
+        raise InputError(
+            "A proof needs a convex problem, and this UM2LProblem is not. Prove "
+            "problem.far_pairs_alone, which is convex and has the same optimum."
+        )
     if find_spec("flint") is None:
         raise ImportError(
             "Proofs need python-flint, for exact arithmetic. Install it with: "

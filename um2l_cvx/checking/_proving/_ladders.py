@@ -4,7 +4,6 @@ import math
 import sys
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 
 import numpy as np
 from flint import fmpq, fmpq_mat
@@ -68,7 +67,3 @@ def round_up(value: fmpq | None) -> float:
 
 def round_down(value: fmpq | None) -> float:
     return 0.0 - round_up(None if value is None else -value)
-
-
-def as_text(bound: float) -> str:
-    return str(Fraction(bound)) if math.isfinite(bound) else str(bound)

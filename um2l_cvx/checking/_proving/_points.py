@@ -4,7 +4,7 @@ Saved proofs hold that evidence, so what each of its arrays stands for must neve
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,12 @@ from flint import arb, fmpq, fmpq_mat
 
 from um2l_cvx import check_proof as exact
 from um2l_cvx._base.checks import as_floats
-from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.check_proof import ONE, SVM, ZERO, Composite, Json, identity, number, require
 from um2l_cvx.checking._proving._feasible import column_weights, limits_of, on_face
 from um2l_cvx.checking._proving._ladders import exact_list, exact_matrix, part
 from um2l_cvx.problems import Problem
 from um2l_cvx.problems.dual_input import named_multiplier
-
-#: ``dual_point(model.data, problem, model, multipliers)``
-dual_point: Forms[Json] = Forms("dual point")
-#: ``slopes_of(fit, problem, measure, multipliers)``: the data term's multipliers, before any scale.
-slopes_of: Forms[Json] = Forms("slopes")
 
 
 def scalar(multipliers: Multipliers, name: str) -> fmpq:
@@ -75,17 +69,13 @@ def variables(problem: Problem, model: Composite, factor: Array) -> list[Json]:
 # The slopes of each fit
 
 
-def _alpha(multipliers: Multipliers, count: int, name: str = "alpha") -> list[fmpq]:
-    return exact_list(named_multiplier(multipliers, name, (count,)))
+def _read(multipliers: Multipliers, name: str, *shape: int) -> list[fmpq]:
+    return exact_list(named_multiplier(multipliers, name, shape))
 
 
-@slopes_of.register(exact.Loss)
-def _loss(fit: exact.Loss, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
-    """With an ``index``, each maximum or minimum splits a comparison's alpha among the metrics."""
-    if "index" not in multipliers:
-        weighted = zip(fit.weights, _alpha(multipliers, fit.count), strict=True)
-        return {"slopes": [-w * a for w, a in weighted]}
-    given = as_floats(multipliers.get("alpha"), "The multiplier 'alpha'", ndim=1)
+def _indexed(fit: exact.Loss, measure: Any, multipliers: Multipliers) -> Json:
+    """A margin model's slopes. A maximum or minimum splits an alpha among the metrics."""
+    given = as_floats(multipliers["alpha"], "The multiplier 'alpha'", ndim=1)
     index = named_multiplier(multipliers, "index", given.shape)
     rules = getattr(measure, "rules", {})
     split = {side: measure.K for side, rule in rules.items() if rule in ("max", "min")}
@@ -111,49 +101,36 @@ def _loss(fit: exact.Loss, problem: Problem, measure: Any, multipliers: Multipli
     return found
 
 
-@slopes_of.register(exact.Slacks)
-def _slacks(fit: exact.Slacks, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
-    each = zip(fit.signs, _alpha(multipliers, fit.count), fit.bounds, strict=True)
-    return {"slopes": [sign * alpha / bound for sign, alpha, bound in each]}
+def _every_slope(problem: Any, fit: Any, count: int, given: Multipliers) -> Iterable[fmpq]:
+    match fit:
+        case exact.Loss():
+            return (-w * a for w, a in zip(fit.weights, _read(given, "alpha", count), strict=True))
+        case exact.Slacks():
+            each = zip(fit.signs, _read(given, "alpha", count), fit.bounds, strict=True)
+            return (sign * alpha / bound for sign, alpha, bound in each)
+        case exact.Residuals():  # s / (1 + s) is rounded down, so that all share a denominator
+            both = list(zip(fit.weights, _read(given, "alpha", count // 2), strict=True))
+            near = [w * (2**exact.BITS * s / (1 + s)).floor() / 2**exact.BITS for w, s in both]
+            return near + [-w * s for w, s in both]
+        case exact.AbsoluteValues():
+            return _read(given, "U", *problem.shape)
+        case exact.Squares():
+            offsets = [-r for r in _read(given, "residuals", *problem.X.shape)]
+            offsets += _read(given, "differences", len(problem.links), problem.shape[1])
+            return (2 * p * offset for p, offset in zip(fit.prices, offsets, strict=True))
+        case exact.Roots():
+            apart = problem.terms.fit.apart
+            return exact_list(-named_multiplier(given, "weights", apart.shape)[apart])
+        case exact.Minimum():
+            return (-u for u in _read(given, "weights", count))
+    return [-ONE] * count
 
 
-@slopes_of.register(exact.Residuals)
-def _residuals(fit: exact.Residuals, problem: Problem, measure: Any, given: Multipliers) -> Json:
-    """s / (1 + s) is rounded down, so that all the slopes share a denominator."""
-    alpha, unit = _alpha(given, len(fit.weights)), 2**exact.BITS
-    require(min(alpha) >= 0, "a multiplier is negative")
-    each = list(zip(fit.weights, alpha, strict=True))
-    near = [w * (unit * s / (1 + s)).floor() / unit for w, s in each]
-    return {"slopes": near + [-w * s for w, s in each]}
-
-
-@slopes_of.register(exact.AbsoluteValues)
-def _absolute(fit: Any, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
-    return {"slopes": exact_list(named_multiplier(multipliers, "U", problem.shape))}
-
-
-@slopes_of.register(exact.Squares)
-def _squares(fit: exact.Squares, problem: Any, measure: Any, multipliers: Multipliers) -> Json:
-    R = named_multiplier(multipliers, "residuals", problem.X.shape)
-    Q = named_multiplier(multipliers, "differences", (len(problem.links), problem.shape[1]))
-    offsets = exact_list(np.r_[-R.ravel(), Q.ravel()])
-    return {"slopes": [2 * p * offset for p, offset in zip(fit.prices, offsets, strict=True)]}
-
-
-@slopes_of.register(exact.Roots)
-def _roots(fit: Any, problem: Any, measure: Any, multipliers: Multipliers) -> Json:
-    apart = problem.terms.fit.apart
-    return {"slopes": exact_list(-named_multiplier(multipliers, "weights", apart.shape)[apart])}
-
-
-@slopes_of.register(exact.Total)
-def _total(fit: Any, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
-    return {"slopes": [-ONE] * measure.count}
-
-
-@slopes_of.register(exact.Minimum)
-def _minimum(fit: Any, problem: Problem, measure: Any, multipliers: Multipliers) -> Json:
-    return {"slopes": [-u for u in _alpha(multipliers, measure.count, "weights")]}
+def slopes_of(problem: Problem, data: exact.Fitted, multipliers: Multipliers) -> Json:
+    """The data term's multipliers, before any scale."""
+    if "index" in multipliers:
+        return _indexed(data.fit, data.measure, multipliers)
+    return {"slopes": list(_every_slope(problem, data.fit, data.measure.count, multipliers))}
 
 
 def scaled(found: Json, scale: fmpq) -> Json:
@@ -182,22 +159,20 @@ def priced(metric: exact.Free) -> list[Any]:
 
 def witnesses(model: Composite, multipliers: Multipliers, scale: fmpq) -> Iterator[list[Json]]:
     """For each variable of a margin model, from ``U`` and ``nu``."""
-    metrics = metrics_of(model)
+    K = len(metrics := metrics_of(model))
     count, m = sum(map(len, map(priced, metrics))), len(limits_of(metrics[0], "constraints"))
     U = iter(named_multiplier(multipliers, "U", (count, *metrics[0].shape)))
-    nu = (
-        named_multiplier(multipliers, "nu", (len(metrics), m)) if m else np.zeros((len(metrics), 0))
-    )
+    nu = named_multiplier(multipliers, "nu", (K, m)) if m else np.zeros((K, 0))
     for metric, own in zip(metrics, nu, strict=True):
         found = [witness(metric, penalty, next(U), scale) for penalty in priced(metric)]
         found += [each * scale for each in exact_list(own)]
         yield found + [ZERO] * len(limits_of(metric, "centring"))
-    yield from ([] for _ in model.variables[len(metrics) :])
+    yield from ([] for _ in model.variables[K:])
 
 
-@dual_point.register(exact.Fitted)
-def _fitted(data: exact.Fitted, problem: Problem, model: Composite, given: Multipliers) -> Json:
-    found, first = slopes_of(data.fit, problem, data.measure, given), model.variables[0]
+def _fitted(problem: Problem, model: Composite, given: Multipliers) -> Json:
+    data = model.data
+    found, first = slopes_of(problem, data, given), model.variables[0]
     if "index" in given:
         scale = scalar(given, "scale")
         return scaled(found, scale) | {"witnesses": list(witnesses(model, given, scale))}
@@ -212,7 +187,6 @@ def _fitted(data: exact.Fitted, problem: Problem, model: Composite, given: Multi
     return found | {"witnesses": [[None] * len(first.penalties)]}
 
 
-@exact.precision()
 def _budget_scale(fit: Any, slopes: list[fmpq], ratio: fmpq) -> fmpq:
     """The scale of the slopes at which the bound is best."""
     if isinstance(fit, exact.Roots) and ratio > 0 and slopes:
@@ -234,15 +208,12 @@ def svm_point(svm: SVM, weights: fmpq_mat, multipliers: Multipliers) -> Json:
     a = exact_matrix(named_multiplier(multipliers, "coefficients", (len(svm.y),)))
     shift = scalar(multipliers, "shift")
     Ka = (a * exact.combined(svm.kernels, weights, svm.ridge + shift)).entries()
-    return {
-        "coefficients": a.entries(),
-        "intercept": best_intercept(svm, Ka, shift),
-        "shift": shift,
-    }
+    intercept = best_intercept(svm, Ka, shift)
+    return {"coefficients": a.entries(), "intercept": intercept, "shift": shift}
 
 
 def beta_of(svm: SVM, multipliers: Multipliers) -> list[fmpq]:
-    return balanced(exact_list(named_multiplier(multipliers, "beta", (len(svm.y),))))
+    return balanced(_read(multipliers, "beta", len(svm.y)))
 
 
 def gains(slope: fmpq_mat) -> fmpq_mat:
@@ -250,9 +221,8 @@ def gains(slope: fmpq_mat) -> fmpq_mat:
     return fmpq_mat([[max(-entry, ZERO) for entry in slope.entries()]])
 
 
-@dual_point.register(SVM)
-def _svm_dual(svm: SVM, problem: Any, model: Composite, multipliers: Multipliers) -> Json:
-    (weights,), beta = model.variables, beta_of(svm, multipliers)
+def _svm_dual(problem: Any, model: Composite, multipliers: Multipliers) -> Json:
+    svm, (weights,), beta = model.data, model.variables, beta_of(model.data, multipliers)
     if not has(weights, exact.Constraint):
         scale = scalar(multipliers, "scale")
         witness = gains(svm.slope(beta)) * scale**2
@@ -291,14 +261,16 @@ def _cone_multipliers(
     return at / tt + norm, Z - R + identity(n) * norm
 
 
-@dual_point.register(exact.QuadraticForm)
-def _form_dual(
-    form: exact.QuadraticForm, problem: Any, model: Composite, given: Multipliers
-) -> Json:
+def _form_dual(problem: Any, model: Composite, given: Multipliers) -> Json:
     """The tangent is at the best multiple of beta, if that separates the classes."""
     b = exact_matrix(problem.y * named_multiplier(given, "beta", problem.shape))
-    shift = scalar(given, "shift")
+    form, shift = model.data, scalar(given, "shift")
     slope = b * form.Q + b * (form.lam + shift)
     margin = model.variables[0].least(slope)
     tangent = (b * (margin / exact.inner(b, slope))).entries() if margin > 0 else None
     return {"tangent": tangent, "shift": shift, "witnesses": [[]]}
+
+
+def dual_point(problem: Problem, model: Composite, multipliers: Multipliers) -> Json:
+    complete = {exact.Fitted: _fitted, SVM: _svm_dual, exact.QuadraticForm: _form_dual}
+    return complete[type(model.data)](problem, model, multipliers)

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from flint import fmpq, fmpq_mat
+from flint import fmpq_mat
 from scipy.linalg import eigvalsh
 
 from um2l_cvx import check_proof as exact
@@ -33,34 +33,18 @@ def _stacked(factors: list[Array]) -> Array:
     return np.stack([np.pad(L, ((0, 0), (0, width - L.shape[1]))) for L in factors])
 
 
-@evidence.register(problems.PLMLWeightsProblem)
-def _as_given(problem: Any, model: Composite, x: Array, given: Multipliers) -> Evidence:
-    return x.copy(), {name: np.array(each) for name, each in given.items()}
-
-
 @evidence.register(CompositeProblem)
-def _composite(
-    problem: CompositeProblem, model: Composite, x: Array, given: Multipliers
-) -> Evidence:
-    (variable,), (factor, found) = model.variables, _as_given(problem, model, x, given)
+@evidence.register(problems.PLMLWeightsProblem)
+def _composite(problem: Any, model: Composite, x: Array, given: Multipliers) -> Evidence:
+    """The floating-point bound allows for rounding, so its multipliers are feasible as they are."""
+    (variable,), found = model.variables, {name: np.array(each) for name, each in given.items()}
     if points.is_budget(variable):
-        slopes = points.slopes_of(model.data.fit, problem, model.data.measure, found)
+        slopes = points.slopes_of(problem, model.data, found)
         (slope,) = model.data.measure.adjoint(model.data.slopes(slopes), slopes)
         found["ratio"] = np.array([_ratio(variable, -slope)])
-    if points.has(variable, exact.LogDet):
-
-        def shrunk(rung: float) -> dict[str, Array]:
-            return {name: rung * each for name, each in found.items()}
-
-        def holds(rung: float) -> bool:
-            return (
-                model.dual(points.dual_point(model.data, problem, model, shrunk(rung))) is not None
-            )
-
-        return factor, shrunk(first_rung(ladders.SHRINK, holds) or 0.0)
-    if isinstance(variable, exact.Semidefinite):
-        factor = _stacked([find_feasible(variable, x, None)])
-    return factor, found
+    if isinstance(variable, exact.Semidefinite) and not points.has(variable, exact.LogDet):
+        return _stacked([find_feasible(variable, x, None)]), found
+    return x.copy(), found
 
 
 def _ratio(metric: exact.Semidefinite, H: fmpq_mat) -> float:
@@ -71,9 +55,8 @@ def _ratio(metric: exact.Semidefinite, H: fmpq_mat) -> float:
         ratio = nearest(max((a / b for a, b in each if b), default=ZERO))
     else:
         ratio = _largest_ratio(H, S)
-    growth = first_rung(
-        ladders.GROW, lambda by: is_semidefinite(metric.seen(S * number(ratio * by) - H))
-    )
+    S, H = metric.seen(S), metric.seen(H)
+    growth = first_rung(ladders.GROW, lambda by: is_semidefinite(S * number(ratio * by) - H))
     if growth is None:
         raise InputError(
             "No finite bound can be proved. With X taken as exact, a dissimilar pair that counts "
@@ -110,7 +93,7 @@ def _margins(problem: MarginProblem, model: Composite, x: Array, given: Multipli
     index, alpha, _ = problem.margins.unpack(given)
     keep = alpha > _NEGLIGIBLE * alpha.max(initial=0)
     found = {"alpha": alpha[keep], "index": index[keep]}
-    unscaled = points.slopes_of(data.fit, problem, data.measure, found)
+    unscaled = points.slopes_of(problem, data, found)
     slopes = data.measure.adjoint(data.slopes(unscaled), unscaled)
     hints = problem.margins.witnesses(given)
     for k, M in enumerate(problem.stack(x)):
@@ -184,7 +167,7 @@ def _start(penalty: Any, hint: Witness, d: int) -> Array:
 
 
 def _slope(metric: exact.Semidefinite, penalty: Any, U: Array) -> fmpq_mat:
-    own: fmpq | fmpq_mat = points.witness(metric, penalty, U)
+    own = points.witness(metric, penalty, U)
     is_slope = isinstance(penalty, exact.Penalty)
     return exact.symmetric_part(own if is_slope else penalty.minorant(own)[0])
 
@@ -241,10 +224,8 @@ def _scale(model: Composite, multipliers: Multipliers) -> float:
     slope, largest = svm.slope(beta), max(map(abs, beta))
 
     def holds(rung: float) -> bool:
-        own = slope * number(rung) ** 2
-        return (
-            largest * number(rung) <= svm.C and weights.bound(own, [points.gains(own)]) is not None
-        )
+        weights.bound(own := slope * number(rung) ** 2, [points.gains(own)])
+        return largest * number(rung) <= svm.C
 
     return first_rung(ladders.SHRINK, holds) or 0.0
 
