@@ -13,10 +13,10 @@ from um2l_cvx._base.errors import (
     TooLargeError,
     UnboundedError,
 )
-from um2l_cvx._base.factors import FactoredSolution as FactoredSolution
-from um2l_cvx._base.factors import Factors as Factors
-from um2l_cvx._base.public import publish
+from um2l_cvx._base.forms import publish
 from um2l_cvx._base.solution import Certificate, Solution, Status, Step
+from um2l_cvx._base.solution import FactoredSolution as FactoredSolution
+from um2l_cvx._base.solution import Factors as Factors
 from um2l_cvx._base.triplets import make_triplets, triplets_from_links
 from um2l_cvx._catalogue import Model, register_model
 from um2l_cvx._conic import ConicProblem, from_cvxpy
@@ -66,7 +66,7 @@ from um2l_cvx.problems import (
     polynomial_kernel,
     rbf_kernel,
 )
-from um2l_cvx.problems.kernels.recipe import KernelRecipe as KernelRecipe
+from um2l_cvx.problems.kernels.base_kernels import KernelRecipe as KernelRecipe
 from um2l_cvx.problems.kernels.stack import Stack as Stack
 from um2l_cvx.problems.models.svm import SVMProblem as SVMProblem
 from um2l_cvx.problems.penalties import Mixture as Mixture

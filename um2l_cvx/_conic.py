@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_flag, as_floats
+from um2l_cvx._base.checks import as_flag, as_floats, named_multiplier
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Solution
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray, Multipliers
@@ -19,7 +19,6 @@ from um2l_cvx.problems.conic.arguments import as_cones, as_data, as_matrix, as_w
 from um2l_cvx.problems.conic.cones import Cones
 from um2l_cvx.problems.conic.faces import on_faces, presolve
 from um2l_cvx.problems.conic.program import ConicProgram, Point
-from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, Score, require_problem
 
 if TYPE_CHECKING:

@@ -8,8 +8,7 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.factors import FactoredSolution
-from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.solution import FactoredSolution, Solution
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._numerics.linalg import gram_factor
 from um2l_cvx._solve import solve

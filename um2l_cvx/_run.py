@@ -8,8 +8,7 @@ from time import perf_counter
 
 import numpy as np
 
-from um2l_cvx._base.factors import Factors
-from um2l_cvx._base.solution import ZERO_TOL, Certificate, Solution, Status, Step
+from um2l_cvx._base.solution import ZERO_TOL, Certificate, Factors, Solution, Status, Step
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._base.workers import abandoned_after, announce, cutoff_for, working
 from um2l_cvx.problems.margins.comparisons import Scan

@@ -11,9 +11,16 @@ from typing import TYPE_CHECKING
 
 from um2l_cvx._base.checks import as_choice, as_count, as_generator, as_number
 from um2l_cvx._base.errors import ConvergenceWarning, InputError, VanishingMetricWarning, warn
-from um2l_cvx._base.factors import FactoredSolution, Factors, point_of
 from um2l_cvx._base.progress_line import progress_line
-from um2l_cvx._base.solution import Certificate, Solution, Status, Step
+from um2l_cvx._base.solution import (
+    Certificate,
+    FactoredSolution,
+    Factors,
+    Solution,
+    Status,
+    Step,
+    point_of,
+)
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
 from um2l_cvx._base.workers import working
 from um2l_cvx._conic import ConicProblem, as_problem

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from um2l_cvx._base.checks import as_floats, as_number, shared
+from um2l_cvx._base.checks import as_floats, as_number, named_multiplier, shared
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._catalogue import Model, register_model
 from um2l_cvx._run import Run
-from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.problem import Problem, Score
 from um2l_cvx.problems.rounding import gamma, proves_psd
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order

@@ -9,8 +9,8 @@ from mutations.planting import PROBLEMS, assert_disagree, crosscheck, distort, h
 
 import um2l_cvx as um
 from um2l_cvx.problems import subspace
-from um2l_cvx.problems.kernels.weight_penalties import PENALTIES as WEIGHT_PENALTIES
-from um2l_cvx.problems.losses import LOSSES, Hinge
+from um2l_cvx.problems.kernels.weighted_svm import PENALTIES as WEIGHT_PENALTIES
+from um2l_cvx.problems.loss import LOSSES, Hinge
 from um2l_cvx.problems.margins import impostors, kappa
 from um2l_cvx.problems.models import gnmds, lmnn, um2l
 from um2l_cvx.problems.penalties import PENALTIES, budget

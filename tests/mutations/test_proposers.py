@@ -20,7 +20,7 @@ from um2l_cvx.presolve import reductions
 from um2l_cvx.presolve.framed import Framed
 from um2l_cvx.problems import subspace
 from um2l_cvx.problems.margins.impostors import AllImpostors
-from um2l_cvx.problems.penalties.trace import Trace
+from um2l_cvx.problems.penalties.norms import Trace
 from um2l_cvx.solvers.first_order import penalties
 
 SHORT = "the fast solver is not optimal"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import um2l_cvx as um
-from um2l_cvx._base.factors import FactoredSolution
+from um2l_cvx._base.solution import FactoredSolution
 from um2l_cvx.presolve import reductions
 from um2l_cvx.problems.twin import Twin
 

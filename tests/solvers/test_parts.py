@@ -10,10 +10,10 @@ import um2l_cvx as um
 from um2l_cvx._numerics.linalg import project_psd
 from um2l_cvx._numerics.pairs import Coordinates, PairOperator, squared_norms
 from um2l_cvx._run import Request, Run
+from um2l_cvx.problems.cone import WHOLE
 from um2l_cvx.problems.penalties import PENALTIES
 from um2l_cvx.problems.penalties.covers import propose
 from um2l_cvx.problems.points import Points
-from um2l_cvx.problems.support import WHOLE
 from um2l_cvx.solvers.first_order import soft_minimum as _crowded
 from um2l_cvx.solvers.first_order.losses import _prox_by_root, smooth_loss
 from um2l_cvx.solvers.first_order.penalties import smooth_penalty

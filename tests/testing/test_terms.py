@@ -8,7 +8,7 @@ import pytest
 from scipy.special import xlogy
 
 import um2l_cvx as um
-from um2l_cvx.problems.losses import LOSSES
+from um2l_cvx.problems.loss import LOSSES
 from um2l_cvx.testing import check_loss, check_penalty
 
 

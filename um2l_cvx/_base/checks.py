@@ -1,7 +1,7 @@
 """Turn callers' input into private, read-only arrays, or say what is wrong with it."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
@@ -18,7 +18,8 @@ A = TypeVar("A", bound=NDArray[Any])
 
 #: Objectives hold fourth powers of the data, which must stay inside the range of a float.
 _LARGEST, _SMALLEST = 1e60, 1e-60
-
+#: Of a weight or a margin, and the inverse of the least that their largest may be.
+MAX_WEIGHT = 1e30
 
 #: The arrays that ``frozen`` has sealed, by id. Nothing else writes to them, so they can be shared.
 _SEALED: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
@@ -261,3 +262,66 @@ def as_psd(values: ArrayLike, name: str, *, size: int | None = None, rtol: float
             f"{spectrum[0]:.3g} to {spectrum[-1]:.3g}."
         )
     return shared(values, matrix)
+
+
+def as_pairs(values: ArrayLike, name: str, *, size: int) -> IntArray:
+    """Pairs of row numbers, perhaps none, with one warning for those that repeat a row."""
+    if as_floats(values, name).size == 0:
+        return frozen(np.zeros((0, 2), dtype=np.int64))
+    pairs = as_indices(values, name, size=size, widths=(2,))
+    repeats = np.flatnonzero(pairs[:, 0] == pairs[:, 1])
+    if repeats.size:
+        warn(
+            f"{repeats.size} of {len(pairs)} {name} pairs repeat an object, such as "
+            f"{name}[{repeats[0]}] = {pairs[repeats[0]].tolist()}. They are scored as written."
+        )
+    return pairs
+
+
+def named_multiplier(
+    multipliers: Mapping[str, ArrayLike], name: str, shape: tuple[int, ...]
+) -> Array:
+    """A private, finite copy of ``multipliers[name]``."""
+    if name not in multipliers:
+        raise InputError(f"The multipliers need {name!r}, but they hold {list(multipliers)}.")
+    values = as_floats(multipliers[name], f"The multiplier {name!r}")
+    if values.shape != shape:
+        raise InputError(
+            f"The multiplier {name!r} must have shape {shape}, but its shape is {values.shape}."
+        )
+    return values
+
+
+def _per_item(values: ArrayLike, name: str, count: int, item: str) -> Array:
+    array = as_floats(values, name)
+    if array.shape != (count,):
+        raise InputError(
+            f"{name} must hold one number for each of the {count} {item}, but its shape is "
+            f"{array.shape}."
+        )
+    if (array < 0).any():
+        at = int(array.argmin())
+        raise InputError(f"{name} cannot be negative, but {name}[{at}] is {array[at]:g}.")
+    if array.any() and not 1 / MAX_WEIGHT <= array.max() <= MAX_WEIGHT:
+        raise InputError(f"The largest of {name} is {array.max():.1e}. Rescale them towards 1.")
+    return shared(values, array)
+
+
+def as_weights(weights: ArrayLike | None, count: int, item: str) -> Array | None:
+    if weights is None:
+        return None
+    checked = _per_item(weights, "weights", count, item)
+    if not checked.any():
+        raise InputError("The weights are all zero, so no comparison counts.")
+    return checked
+
+
+def as_margin(margin: ArrayLike, count: int, item: str) -> float | Array:
+    if np.asarray(margin).ndim == 0:
+        number = margin.item() if isinstance(margin, np.ndarray) else margin
+        return as_number(number, "margin", closed=True, high=MAX_WEIGHT)
+    return _per_item(margin, "margin", count, item)
+
+
+def as_rank(rank: Any) -> int | None:
+    return None if rank is None else as_count(rank, "rank")

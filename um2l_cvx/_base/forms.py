@@ -1,6 +1,8 @@
-"""The registry by which a package keeps its own form of a loss, a penalty or a problem."""
+"""Registration: a package's own form of a term or a problem, and the public names of classes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any, Generic, TypeVar
 
 from um2l_cvx._base.errors import InputError
@@ -48,3 +50,16 @@ class Forms(Generic[R]):
 def overrides(term: object, base: type, *methods: str) -> bool:
     """Whether the term supplies any of these optional methods of its base class."""
     return any(getattr(type(term), name) is not getattr(base, name) for name in methods)
+
+
+def import_files(package: str) -> None:
+    """Load a package whose files each register a model, so that no list of them is kept."""
+    for each in iter_modules(import_module(package).__path__):
+        import_module(f"{package}.{each.name}")
+
+
+def publish(module: str, things: Iterable[object]) -> None:
+    """Name classes by their public paths, so that a pickle outlives any move of a module."""
+    for thing in things:
+        if callable(thing) and thing.__module__.startswith("um2l_cvx."):
+            thing.__module__ = module

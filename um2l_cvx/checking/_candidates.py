@@ -12,7 +12,7 @@ from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._conic import ConicProblem
 from um2l_cvx.problems import GNMDSProblem, LMNNProblem, Problem
-from um2l_cvx.problems.budget import BudgetProblem
+from um2l_cvx.problems.models.budget import BudgetProblem
 
 _LARGEST = 1e140  # a penalty squares the entries
 _SAME = 1e-7  # two matrices this close, relative to their size, differ only by rounding

@@ -23,8 +23,8 @@ from um2l_cvx._solve import solve_quietly
 from um2l_cvx.checking._candidates import on_budget, read_candidate
 from um2l_cvx.checking._verdict import Verdict
 from um2l_cvx.problems import ITMLProblem, LMNNProblem, Problem
-from um2l_cvx.problems.budget import BudgetProblem
 from um2l_cvx.problems.models.bilinear import BilinearProblem
+from um2l_cvx.problems.models.budget import BudgetProblem
 from um2l_cvx.problems.problem import FEASIBILITY_TOL
 
 _GOLDEN = (3 - math.sqrt(5)) / 2

@@ -27,10 +27,10 @@ from um2l_cvx.checking._conic_verdict import conic_verdict
 from um2l_cvx.checking._hints import find_hints
 from um2l_cvx.checking._verdict import Verdict
 from um2l_cvx.problems import UM2LProblem
-from um2l_cvx.problems.budget import BudgetProblem
 from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
 from um2l_cvx.problems.margins.problem import MarginProblem
+from um2l_cvx.problems.models.budget import BudgetProblem
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem
 from um2l_cvx.solvers.outer.assignments import assign, tied_metrics
 from um2l_cvx.solvers.outer.rank import descend_once

@@ -3,7 +3,7 @@
 Each fitted one keeps the estimator that did the work as ``estimator_``.
 """
 
-from um2l_cvx._base.public import publish
+from um2l_cvx._base.forms import publish
 from um2l_cvx.compat._closed_forms import LFDA, RCA, RCA_Supervised
 from um2l_cvx.compat._constraints import Constraints
 from um2l_cvx.compat._easy_mkl import Combination, EasyMKL, _Task

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from um2l_cvx import estimators
+from um2l_cvx._base.checks import as_weights
 from um2l_cvx._base.types import Array, ArrayLike, Seed
 from um2l_cvx.compat._adapter import FORMER, Adapter, seed
 from um2l_cvx.compat._constraints import UNKNOWN, pair_count, with_one_marker
@@ -12,7 +13,6 @@ from um2l_cvx.compat._metric import LabelAdapter
 from um2l_cvx.compat._prior import their_prior
 from um2l_cvx.compat._tuples import TupleAdapter
 from um2l_cvx.estimators._metric import as_tuples
-from um2l_cvx.problems.margins.options import as_weights
 
 
 class _LSML(Adapter):

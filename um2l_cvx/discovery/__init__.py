@@ -3,7 +3,7 @@
 The plots need the ``plot`` extra, which is imported only when one is drawn.
 """
 
-from um2l_cvx._base.public import publish
+from um2l_cvx._base.forms import publish
 from um2l_cvx.discovery._circles import Circles, find_circles
 from um2l_cvx.discovery._features import (
     FeaturePatterns,

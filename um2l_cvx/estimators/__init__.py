@@ -1,6 +1,6 @@
 """scikit-learn estimators. Each keeps the problem that it solved, and the evidence."""
 
-from um2l_cvx._base.public import publish
+from um2l_cvx._base.forms import publish
 from um2l_cvx.estimators._bank_classifiers import EasyMKLClassifier, TransductiveMKLClassifier
 from um2l_cvx.estimators._bilinear import Bilinear
 from um2l_cvx.estimators._closed_forms import LFDA, RCA

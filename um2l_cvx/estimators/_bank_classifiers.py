@@ -17,7 +17,7 @@ from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx.estimators._base import Classifier, Estimator, column_scales, require_room
 from um2l_cvx.estimators._kernel_bank import resolve
 from um2l_cvx.estimators._limits import time_left
-from um2l_cvx.problems.kernels.recipe import KernelRecipe, base_matrices
+from um2l_cvx.problems.kernels.base_kernels import KernelRecipe, base_matrices
 from um2l_cvx.problems.kernels.stack import Stack
 from um2l_cvx.problems.models.easy_mkl import EasyMKLProblem
 from um2l_cvx.problems.models.transductive_mkl import TransductiveMKLProblem

@@ -12,8 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from um2l_cvx._base.checks import as_floats, as_points
 from um2l_cvx._base.errors import InputError, TooLargeError
-from um2l_cvx._base.factors import Factors, point_of
-from um2l_cvx._base.solution import Certificate, Solution
+from um2l_cvx._base.solution import Certificate, Factors, Solution, point_of
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray
 from um2l_cvx._solve import solve
 from um2l_cvx.estimators._labels import Labels, read_labels, require_classes

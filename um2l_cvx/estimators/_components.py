@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import qr_multiply
 
-from um2l_cvx._base.factors import Factors
 from um2l_cvx._base.memory import require_memory
+from um2l_cvx._base.solution import Factors
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import gram_factor
 

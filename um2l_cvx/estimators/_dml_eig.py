@@ -10,7 +10,7 @@ from um2l_cvx.estimators._kernel_map import KernelChoice
 from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators._listing import list_triplets
 from um2l_cvx.estimators._pair_learners import PairLearner, Pairs
-from um2l_cvx.problems.models.dml_eig import DMLEigProblem
+from um2l_cvx.problems.models.budget import DMLEigProblem
 
 
 class DMLEig(PairLearner):

@@ -23,7 +23,7 @@ from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx.estimators._base import Classifier, Estimator, column_scales, require_room
 from um2l_cvx.estimators._calibration import fit_sharpness, held_out_values, probabilities
 from um2l_cvx.estimators._kernel_bank import resolve
-from um2l_cvx.problems.kernels.recipe import KernelRecipe, base_matrices
+from um2l_cvx.problems.kernels.base_kernels import KernelRecipe, base_matrices
 from um2l_cvx.problems.models.gmkl import GMKLProblem
 from um2l_cvx.problems.models.product_gmkl import ProductGMKLProblem
 

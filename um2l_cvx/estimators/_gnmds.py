@@ -15,7 +15,7 @@ from um2l_cvx._run import Request
 from um2l_cvx.estimators import _refinement
 from um2l_cvx.estimators._embedding import Embedding, leading_coordinates
 from um2l_cvx.estimators._limits import time_left
-from um2l_cvx.problems.losses import Loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from um2l_cvx._base.checks import as_choice, as_count, as_indices, as_number
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
-from um2l_cvx.problems.kernels.recipe import Spec, base_matrices
+from um2l_cvx.problems.kernels.base_kernels import Spec, base_matrices
 
 __all__ = ["BANKS", "Spec", "base_matrices", "resolve"]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_count, as_flag
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.factors import point_of
+from um2l_cvx._base.solution import point_of
 from um2l_cvx._base.triplets import class_targets, make_triplets, triplets_from_label_sets
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx.estimators._advice import advise
@@ -23,7 +23,7 @@ from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators._metric import MetricLearner
 from um2l_cvx.estimators._pairs import draw_pairs
 from um2l_cvx.estimators._supervision import Supervision, read_supervision
-from um2l_cvx.problems.losses import Loss, as_loss
+from um2l_cvx.problems.loss import Loss, as_loss
 from um2l_cvx.problems.models.lmnn import LMNNProblem
 from um2l_cvx.problems.penalties import PenaltyChoice
 

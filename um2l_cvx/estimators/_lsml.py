@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from um2l_cvx._base.checks import as_count, as_generator, as_indices
+from um2l_cvx._base.checks import as_count, as_generator, as_indices, as_weights
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx.estimators._base import mean_score, only_one
@@ -15,7 +15,6 @@ from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators._metric import MetricLearner, holds_tuples
 from um2l_cvx.estimators._pair_learners import named_prior
 from um2l_cvx.estimators._pairs import pairs_from_labels
-from um2l_cvx.problems.margins.options import as_weights
 from um2l_cvx.problems.models.lsml import LSMLProblem
 
 

@@ -16,8 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from um2l_cvx._base.checks import as_count, as_floats, as_number
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx._base.factors import Factors
-from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.solution import Factors, Solution
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
 from um2l_cvx._base.workers import Alarm
 from um2l_cvx._numerics.linalg import blocks

@@ -19,7 +19,7 @@ from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators._metric import MetricLearner
 from um2l_cvx.estimators._pairs import as_signs, pairs_from_labels, spanning_pairs
 from um2l_cvx.problems import ITMLProblem, MMCProblem
-from um2l_cvx.problems.budget import BudgetProblem
+from um2l_cvx.problems.models.budget import BudgetProblem
 from um2l_cvx.problems.models.sdml import SDMLProblem
 
 _PairProblem: TypeAlias = BudgetProblem | ITMLProblem | SDMLProblem

@@ -12,7 +12,7 @@ from um2l_cvx._numerics.stress import Stress, Terms, as_quadruplets
 from um2l_cvx._run import Request
 from um2l_cvx.estimators import _descent
 from um2l_cvx.estimators._embedding import leading_coordinates, upright
-from um2l_cvx.problems.losses import Hinge, Loss
+from um2l_cvx.problems.loss import Hinge, Loss
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
 
 #: Over how many margins a kink is rounded off, in one descent after another.

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from um2l_cvx._base.errors import DataWarning, TiedMetricsWarning, VanishingMetricWarning, muted
-from um2l_cvx._base.factors import Factors, point_of
+from um2l_cvx._base.solution import Factors, point_of
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._base.workers import Alarm, spread
 from um2l_cvx._numerics.linalg import blocks, gram_factor

@@ -11,8 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.factors import Factors, in_units, point_of
-from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.solution import Factors, Solution, in_units, point_of
 from um2l_cvx._base.triplets import (
     as_adjacency,
     make_triplets,
@@ -37,7 +36,7 @@ from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators._limits import set_aside
 from um2l_cvx.estimators._metric import Combine, MetricLearner
 from um2l_cvx.estimators._supervision import Supervision, read_supervision
-from um2l_cvx.problems.losses import Loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, AnyKappa, ClassKappa, Kappa
 from um2l_cvx.problems.models.um2l import PenaltyChoice, UM2LProblem
 

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from um2l_cvx._base.checks import as_choice, as_count
 from um2l_cvx._base.errors import SmallClassWarning, TiedMetricsWarning, muted
-from um2l_cvx._base.factors import Factors, point_of
-from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.solution import Factors, Solution, point_of
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx._solve import make_request
 from um2l_cvx.estimators import _training
@@ -22,7 +21,7 @@ from um2l_cvx.estimators._kernel_map import KernelChoice
 from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators._limits import share_of_time, time_left
 from um2l_cvx.estimators._um2l import MultiMetricLearner, Posed
-from um2l_cvx.problems.losses import Loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import AnyKappa
 from um2l_cvx.problems.models.um2l import PenaltyChoice, UM2LProblem
 from um2l_cvx.solvers.outer.assignments import tied_metrics

@@ -11,15 +11,14 @@ from numpy.typing import NDArray
 
 from um2l_cvx import checking
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.factors import FactoredSolution, Factors
-from um2l_cvx._base.solution import Certificate, Solution, Status, Step
+from um2l_cvx._base.solution import Certificate, FactoredSolution, Factors, Solution, Status, Step
 from um2l_cvx._catalogue import learners, models, resolve
 from um2l_cvx.problems import Loss, Penalty
-from um2l_cvx.problems.kernels.recipe import KernelRecipe
+from um2l_cvx.problems.kernels.base_kernels import KernelRecipe
 from um2l_cvx.problems.kernels.stack import Stack
 from um2l_cvx.problems.margins.constraints import LinearConstraint
 from um2l_cvx.problems.margins.kappa import ClassKappa, Kappa, LocalKappa
-from um2l_cvx.problems.penalties.weighted_trace import WeightedTrace
+from um2l_cvx.problems.penalties.data_terms import WeightedTrace
 from um2l_cvx.problems.problem import Problem
 
 # These names are in users' files: add to them, and never rename one.

@@ -10,15 +10,12 @@ import numpy as np
 from um2l_cvx._base.types import Array, IntArray, Witness
 from um2l_cvx._numerics.linalg import gram_factor, row_span, tame
 from um2l_cvx.presolve.embedded import Embedded
+from um2l_cvx.problems.cone import Support
 from um2l_cvx.problems.penalties.base import PenaltyTerm
-from um2l_cvx.problems.penalties.frobenius import Frobenius
-from um2l_cvx.problems.penalties.l1 import L1
-from um2l_cvx.problems.penalties.l21 import L21
-from um2l_cvx.problems.penalties.trace import Trace
-from um2l_cvx.problems.penalties.unit_trace import UnitTrace
+from um2l_cvx.problems.penalties.constraints import UnitTrace
+from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.subspace import Subspace
-from um2l_cvx.problems.support import Support
 from um2l_cvx.problems.whitened import Whitened
 
 #: Weight on a direction that varies this many times less than its columns makes the entries of M so

@@ -12,13 +12,12 @@ from um2l_cvx.presolve.frames import data_axes, is_rotation_invariant, orthonorm
 from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.margins.kappa import Kappa
 from um2l_cvx.problems.margins.multipliers import NAMES
-from um2l_cvx.problems.margins.options import metric_penalty
-from um2l_cvx.problems.margins.problem import MarginProblem
+from um2l_cvx.problems.margins.problem import MarginProblem, metric_penalty
 from um2l_cvx.problems.models.lmnn import LMNNProblem
 from um2l_cvx.problems.models.pairs import PairProblem
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.penalties import penalty_terms
-from um2l_cvx.problems.penalties.unit_trace import UnitTrace
+from um2l_cvx.problems.penalties.constraints import UnitTrace
 from um2l_cvx.problems.problem import Problem
 from um2l_cvx.problems.twin import Twin, has_twin
 

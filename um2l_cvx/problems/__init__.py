@@ -6,18 +6,17 @@ from um2l_cvx.problems.kernels.base_kernels import (
     polynomial_kernel,
     rbf_kernel,
 )
-from um2l_cvx.problems.losses import Loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.constraints import LinearConstraint
 from um2l_cvx.problems.margins.kappa import ClassKappa, Kappa, LocalKappa
 from um2l_cvx.problems.models.bilinear import BilinearProblem
-from um2l_cvx.problems.models.dml_eig import DMLEigProblem
+from um2l_cvx.problems.models.budget import DMLEigProblem, MMCProblem
 from um2l_cvx.problems.models.easy_mkl import EasyMKLProblem
 from um2l_cvx.problems.models.gmkl import GMKLProblem
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
 from um2l_cvx.problems.models.itml import ITMLProblem
 from um2l_cvx.problems.models.lmnn import LMNNProblem
 from um2l_cvx.problems.models.lsml import LSMLProblem
-from um2l_cvx.problems.models.mmc import MMCProblem
 from um2l_cvx.problems.models.pairs import PairProblem
 from um2l_cvx.problems.models.plml import PLMLProblem
 from um2l_cvx.problems.models.plml_weights import PLMLWeightsProblem
@@ -27,7 +26,7 @@ from um2l_cvx.problems.models.sdml import SDMLProblem
 from um2l_cvx.problems.models.transductive_mkl import TransductiveMKLProblem
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.penalties.custom import Penalty
-from um2l_cvx.problems.penalties.weighted_trace import WeightedTrace
+from um2l_cvx.problems.penalties.data_terms import WeightedTrace
 from um2l_cvx.problems.problem import Problem
 
 __all__ = [

@@ -13,16 +13,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from inspect import signature
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from um2l_cvx._base.checks import frozen
+from um2l_cvx._base.checks import frozen, named_multiplier
 from um2l_cvx._base.types import Array, Multipliers, Witness
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.cone import Cone
-from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.problem import Problem, Score
 
 #: Multipliers without a finite bound are tried at these shares of their distance from the centre.
@@ -175,9 +173,6 @@ class CompositeProblem(Problem):
 
     def start(self) -> Array:
         return self._start.copy()
-
-    def arguments(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in signature(type(self)).parameters}
 
     def violation(self, x: Array) -> float:
         cone = self.terms.cone

@@ -1,10 +1,12 @@
 """What every problem can do: score a candidate, repair it, and bound the optimum."""
 
 import math
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import FrozenInstanceError
 from functools import wraps
+from inspect import signature
 from pkgutil import resolve_name
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -85,7 +87,7 @@ class Problem(ABC):
 
     def replace(self, **changes: Any) -> Self:
         """A new problem with some arguments changed. It shares the data that did not change."""
-        arguments = self.arguments()
+        arguments = self.stored_arguments()
         for name in changes:
             as_choice(name, f"argument of {type(self).__name__}", arguments)
         return self.from_arguments(arguments | changes)
@@ -116,9 +118,11 @@ class Problem(ABC):
     def start(self) -> Array:
         """Some feasible point."""
 
-    @abstractmethod
     def arguments(self) -> dict[str, Any]:
-        """Keywords from which ``from_arguments`` makes this problem again."""
+        """Keywords from which ``from_arguments`` makes this problem again. By default, those of the
+        constructor, each kept under its own name."""
+        names = signature(self._built_in() or type(self)).parameters
+        return {name: getattr(self, name) for name in names}
 
     def stored_arguments(self) -> dict[str, Any]:
         """``arguments``, in the form that a file or a pickle keeps."""
@@ -212,6 +216,16 @@ class Problem(ABC):
             )
         return candidate
 
+    def __repr__(self) -> str:
+        """The data by their shapes, and the options that are in use."""
+        shown = []
+        for name, value in self.stored_arguments().items():
+            if getattr(value, "shape", ()):
+                shown.append(f"{name} {value.shape}")
+            elif value or isinstance(value, float):
+                shown.append(f"{name}={reprlib.repr(value)}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
     # A problem is frozen once its constructor returns.
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -250,6 +264,11 @@ class Problem(ABC):
 
     # A built-in problem is pickled as its arguments, which outlive any change to what it derives.
 
+    @classmethod
+    def _built_in(cls) -> "type[Problem] | None":
+        kind = next((each for each in cls.__mro__ if each.__module__ == "um2l_cvx"), Problem)
+        return None if kind is Problem else kind
+
     def __copy__(self) -> Self:
         other = object.__new__(type(self))
         vars(other).update(vars(self))
@@ -261,8 +280,8 @@ class Problem(ABC):
         return vars(self) | {"_arguments": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        kind: Any = next(each for each in type(self).__mro__ if each.__module__ == "um2l_cvx")
-        if "_arguments" not in state and kind is not Problem:  # as version 0.1 wrote it
+        kind: Any = self._built_in()
+        if "_arguments" not in state and kind:  # as version 0.1 wrote it
             state = resolve_name("um2l_cvx.files._pickles:migrated")(kind, state, type(self))
         vars(self).update(state)
         if (arguments := vars(self).pop("_arguments", None)) is not None:

@@ -11,18 +11,16 @@ from typing import Self
 
 import numpy as np
 
-from um2l_cvx._base.factors import Factors
-from um2l_cvx._base.solution import Certificate
+from um2l_cvx._base.solution import Certificate, Factors
 from um2l_cvx._base.types import Array
 from um2l_cvx.problems.margins.comparisons import Listed
 from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import PenaltyTerm
-from um2l_cvx.problems.penalties.frobenius import Frobenius
-from um2l_cvx.problems.penalties.pull import Pull
-from um2l_cvx.problems.penalties.trace import Trace
-from um2l_cvx.problems.penalties.unit_trace import UnitTrace
+from um2l_cvx.problems.penalties.constraints import UnitTrace
+from um2l_cvx.problems.penalties.data_terms import Pull
+from um2l_cvx.problems.penalties.norms import Frobenius, Trace
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.rounding import UNIT, gamma, split_product
 
@@ -114,9 +112,9 @@ class Twin:
         for k, (g, g_twin) in enumerate(zip(own.penalties, twin.penalties, strict=True)):
             for part, twin_part in zip(g.parts, g_twin.parts, strict=True):
                 if isinstance(part, Pull):
-                    terms += [part.score(wide[k]).value, part.weight * len(part.pairs) * hidden]
+                    terms += [part.score(wide[k]).high, part.weight * len(part.pairs) * hidden]
                 else:
-                    terms.append(twin_part.score(near[k]).value)
+                    terms.append(twin_part.score(near[k]).high)
         total = sum(terms) * (1 + gamma(len(terms) + 3))
         return total if math.isfinite(total) else math.inf
 

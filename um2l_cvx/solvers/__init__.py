@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from um2l_cvx._base.rooms import import_files
+from um2l_cvx._base.forms import import_files
 from um2l_cvx._run import Run
 from um2l_cvx.solvers import margins as margins
 from um2l_cvx.solvers.first_order.fista import solve_fista

@@ -2,7 +2,7 @@
 
 from um2l_cvx._base.forms import Forms, overrides
 from um2l_cvx._run import Run
-from um2l_cvx.problems.losses import Loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.problem import Problem

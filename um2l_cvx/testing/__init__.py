@@ -1,6 +1,6 @@
 """Test your own solver against certified optima, from pytest or any other runner."""
 
-from um2l_cvx._base.public import publish
+from um2l_cvx._base.forms import publish
 from um2l_cvx.testing._check import Outcome, SolverReport, assert_optimal, check_solver
 from um2l_cvx.testing._check_loss import check_loss
 from um2l_cvx.testing._check_penalty import check_penalty

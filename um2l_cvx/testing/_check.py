@@ -10,7 +10,7 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import ArrayLike, Seed
 from um2l_cvx.checking import Verdict, verify
 from um2l_cvx.problems import Problem
-from um2l_cvx.problems.budget import BudgetProblem
+from um2l_cvx.problems.models.budget import BudgetProblem
 from um2l_cvx.testing._battery import battery
 
 

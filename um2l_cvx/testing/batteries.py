@@ -15,7 +15,7 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._catalogue import Cases
 from um2l_cvx.problems import feature_distances, linear_kernel, polynomial_kernel, rbf_kernel
-from um2l_cvx.problems.losses import as_loss
+from um2l_cvx.problems.loss import as_loss
 from um2l_cvx.testing.tables import (
     HIDDEN,
     LEAKED,

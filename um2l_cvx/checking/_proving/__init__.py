@@ -16,6 +16,7 @@ import numpy as np
 from flint import fmpq, fmpq_mat
 
 from um2l_cvx import check_proof
+from um2l_cvx._base.checks import named_multiplier
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.check_proof import Json
@@ -27,7 +28,6 @@ from um2l_cvx.checking._proving._obstacles import obstacle
 from um2l_cvx.checking._proving._points import dual_point, svm_point, variables
 from um2l_cvx.checking._proving._statements import plain, stated
 from um2l_cvx.problems import Problem
-from um2l_cvx.problems.dual_input import named_multiplier
 
 
 @contextmanager

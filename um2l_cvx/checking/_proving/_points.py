@@ -11,13 +11,12 @@ import numpy as np
 from flint import arb, fmpq, fmpq_mat
 
 from um2l_cvx import check_proof as exact
-from um2l_cvx._base.checks import as_floats
+from um2l_cvx._base.checks import as_floats, named_multiplier
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.check_proof import ONE, SVM, ZERO, Composite, Json, identity, number, require
 from um2l_cvx.checking._proving._feasible import column_weights, limits_of, on_face
 from um2l_cvx.checking._proving._ladders import exact_list, exact_matrix, part
 from um2l_cvx.problems import Problem
-from um2l_cvx.problems.dual_input import named_multiplier
 
 
 def scalar(multipliers: Multipliers, name: str) -> fmpq:

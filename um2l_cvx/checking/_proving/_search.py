@@ -19,7 +19,7 @@ from um2l_cvx.checking._proving._forms import evidence
 from um2l_cvx.checking._proving._ladders import exact_matrix, first_rung, floats, nearest, part
 from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.margins.problem import MarginProblem
-from um2l_cvx.problems.penalties.linear import Linear
+from um2l_cvx.problems.penalties.constraints import Linear
 
 Evidence = tuple[Array, dict[str, Array]]
 

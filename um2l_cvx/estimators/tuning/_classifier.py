@@ -19,7 +19,7 @@ from um2l_cvx.estimators.tuning._base import MetricFold, folds_of_rows
 from um2l_cvx.estimators.tuning._exams import SOFT_VOTE, VoteExam
 from um2l_cvx.estimators.tuning._search import Search, Trial, as_grid
 from um2l_cvx.estimators.tuning._um2l import TunedUM2L
-from um2l_cvx.problems.losses import Loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import Kappa
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.penalties import PenaltyChoice

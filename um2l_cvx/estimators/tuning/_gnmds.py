@@ -16,7 +16,7 @@ from um2l_cvx.estimators._gnmds import GNMDS
 from um2l_cvx.estimators.tuning._base import SEARCH_ATTRIBUTES, Tuned
 from um2l_cvx.estimators.tuning._folds import part_of, split_comparisons
 from um2l_cvx.estimators.tuning._search import FOLD_TOL, Deadline, Marks, Setting, as_grid
-from um2l_cvx.problems.losses import Loss, as_loss
+from um2l_cvx.problems.loss import Loss, as_loss
 
 #: In units of the root of the comparisons for each object, which is how the best lam grows.
 _LAMS = 4.0, 2.0, 1.0, 0.5, 0.2, 0.07, 0.02

@@ -10,8 +10,7 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_choice, as_count, as_number
 from um2l_cvx._base.errors import ConvergenceWarning, DataWarning, InputError, muted
-from um2l_cvx._base.factors import point_of
-from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.solution import Solution, point_of
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx._solve import solve
 from um2l_cvx.estimators._pairs import draw_pairs

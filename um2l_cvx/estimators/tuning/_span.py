@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from um2l_cvx._base.errors import ConvergenceWarning, DataWarning, muted
-from um2l_cvx._base.factors import FactoredSolution, Factors
+from um2l_cvx._base.solution import FactoredSolution, Factors
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import gram_factor
 from um2l_cvx._solve import solve

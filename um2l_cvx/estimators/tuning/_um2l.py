@@ -21,7 +21,7 @@ from um2l_cvx.estimators.tuning._span import ROTATABLE, Span
 from um2l_cvx.estimators.tuning._task import TARGETS, Task, mean_squared
 from um2l_cvx.estimators.tuning._um2l_fits import UM2LLearner
 from um2l_cvx.presolve.reductions import WIDE
-from um2l_cvx.problems.losses import Loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, ClassKappa, Kappa
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, penalty_terms

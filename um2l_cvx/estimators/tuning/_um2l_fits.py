@@ -12,7 +12,7 @@ from um2l_cvx._base.types import Array
 from um2l_cvx._solve import make_request, solve
 from um2l_cvx.estimators.tuning._search import FOLD_TOL, Deadline, Setting
 from um2l_cvx.estimators.tuning._task import Ruler, Task, never_zero
-from um2l_cvx.problems.losses import Loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, ClassKappa, Kappa
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.solvers.outer.annealing import anneal

@@ -15,8 +15,8 @@ from um2l_cvx._base.memory import require_memory
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._base.workers import Alarm, announce
 from um2l_cvx._numerics.linalg import EPS, is_psd, project_psd, symmetrize
+from um2l_cvx.problems.kernels.base_kernels import KernelRecipe
 from um2l_cvx.problems.kernels.products import needed_ridge, ridge
-from um2l_cvx.problems.kernels.recipe import KernelRecipe
 
 
 class Checked(NamedTuple):

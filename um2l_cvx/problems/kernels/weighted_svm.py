@@ -1,21 +1,79 @@
-"""What the sum and the product of kernels share: an SVM whose kernel depends on weights."""
+"""What the sum and the product of kernels share: an SVM whose kernel depends on weights.
 
-from abc import abstractmethod
-from typing import Any, Self
+The dual of GMKL meets the kernels only through q_k = beta' K_k beta / 2, and pays the penalty's
+conjugate, max over w >= 0 of w.q - lam r(w). No sum in that has a negative term, so its error is
+relative.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_choice, as_floats, as_number
+from um2l_cvx._base.checks import as_choice, as_floats, as_number, named_multiplier
 from um2l_cvx._base.errors import InfeasibleError, InputError
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.kernels.stack import Stack
 from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
 from um2l_cvx.problems.kernels.svm_value import Machine
-from um2l_cvx.problems.kernels.weight_penalties import PENALTIES
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, Score
 from um2l_cvx.problems.rounding import gamma
+
+
+@dataclass(frozen=True)
+class WeightPenalty(ABC):
+    lam: float
+
+    @abstractmethod
+    def value(self, w: Array) -> float:
+        """lam r(w) for w >= 0, with a relative error of at most gamma(len(w) + 3)."""
+
+    @abstractmethod
+    def conjugate(self, q: Array) -> float:
+        """An upper bound on the conjugate at q >= 0, which may be infinite."""
+
+    @abstractmethod
+    def shrinkage(self, q: Array) -> float:
+        """A t <= 1 for which the conjugate at t² q is finite. A wrong t only weakens a bound."""
+
+
+class L1(WeightPenalty):
+    def value(self, w: Array) -> float:
+        return self.lam * float(w.sum())
+
+    def conjugate(self, q: Array) -> float:
+        return 0.0 if q.max() <= self.lam else math.inf
+
+    def shrinkage(self, q: Array) -> float:
+        return math.sqrt(self.lam / max(q.max(), self.lam))
+
+
+class L2(WeightPenalty):
+    def value(self, w: Array) -> float:
+        return self.lam * math.hypot(*w)
+
+    def conjugate(self, q: Array) -> float:
+        return 0.0 if math.hypot(*q) * (1 + gamma(4)) <= self.lam else math.inf
+
+    def shrinkage(self, q: Array) -> float:
+        return math.sqrt(self.lam / max(math.hypot(*q), self.lam))
+
+
+class SquaredL2(WeightPenalty):
+    def value(self, w: Array) -> float:
+        return float((self.lam * w) @ w) / 2
+
+    def conjugate(self, q: Array) -> float:
+        return float((q / self.lam) @ q) / 2 * (1 + gamma(len(q) + 3))
+
+    def shrinkage(self, q: Array) -> float:
+        return 1.0
+
+
+PENALTIES: dict[str, type[WeightPenalty]] = {"l1": L1, "l2": L2, "squared_l2": SquaredL2}
 
 
 class WeightedSVM(Problem):
@@ -75,9 +133,6 @@ class WeightedSVM(Problem):
         guess = None if start is None else named_multiplier({"start": start}, "start", self.y.shape)
         machine = self._fit(self._feasible(w), guess)
         return machine.beta, machine.intercept
-
-    def replace(self, **changes: Any) -> Self:
-        return super().replace(**{"y": self.svm_loss.labels} | changes)
 
     def _feasible(self, w: ArrayLike) -> Array:
         weights = self.as_candidate(w)
@@ -145,7 +200,5 @@ class WeightedSVM(Problem):
 
     def stored_arguments(self) -> dict[str, Any]:
         """``arguments`` with the caller's labels, and the stack in place of its matrices."""
-        return {self.stack.name: self.stack, **self._options(), "y": self.svm_loss.labels}
-
-    def _options(self) -> dict[str, Any]:
-        return {**self.svm_loss.arguments(), "penalty": self.penalty, "lam": self.lam}
+        options = self.svm_loss.arguments() | {"penalty": self.penalty, "lam": self.lam}
+        return {self.stack.name: self.stack, **options, "y": self.svm_loss.labels}

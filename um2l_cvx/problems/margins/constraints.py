@@ -14,6 +14,7 @@ from um2l_cvx._base.errors import InfeasibleError, InputError, TooLargeError
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx._numerics.logdet import analytic_centre
+from um2l_cvx.problems.cone import Support
 from um2l_cvx.problems.margins.faces import (
     find_face,
     is_single_precision,
@@ -22,8 +23,7 @@ from um2l_cvx.problems.margins.faces import (
     without_single_rounding,
 )
 from um2l_cvx.problems.metric import Metric
-from um2l_cvx.problems.penalties.linear import Linear
-from um2l_cvx.problems.support import Support
+from um2l_cvx.problems.penalties.constraints import Linear
 
 MAX_ENTRIES = 50_000_000  # in all the matrices A together
 _NEARLY = 1e-9  # constraints contradict each other if changing them by this fraction shows it

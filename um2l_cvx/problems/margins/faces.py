@@ -12,7 +12,7 @@ import numpy as np
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import EPS, symmetrize
-from um2l_cvx.problems.support import Support
+from um2l_cvx.problems.cone import Support
 
 _ROUNDING = 4 * EPS  # for each column, as a share of the terms that make up an entry
 _SINGLE_ROUNDING = 2.0**-23

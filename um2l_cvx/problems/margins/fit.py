@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx.problems.losses import Loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.rounding import UNIT, gamma
 
 _LOSS_ROUNDINGS = 16  # the most that one value of a loss or of its conjugate may be off by

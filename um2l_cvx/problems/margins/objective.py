@@ -14,18 +14,18 @@ from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witnes
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import fenchel_bound, score_of
-from um2l_cvx.problems.losses import LOSSES
+from um2l_cvx.problems.cone import WHOLE, Support
+from um2l_cvx.problems.loss import LOSSES
 from um2l_cvx.problems.margins import multipliers as forms
 from um2l_cvx.problems.margins.comparisons import Comparisons, Listed, Rows, Scan
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Constraint, DataTerm, PenaltyTerm
+from um2l_cvx.problems.penalties.covers import sum_of
 from um2l_cvx.problems.penalties.custom import CustomTerm
 from um2l_cvx.problems.penalties.metrics import MetricPenalties, Scatters
-from um2l_cvx.problems.penalties.several import sum_of
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.problem import Score
-from um2l_cvx.problems.support import WHOLE, Support
 from um2l_cvx.problems.whitened import Whitened, unpaid_part
 
 _SAMPLE = 10_000  # pairs that are enough to set a unit

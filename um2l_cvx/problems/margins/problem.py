@@ -3,33 +3,34 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_flag, as_number
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.checks import as_flag, as_number, as_rank, frozen
+from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.memory import Footprint, metric_footprint
 from um2l_cvx._base.types import Array, IntArray, Multipliers
-from um2l_cvx.problems.cone import MetricCone
-from um2l_cvx.problems.losses import LOSSES
+from um2l_cvx._numerics.linalg import tame
+from um2l_cvx.problems.cone import MetricCone, Support
+from um2l_cvx.problems.loss import LOSSES
 from um2l_cvx.problems.margins.comparisons import Comparisons
-from um2l_cvx.problems.margins.constraints import as_constraints, constraint_obstacles, find_support
+from um2l_cvx.problems.margins.constraints import (
+    LinearConstraint,
+    as_constraints,
+    constraint_obstacles,
+    find_support,
+    linear_term,
+)
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.objective import Margins
-from um2l_cvx.problems.margins.options import (
-    as_rank,
-    binding_rank,
-    metric_penalty,
-    points_on,
-    warn_if_trivial,
-)
 from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.problems.penalties.constraints import UnitTrace
+from um2l_cvx.problems.penalties.covers import sum_of
 from um2l_cvx.problems.penalties.custom import CustomTerm
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.problem import Problem, Score
-from um2l_cvx.problems.support import Support
 from um2l_cvx.problems.whitened import obstacles_of
 
 _ROUNDS = 5
@@ -184,7 +185,7 @@ class MarginProblem(Problem):
         both = zip(margins.penalties, metrics, strict=True)
         scores = [part.score(metric) for g, metric in both for part in g.parts]
         loss = margins.comparisons.scan(margins.points, metrics, margins.fit, None, 0).least
-        return loss <= 0 and all(value <= error for value, error in scores)
+        return loss <= 0 and all(score.low <= 0 for score in scores)
 
     def costless_points(self, x: Array | None) -> Iterator[Array]:
         """Weight that costs nothing can be raised, which meets the margins with room to spare."""
@@ -225,16 +226,44 @@ class MarginProblem(Problem):
         notes = [note for view in self.margins.whitened.values() for note in obstacles_of(view)]
         return *notes, *constraint_obstacles(getattr(self, "constraints", ()))
 
-    def _variants(self, *more: str) -> str:
-        """The options that are in use, for a repr."""
-        shown = []
-        for name in *more, "weights", "margin", "diagonal", "constraints", "rank":
-            value = getattr(self, name, None)
-            if isinstance(value, np.ndarray | tuple):
-                shown += [f", {len(value)} {name.rstrip('s')}s"] * bool(len(value))
-            elif value is not None and value is not False and (name, value) != ("margin", 1):
-                shown.append(f", {name}={value!r}")
-        return "".join(shown)
 
-    def arguments(self) -> dict[str, Any]:
-        raise InputError("An internal reduction of a problem cannot be saved.")
+def binding_rank(rank: int | None, support: Support, d: int) -> int | None:
+    """The limit on the rank, unless every matrix on the support meets it."""
+    if rank is None or rank >= d:
+        return None
+    return rank if support.is_whole or rank < support.basis(d).shape[1] else None
+
+
+def points_on(X: Array, used: IntArray, support: Support) -> Points:
+    """No feasible metric sees an excluded column, so it may as well be zero."""
+    return Points(X if support.excluded is None else frozen(X * ~support.excluded), used)
+
+
+def metric_penalty(
+    terms: Sequence[PenaltyTerm],
+    constraints: tuple[LinearConstraint, ...],
+    support: Support,
+    points: Points,
+) -> PenaltyTerm:
+    """Everything that acts on one metric, as one term."""
+    parts = [term.on_diagonal() if support.diagonal else term for term in terms]
+    if constraints:
+        spread = tame(points.X[points.used]).std(axis=0)
+        spread[spread == 0] = spread.max() or 1.0
+        if any(term.minimiser(points.d).any() for term in parts):  # the penalty sets the size
+            spread = np.ones(points.d)
+        unit_trace = any(isinstance(term, UnitTrace) for term in parts)
+        if linear := linear_term(constraints, support, spread, unit_trace=unit_trace):
+            if all(term.is_nil for term in parts):
+                linear = linear.as_only_cost(support)
+            parts = [*(term for term in parts if not isinstance(term, UnitTrace)), linear]
+    return sum_of(parts)
+
+
+def warn_if_trivial(margins: Margins) -> None:
+    fit = margins.fit
+    if fit.loss.vanishes and not np.any(fit.margin) and not margins.minimisers().any():
+        warn(
+            "With margin=0 and a loss that vanishes, M = 0 has no loss and no penalty, so it is "
+            "optimal. Use a positive margin, the logistic loss, or a constraint that rules out 0."
+        )

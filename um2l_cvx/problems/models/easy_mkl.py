@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_labels, as_number, frozen
+from um2l_cvx._base.checks import as_labels, as_number, frozen, named_multiplier
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx.problems import rounding
-from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Kernels, half_form, ridge
 from um2l_cvx.problems.kernels.stack import as_kernels
 from um2l_cvx.problems.problem import Problem, Score
@@ -140,9 +139,6 @@ class EasyMKLProblem(Problem):
             f"Beside kernel entries of this size, lam={self.lam:g} is near rounding error. Raise "
             "it, or centre and scale the data behind the kernels.",
         )
-
-    def arguments(self) -> dict[str, Any]:
-        return {"kernels": self.kernels, "y": self.y, "lam": self.lam}
 
     def stored_arguments(self) -> dict[str, Any]:
         return self.arguments() | {"kernels": self.stack}

@@ -2,13 +2,11 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import frozen
+from um2l_cvx._base.checks import frozen, named_multiplier
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Kernels, half_form, weighted_span
 from um2l_cvx.problems.kernels.stack import as_kernels
 from um2l_cvx.problems.kernels.svm_value import (
@@ -130,6 +128,3 @@ class GMKLProblem(WeightedSVM):
         budget = self.svm_loss.at_zero / self.lam
         largest = max(budget, math.sqrt(2 * budget)) * float(self._products.roots.max()) ** 2
         return loss_obstacles(self.svm_loss, self.C * largest)
-
-    def arguments(self) -> dict[str, Any]:
-        return {"kernels": self.kernels, **self._options()}

@@ -5,25 +5,30 @@ from typing import Any, Self
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_comparisons, as_count, as_number
+from um2l_cvx._base.checks import (
+    as_comparisons,
+    as_count,
+    as_margin,
+    as_number,
+    as_rank,
+    as_weights,
+)
 from um2l_cvx._base.errors import TooLargeError, warn
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import EPS, principal_factor, psd_factor
-from um2l_cvx.problems.cone import MetricCone
-from um2l_cvx.problems.losses import Loss, as_loss
+from um2l_cvx.problems.cone import WHOLE, MetricCone
+from um2l_cvx.problems.loss import Loss, as_loss
 from um2l_cvx.problems.margins.comparisons import Listed
 from um2l_cvx.problems.margins.constraints import LinearConstraint, as_constraints, find_support
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.objective import Margins
-from um2l_cvx.problems.margins.options import as_margin, as_rank, as_weights, warn_if_trivial
-from um2l_cvx.problems.margins.problem import MarginProblem
+from um2l_cvx.problems.margins.problem import MarginProblem, warn_if_trivial
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import PenaltyTerm
-from um2l_cvx.problems.penalties.trace import Trace
+from um2l_cvx.problems.penalties.norms import Trace
 from um2l_cvx.problems.points import Objects, Points
 from um2l_cvx.problems.problem import Problem, Score
-from um2l_cvx.problems.support import WHOLE
 
 MAX_OBJECTS = 10_000  # the Gram matrix is dense, and every certificate factorises it
 _MANY = 200
@@ -168,12 +173,3 @@ class GNMDSProblem(MarginProblem):
         L[absent] = 0
         L[~absent] -= L[~absent].mean(axis=0)
         return L @ L.T
-
-    def arguments(self) -> dict[str, Any]:
-        names = "comparisons", "n_objects", "lam", "loss", "weights", "margin", "rank"
-        return {name: getattr(self, name) for name in (*names, "constraints")}
-
-    def __repr__(self) -> str:
-        count = len(self.comparisons)
-        options = f"lam={self.lam:g}{self._variants(*['loss'] * (self.loss != 'hinge'))}"
-        return f"GNMDSProblem({count} comparisons, {self.n_objects} objects, {options})"

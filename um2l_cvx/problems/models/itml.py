@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_floats, as_number, as_points, frozen
+from um2l_cvx._base.checks import as_floats, as_number, as_pairs, as_points, frozen
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import ArrayLike
 from um2l_cvx.problems.composite import CompositeProblem, Terms
 from um2l_cvx.problems.cone import DefiniteCone
 from um2l_cvx.problems.fits import Slacks
-from um2l_cvx.problems.links import as_pairs
 from um2l_cvx.problems.measures import Distances
 from um2l_cvx.problems.penalties.logdet import ILL_CONDITIONED, LogDet, as_prior
 

@@ -12,30 +12,26 @@ from um2l_cvx._base.checks import (
     as_floats,
     as_indices,
     as_labels,
+    as_margin,
     as_number,
     as_points,
+    as_weights,
     frozen,
 )
-from um2l_cvx._base.errors import InputError, warn
+from um2l_cvx._base.errors import DataWarning, InputError, muted, warn
 from um2l_cvx._base.triplets import class_targets, require_two_classes
 from um2l_cvx._base.types import ArrayLike, IntArray
 from um2l_cvx._numerics.pairs import distinct_rows, pair_differences
-from um2l_cvx.problems.losses import Loss, as_loss
+from um2l_cvx.problems.loss import Loss, as_loss
 from um2l_cvx.problems.margins.comparisons import Comparisons, Listed
 from um2l_cvx.problems.margins.constraints import LinearConstraint
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.impostors import AllImpostors
-from um2l_cvx.problems.margins.options import (
-    as_margin,
-    as_weights,
-)
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, as_penalty, penalty_terms
 from um2l_cvx.problems.penalties.base import PenaltyTerm
-from um2l_cvx.problems.penalties.pull import Pull
+from um2l_cvx.problems.penalties.data_terms import Pull
 from um2l_cvx.problems.points import Points
-
-_OPTIONS = "mu", "loss", "weights", "margin", "penalty", "lam", "diagonal", "constraints", "rank"
 
 
 class LMNNProblem(MarginProblem):
@@ -173,17 +169,29 @@ class LMNNProblem(MarginProblem):
         return self.margins.comparisons.count
 
     def replace(self, **changes: Any) -> Self:
-        """After ``from_labels`` the targets stay, unless ``n_neighbors`` asks for new ones."""
-        if self.triplets is None and changes.keys() & {"n_neighbors", "targets"}:
-            arguments: dict[str, Any] = self.arguments() | {"targets": None, "n_neighbors": 3}
-            for name in changes:
-                as_choice(name, "argument of LMNNProblem", arguments)
-            return self.from_labels(**arguments | changes)
-        return super().replace(**changes)
+        """After ``from_labels`` the targets stay, unless ``n_neighbors`` asks for new ones. But if
+        they are the nearest classmates, a new ``y`` has them found again."""
+        if self.y is None or not changes.keys() & {"y", "n_neighbors", "targets"}:
+            return super().replace(**changes)
+        count = int(np.bincount(self.targets[:, 0]).max())
+        if not (changes.keys() & {"n_neighbors", "targets"} or self._are_nearest(self.y, count)):
+            return super().replace(**changes)
+        arguments = self.arguments() | {"targets": None, "n_neighbors": count}
+        for name in changes:
+            as_choice(name, "argument of LMNNProblem", arguments)
+        return self.from_labels(**arguments | changes)
+
+    def _are_nearest(self, y: IntArray, count: int) -> bool:
+        with muted(DataWarning):
+            pairs = class_targets(self.X, np.unique(y), y, count)
+        return np.array_equal(distinct_rows(pairs, len(self.X)), self.targets)
 
     def arguments(self) -> dict[str, Any]:
-        data = ("y", "targets") if self.triplets is None else ("triplets",)
-        return {name: getattr(self, name) for name in ("X", *data, *_OPTIONS)}
+        arguments = super().arguments()
+        if arguments["triplets"] is None:
+            del arguments["triplets"]
+            return {"X": self.X, "y": self.y, "targets": self.targets} | arguments
+        return arguments
 
     @classmethod
     def from_arguments(cls, arguments: dict[str, Any]) -> Self:
@@ -193,10 +201,6 @@ class LMNNProblem(MarginProblem):
             targets = np.asarray(targets)
             arguments = arguments | {"targets": np.concatenate([targets, targets[:1]])}
         return cls.from_labels(**arguments) if "y" in arguments else cls(**arguments)
-
-    def __repr__(self) -> str:
-        data = f"X {self.X.shape}, {self.n_triplets} triplets"
-        return f"LMNNProblem({data}, {self.loss}, mu={self.mu:g}{self._variants('penalty')})"
 
 
 def _given_targets(targets: ArrayLike, codes: IntArray) -> IntArray:

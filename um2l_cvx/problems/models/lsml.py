@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_comparisons, as_number, as_points
+from um2l_cvx._base.checks import as_comparisons, as_number, as_points, as_weights
 from um2l_cvx._base.types import ArrayLike
 from um2l_cvx.problems.composite import CompositeProblem, Terms
 from um2l_cvx.problems.cone import DefiniteCone
 from um2l_cvx.problems.fits import Residuals
-from um2l_cvx.problems.margins.options import as_weights
 from um2l_cvx.problems.measures import Distances
 from um2l_cvx.problems.penalties.logdet import ILL_CONDITIONED, LogDet, as_prior
 

@@ -6,17 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_floats, as_number, as_points, frozen
+from um2l_cvx._base.checks import (
+    MAX_WEIGHT,
+    as_floats,
+    as_margin,
+    as_number,
+    as_pairs,
+    as_points,
+    as_weights,
+    frozen,
+)
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.forms import overrides
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._numerics.pairs import distinct_pairs
-from um2l_cvx.problems.links import as_pairs
-from um2l_cvx.problems.losses import Loss, as_loss
+from um2l_cvx.problems.loss import Loss, as_loss
 from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.margins.constraints import LinearConstraint
 from um2l_cvx.problems.margins.fit import DataFit
-from um2l_cvx.problems.margins.options import LARGEST, as_margin, as_weights
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, as_penalty, penalty_terms
 from um2l_cvx.problems.penalties.base import PenaltyTerm
@@ -67,7 +74,7 @@ class PairProblem(MarginProblem):
             self.threshold, fit = None, fit.with_threshold(self.signs)
             _require_a_best_threshold(fit, self.signs)
         else:
-            self.threshold = as_number(threshold, "threshold", low=-LARGEST, high=LARGEST)
+            self.threshold = as_number(threshold, "threshold", low=-MAX_WEIGHT, high=MAX_WEIGHT)
             fit = replace(fit, margin=self.margin - self.signs * self.threshold)
 
         distinct, position = distinct_pairs(*self.pairs.T)
@@ -87,16 +94,6 @@ class PairProblem(MarginProblem):
         similar if its squared distance is below it."""
         best = self.margins.threshold(self.stack(self.repair(x)))
         return best if self.threshold is None else self.threshold
-
-    def arguments(self) -> dict[str, Any]:
-        names = "X", "pairs", "signs", "loss", "margin", "threshold", "penalty", "lam", "weights"
-        return {name: getattr(self, name) for name in (*names, "diagonal", "constraints")}
-
-    def __repr__(self) -> str:
-        data, options = f"X {self.X.shape}, {len(self.pairs)} pairs", f"lam={self.lam:g}"
-        return (
-            f"PairProblem({data}, {self.loss}, {options}{self._variants('penalty', 'threshold')})"
-        )
 
 
 def _as_signs(signs: ArrayLike, count: int) -> Array:

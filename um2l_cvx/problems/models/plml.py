@@ -1,25 +1,22 @@
 """PLML's second problem: the basis metrics (Wang, Woznica and Kalousis, 2012)."""
 
-from typing import Any
-
 import numpy as np
 
 from um2l_cvx._base.checks import as_comparisons, as_number, as_points, frozen
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import ArrayLike
 from um2l_cvx._numerics.pairs import distinct_rows
-from um2l_cvx.problems.cone import MetricCone
-from um2l_cvx.problems.losses import LOSSES
+from um2l_cvx.problems.cone import WHOLE, MetricCone, Support
+from um2l_cvx.problems.loss import LOSSES
 from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties.base import PenaltyTerm
-from um2l_cvx.problems.penalties.frobenius import Frobenius
-from um2l_cvx.problems.penalties.several import Sum
-from um2l_cvx.problems.penalties.weighted_pull import WeightedPull
+from um2l_cvx.problems.penalties.covers import Sum
+from um2l_cvx.problems.penalties.data_terms import Pull
+from um2l_cvx.problems.penalties.norms import Frobenius
 from um2l_cvx.problems.points import Points
-from um2l_cvx.problems.support import WHOLE, Support
 
 #: A lam below this share of a typical distance's square is named as an obstacle.
 _FAINT = 1e-6
@@ -72,7 +69,7 @@ class PLMLProblem(MarginProblem):
 
     def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:
         pulls = (
-            WeightedPull(points, self.targets[shares > 0], self.pull, shares=shares[shares > 0])
+            Pull(points, self.targets[shares > 0], self.pull, shares=shares[shares > 0])
             for shares in self.local_weights[self.targets[:, 0]].T
         )
         return tuple(
@@ -87,14 +84,4 @@ class PLMLProblem(MarginProblem):
         return (
             f"With squared distances near {squared.mean():.0e}, lam={self.lam:g} counts for so "
             "little that rounding can hide the optimum. Scale the columns down, or raise lam.",
-        )
-
-    def arguments(self) -> dict[str, Any]:
-        names = "X", "triplets", "local_weights", "lam", "pull"
-        return {name: getattr(self, name) for name in names}
-
-    def __repr__(self) -> str:
-        return (
-            f"PLMLProblem(X {self.X.shape}, {len(self.triplets)} triplets, K={self.shape[0]}, "
-            f"lam={self.lam:g}, pull={self.pull:g})"
         )

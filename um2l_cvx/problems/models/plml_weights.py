@@ -3,18 +3,22 @@
 import math
 from functools import cached_property
 from itertools import product
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from um2l_cvx._base.checks import as_floats, as_number, as_points, shared
+from um2l_cvx._base.checks import (
+    as_floats,
+    as_number,
+    as_pairs,
+    as_points,
+    named_multiplier,
+    shared,
+)
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._numerics.simplex import project_rows
-from um2l_cvx.problems.dual_input import named_multiplier
-from um2l_cvx.problems.links import as_pairs
 from um2l_cvx.problems.problem import Problem, Score
 from um2l_cvx.problems.rounding import gamma
 
@@ -144,16 +148,6 @@ class PLMLWeightsProblem(Problem):
         slip = gamma(max(n, len(self.links)) + d + K + 6)
         value = float(best.sum() - squares - slip * (np.abs(best).sum() + squares))
         return (max(value, 0.0) if math.isfinite(value) else 0.0), found
-
-    def arguments(self) -> dict[str, Any]:
-        names = "X", "anchors", "links", "similarities", "locality", "smoothness"
-        return {name: getattr(self, name) for name in names}
-
-    def __repr__(self) -> str:
-        return (
-            f"PLMLWeightsProblem(X {self.X.shape}, K={len(self.anchors)}, {len(self.links)} links, "
-            f"locality={self.locality:g}, smoothness={self.smoothness:g})"
-        )
 
 
 def _as_similarities(given: ArrayLike | None, count: int) -> Array:

@@ -1,7 +1,5 @@
 """GMKL with a product of kernels (Varma and Babu, 2009), which is not convex."""
 
-from typing import Any
-
 import numpy as np
 
 from um2l_cvx._base.checks import require_symmetric
@@ -121,6 +119,3 @@ class ProductGMKLProblem(WeightedSVM):
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         return 0.0, {}
-
-    def arguments(self) -> dict[str, Any]:
-        return {"distances": self.distances, **self._options()}

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_floats, as_number, as_points, shared
+from um2l_cvx._base.checks import as_floats, as_number, as_pairs, as_points, shared
 from um2l_cvx._base.errors import InputError, UnboundedError
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._numerics.linalg import symmetrize
@@ -13,7 +13,6 @@ from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import CompositeProblem, Terms
 from um2l_cvx.problems.cone import DefiniteCone
 from um2l_cvx.problems.fits import AbsoluteValues
-from um2l_cvx.problems.links import as_pairs
 from um2l_cvx.problems.measures import Entries
 from um2l_cvx.problems.penalties.logdet import TiltedLogDet, as_prior
 

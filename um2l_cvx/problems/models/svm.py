@@ -5,9 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_choice, as_psd, frozen
+from um2l_cvx._base.checks import as_choice, as_psd, frozen, named_multiplier
 from um2l_cvx._base.types import Array, Multipliers
-from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, half_form, single_kernel
 from um2l_cvx.problems.kernels.svm_loss import SVMLoss, as_svm_loss
 from um2l_cvx.problems.kernels.svm_value import loss_obstacles, svm_values

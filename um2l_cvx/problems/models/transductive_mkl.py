@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_flag, as_floats, as_number, frozen
+from um2l_cvx._base.checks import as_flag, as_floats, as_number, frozen, named_multiplier
 from um2l_cvx._base.errors import InfeasibleError, InputError
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import is_psd
-from um2l_cvx.problems.dual_input import named_multiplier
 from um2l_cvx.problems.kernels import products
 from um2l_cvx.problems.kernels.basis import Basis, basis_of, frobenius_norms
 from um2l_cvx.problems.kernels.stack import as_kernels
@@ -320,8 +319,7 @@ class TransductiveMKLProblem(Problem):
         return tuple(notes)
 
     def arguments(self) -> dict[str, Any]:
-        names = "kernels", "y", "C", "trace", "nonnegative"
-        return {name: getattr(self, name) for name in names} | {"ridge": self._given_ridge}
+        return super().arguments() | {"ridge": self._given_ridge}
 
     def stored_arguments(self) -> dict[str, Any]:
         return self.arguments() | {"kernels": self.stack}

@@ -11,28 +11,24 @@ from um2l_cvx._base.checks import (
     as_comparisons,
     as_count,
     as_indices,
+    as_margin,
     as_number,
     as_points,
+    as_weights,
 )
 from um2l_cvx._base.errors import DataWarning, InputError, TooLargeError, muted
 from um2l_cvx._base.memory import metric_footprint
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers
-from um2l_cvx.problems.losses import Loss, as_loss
+from um2l_cvx.problems.loss import Loss, as_loss
 from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.margins.constraints import LinearConstraint
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.kappa import AnyKappa, Kappa, as_kappa, make_side
-from um2l_cvx.problems.margins.options import (
-    as_margin,
-    as_weights,
-)
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, as_penalty, penalty_terms
 from um2l_cvx.problems.penalties.base import PenaltyTerm
-from um2l_cvx.problems.penalties.l1 import L1
-from um2l_cvx.problems.penalties.l21 import L21
-from um2l_cvx.problems.penalties.trace import Trace
-from um2l_cvx.problems.penalties.weighted_trace import WeightedTraceTerm
+from um2l_cvx.problems.penalties.data_terms import WeightedTraceTerm
+from um2l_cvx.problems.penalties.norms import L1, L21, Trace
 from um2l_cvx.problems.points import Points
 
 #: On each side, the operator that makes the problem non-convex.
@@ -239,25 +235,14 @@ class UM2LProblem(MarginProblem):
         return np.maximum(self.margins.points.distances(x, self.listed.pairs), 0)
 
     def arguments(self) -> dict[str, Any]:
-        names = ["X", "triplets", "n_metrics", "kappa", "loss", "lam", "near", "far"]
-        names += ["weights", "margin", "diagonal", "constraints", "rank"]
         penalty = list(self.penalty) if isinstance(self.penalty, tuple) else self.penalty
-        return {name: getattr(self, name) for name in names} | {"penalty": penalty}
+        return super().arguments() | {"penalty": penalty, "near": self.near, "far": self.far}
 
     @classmethod
     def from_arguments(cls, arguments: dict[str, Any]) -> Self:
         near, far = arguments.get("near"), arguments.get("far")
         problem = cls(**{k: v for k, v in arguments.items() if k not in ("near", "far")})
         return problem if near is None and far is None else problem.fix(near, far)
-
-    def __repr__(self) -> str:
-        fixed = "".join(f", {name} fixed" for name in self.sides if getattr(self, name) is not None)
-        kappa = self.kappa if isinstance(self.kappa, str | Kappa) else type(self.kappa).__name__
-        penalty = self.penalty if isinstance(self.penalty, str | Mapping | None) else "custom"
-        return (
-            f"UM2LProblem(X {self.X.shape}, {len(self.triplets)} triplets, K={self.n_metrics}, "
-            f"{kappa}, {self.loss}, {penalty}, lam={self.lam:g}{self._variants()}{fixed})"
-        )
 
 
 def select(side: Side, distances: Array) -> IntArray | None:

@@ -1,4 +1,4 @@
-"""The penalties on a metric, one a file."""
+"""The penalties on a metric, and the names by which callers choose them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -9,13 +9,10 @@ import numpy as np
 from um2l_cvx._base.checks import as_choice, as_number
 from um2l_cvx._base.errors import InputError
 from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.problems.penalties.constraints import UnitTrace
 from um2l_cvx.problems.penalties.custom import CustomTerm, Penalty
-from um2l_cvx.problems.penalties.frobenius import Frobenius
-from um2l_cvx.problems.penalties.l1 import L1
-from um2l_cvx.problems.penalties.l21 import L21
-from um2l_cvx.problems.penalties.trace import Trace
-from um2l_cvx.problems.penalties.unit_trace import UnitTrace
-from um2l_cvx.problems.penalties.weighted_trace import WeightedTrace, WeightedTraceTerm
+from um2l_cvx.problems.penalties.data_terms import WeightedTrace, WeightedTraceTerm
+from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
 
 #: Each name's term, given its weight.
 PENALTIES: dict[str, Callable[[float], PenaltyTerm]] = {

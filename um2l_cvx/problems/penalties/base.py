@@ -13,9 +13,9 @@ import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray, Witness
 from um2l_cvx._numerics.linalg import symmetrize
+from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.points import Points
-from um2l_cvx.problems.problem import Score
 from um2l_cvx.problems.rounding import gamma
 from um2l_cvx.problems.whitened import Whitened
 
@@ -59,7 +59,7 @@ class PenaltyTerm(ABC):
     slack = Slack.GIVEN
 
     @abstractmethod
-    def score(self, metric: Metric) -> Score:
+    def score(self, metric: Metric) -> Ball:
         """g at the metric's matrix and at the PSD matrix beside it, with the rounding of both."""
 
     @abstractmethod
@@ -124,8 +124,8 @@ class Constraint(PenaltyTerm):
     def settle(self, metric: Metric) -> Metric:
         """The metric of a repaired matrix, widened to cover a PSD matrix exactly in the set."""
 
-    def score(self, metric: Metric) -> Score:
-        return Score(0.0, 0.0)
+    def score(self, metric: Metric) -> Ball:
+        return Ball(0.0)
 
     def value(self, M: Array) -> float:
         return 0.0
@@ -145,14 +145,3 @@ class DataTerm(PenaltyTerm):
     @abstractmethod
     def whiten(self, points: Points, near: IntArray) -> Whitened | None:
         """Those coordinates, given the near pairs; None if there are none to be had."""
-
-
-def norm_score(value: float, lipschitz: float, metric: Metric) -> Score:
-    """For a sum over M's entries that changes by at most ``lipschitz`` times a change's norm."""
-    error = gamma(2 * len(metric.M) + 7) * abs(value) + lipschitz * metric.distance_from_cone
-    return Score(value + error, 2 * error)
-
-
-def least_divisor(size: float, limit: float, roundings: int) -> float:
-    """An s >= 1 for which size / s is within the limit, even once it has been computed again."""
-    return 1.0 if size <= limit else size / limit * (1 + gamma(2 * roundings + 8))

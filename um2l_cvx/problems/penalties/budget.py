@@ -9,14 +9,13 @@ import numpy as np
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import Conjugate, Regulariser
-from um2l_cvx.problems.cone import Cone
+from um2l_cvx.problems.cone import WHOLE, Cone
 from um2l_cvx.problems.measures import Scatter
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.covers import least_multiple
-from um2l_cvx.problems.penalties.pull import Pull
-from um2l_cvx.problems.penalties.trace import Trace
+from um2l_cvx.problems.penalties.data_terms import Pull
+from um2l_cvx.problems.penalties.norms import Trace
 from um2l_cvx.problems.points import Points
-from um2l_cvx.problems.support import WHOLE
 from um2l_cvx.problems.whitened import Whitened
 
 _OVERSPENT = 1e-10  # a matrix that may exceed the budget by more than this is scaled down
@@ -65,8 +64,8 @@ class Budget(Regulariser):
     def spent(self, M: Array) -> tuple[float, float]:
         """The least and the most that M itself may spend."""
         rough = self._pull.score_matrix(M)
-        most, error = rough if rough.error < _OVERSPENT else self._pull.score(Metric.of(M))
-        return most - error, most
+        is_sharp = 2 * rough.radius < _OVERSPENT
+        return (rough if is_sharp else self._pull.score(Metric.of(M))).ends()
 
     def violation(self, x: Array, cone: Cone) -> float:
         return float(self.spent(cone.repair(x))[0] - 1)
@@ -81,7 +80,7 @@ class Budget(Regulariser):
         return x
 
     def settle(self, point: Metric) -> Metric:
-        return replace(point, stretch=max(self._pull.score(point).value - 1, 0.0))
+        return replace(point, stretch=max(self._pull.score(point).high - 1, 0.0))
 
     def value(self, point: Metric) -> Ball:
         return Ball(0.0)

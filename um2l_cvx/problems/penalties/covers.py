@@ -1,30 +1,62 @@
-"""Whether the covers of a penalty's terms add up to more than S, and how to make them do so."""
+"""Sums of terms: whether their covers add up to more than S, and how to make them do so."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from um2l_cvx._base.types import Array, Witness
 from um2l_cvx._numerics.linalg import is_psd
+from um2l_cvx.problems.ball import Ball
+from um2l_cvx.problems.cone import Support
+from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Cover, PenaltyTerm, Slack
 from um2l_cvx.problems.rounding import UNIT, gamma, proves_psd
-from um2l_cvx.problems.support import Support
 
 _PADDINGS = 10  # tries at raising a cover, each by four times as much
 
 
-def add_covers(covers: Sequence[Cover]) -> Cover:
+@dataclass(frozen=True, eq=False)
+class Sum(PenaltyTerm):
+    terms: tuple[PenaltyTerm, ...]
+
+    @property
+    def parts(self) -> tuple[PenaltyTerm, ...]:
+        return self.terms
+
+    def score(self, metric: Metric) -> Ball:
+        return sum((term.score(metric) for term in self.terms), Ball(0.0))
+
+    def cover(self, witness: Witness, d: int) -> Cover:
+        return total_cover(self.terms, witness, d)
+
+    def value(self, M: Array) -> float:
+        return sum(term.value(M) for term in self.terms)
+
+    def gradient(self, M: Array) -> Array:
+        return np.sum([term.gradient(M) for term in self.terms], axis=0)
+
+    def ridge(self, share: float) -> float | Array:
+        return sum(term.ridge(share) for term in self.terms)
+
+    def minimiser(self, d: int) -> Array:
+        """That of a term which has its own; it need not minimise the sum."""
+        return next(filter(np.any, (term.minimiser(d) for term in self.terms)), np.zeros((d, d)))
+
+
+def sum_of(terms: list[PenaltyTerm]) -> PenaltyTerm:
+    return terms[0] if len(terms) == 1 else Sum(tuple(terms))
+
+
+def total_cover(terms: Sequence[PenaltyTerm], witness: Witness, d: int) -> Cover:
+    """A sum's witness splits S among its terms, and each pays for its own part."""
+    covers = [term.cover(witness, d) for term in terms]
     if len(covers) == 1:
         return covers[0]
     Z, slop, costs = (np.array(each) for each in zip(*covers, strict=True))
     cost = costs.sum() + gamma(len(costs) + 1) * np.abs(costs).sum()
     return Cover(Z.sum(axis=0), slop.sum(axis=0), float(cost))
-
-
-def total_cover(terms: Sequence[PenaltyTerm], witness: Witness, d: int) -> Cover:
-    """A sum's witness splits S among its terms, and each pays for its own part."""
-    return add_covers([term.cover(witness, d) for term in terms])
 
 
 def dominates(cover: Cover, S: Array, support: Support, *, room: float = 1.0) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 from um2l_cvx._base.forms import overrides
 from um2l_cvx._base.types import Array, Witness
 from um2l_cvx._numerics.linalg import symmetrize
+from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Cover, PenaltyTerm, Slack, cover_of
-from um2l_cvx.problems.problem import Score
 from um2l_cvx.problems.rounding import gamma
 
 _HALVINGS = 30  # of the exponent of a factor's excess over 1
@@ -65,11 +65,11 @@ class CustomTerm(PenaltyTerm):
     witnesses = ("Z",)
     slack = Slack.BOUNDED
 
-    def score(self, metric: Metric) -> Score:
+    def score(self, metric: Metric) -> Ball:
         """How g responds to a rounding error is unknown, so it is tried at both matrices."""
         values = [self.value(metric.M), self.value(metric.L @ metric.L.T)]
         error = abs(values[0] - values[1]) + gamma(metric.M.size + 8) * max(map(abs, values))
-        return Score(values[0] + error, 2 * error)
+        return Ball(values[0], error)
 
     def _cost(self, Z: Array) -> float:
         cost = self.lam * float(self.penalty.conjugate(symmetrize(Z) / self.lam))

@@ -12,12 +12,12 @@ from um2l_cvx._base.types import Array, IntArray, Witness
 from um2l_cvx._base.workers import in_turn
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import Conjugate, Regulariser
+from um2l_cvx.problems.cone import WHOLE, Support
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Constraint, DataTerm, PenaltyTerm
 from um2l_cvx.problems.penalties.covers import dominates, propose
-from um2l_cvx.problems.penalties.trace import Trace
+from um2l_cvx.problems.penalties.norms import Trace
 from um2l_cvx.problems.points import Points
-from um2l_cvx.problems.support import WHOLE, Support
 from um2l_cvx.problems.whitened import Whitened, keep_columns
 
 #: S is computed again, more sharply, if its allowance may cost this share of the bound.
@@ -54,8 +54,8 @@ class MetricPenalties(Regulariser):
         return metrics
 
     def value(self, point: Sequence[Metric]) -> Ball:
-        scores = (g.score(metric) for g, metric in zip(self.terms, point, strict=True))
-        return sum((Ball(value) - Ball(error / 2, error / 2) for value, error in scores), Ball(0.0))
+        both = zip(self.terms, point, strict=True)
+        return sum((g.score(metric) for g, metric in both), Ball(0.0))
 
     @cached_property
     def whitened(self) -> dict[int, Whitened | None]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from um2l_cvx._base.forms import Forms, overrides
 from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx.problems.losses import Hinge, Loss
+from um2l_cvx.problems.loss import Hinge, Loss
 from um2l_cvx.problems.margins.fit import DataFit
 
 _NEAR_KINK = 0.02  # the share of a kink's curvature that is given to the rows away from it

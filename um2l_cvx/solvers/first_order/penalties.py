@@ -11,16 +11,11 @@ from um2l_cvx._base.types import Array, Witness
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx.presolve.embedded import Embedded
 from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.problems.penalties.constraints import Linear, UnitTrace
+from um2l_cvx.problems.penalties.covers import Sum
 from um2l_cvx.problems.penalties.custom import CustomTerm, Penalty
-from um2l_cvx.problems.penalties.frobenius import Frobenius
-from um2l_cvx.problems.penalties.l1 import L1
-from um2l_cvx.problems.penalties.l21 import L21
-from um2l_cvx.problems.penalties.linear import Linear
-from um2l_cvx.problems.penalties.pull import Pull
-from um2l_cvx.problems.penalties.several import Sum
-from um2l_cvx.problems.penalties.trace import Trace
-from um2l_cvx.problems.penalties.unit_trace import UnitTrace
-from um2l_cvx.problems.penalties.weighted_trace import WeightedTraceTerm
+from um2l_cvx.problems.penalties.data_terms import Pull, WeightedTraceTerm
+from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
 
 # A row is smoothed over this share of its own norm, plus this share of a typical row's.
 _OWN_WIDTH, _TYPICAL_WIDTH = 0.02, 0.01

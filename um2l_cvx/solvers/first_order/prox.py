@@ -8,11 +8,9 @@ from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array, Witness
 from um2l_cvx._numerics.linalg import project_psd, symmetrize
 from um2l_cvx.problems.penalties.base import PenaltyTerm
-from um2l_cvx.problems.penalties.frobenius import Frobenius
-from um2l_cvx.problems.penalties.l21 import L21
-from um2l_cvx.problems.penalties.trace import Trace
-from um2l_cvx.problems.penalties.unit_trace import UnitTrace
-from um2l_cvx.problems.penalties.weighted_trace import WeightedTraceTerm
+from um2l_cvx.problems.penalties.constraints import UnitTrace
+from um2l_cvx.problems.penalties.data_terms import WeightedTraceTerm
+from um2l_cvx.problems.penalties.norms import L21, Frobenius, Trace
 
 _REWEIGHTINGS = 10  # in one sweep; the paper reports 5 to 10
 

@@ -13,15 +13,10 @@ from um2l_cvx._numerics.interior import Cone, Orthant, Target
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx.presolve.embedded import Embedded
 from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.problems.penalties.constraints import Linear, UnitTrace
 from um2l_cvx.problems.penalties.custom import CustomTerm, Penalty
-from um2l_cvx.problems.penalties.frobenius import Frobenius
-from um2l_cvx.problems.penalties.l1 import L1
-from um2l_cvx.problems.penalties.l21 import L21
-from um2l_cvx.problems.penalties.linear import Linear
-from um2l_cvx.problems.penalties.pull import Pull
-from um2l_cvx.problems.penalties.trace import Trace
-from um2l_cvx.problems.penalties.unit_trace import UnitTrace
-from um2l_cvx.problems.penalties.weighted_trace import WeightedTraceTerm
+from um2l_cvx.problems.penalties.data_terms import Pull, WeightedTraceTerm
+from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
 from um2l_cvx.solvers.interior.cones import Entries, SecondOrderCones, entries_of
 
 

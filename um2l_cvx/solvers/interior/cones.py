@@ -12,7 +12,7 @@ import numpy as np
 from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.interior import Orthant, Target
-from um2l_cvx.problems.losses import Hinge, Logistic
+from um2l_cvx.problems.loss import Hinge, Logistic
 from um2l_cvx.problems.margins.fit import DataFit
 
 

@@ -16,7 +16,7 @@ from um2l_cvx._numerics.linalg import blocks, consecutive
 from um2l_cvx._numerics.pairs import StackOperator
 from um2l_cvx._run import Request
 from um2l_cvx.presolve.framed import Framed
-from um2l_cvx.problems.losses import LOSSES, Loss
+from um2l_cvx.problems.loss import LOSSES, Loss
 from um2l_cvx.problems.margins.comparisons import Side
 from um2l_cvx.problems.models.um2l import UM2LProblem
 

@@ -18,7 +18,7 @@ from um2l_cvx._base.solution import Certificate, Solution, Status
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.svm.candidates import is_late
 from um2l_cvx._run import InnerSolver, Ledger, Request
-from um2l_cvx.problems.kernels.weight_penalties import L1, L2, SquaredL2
+from um2l_cvx.problems.kernels.weighted_svm import L1, L2, SquaredL2
 from um2l_cvx.problems.models.product_gmkl import ProductGMKLProblem
 from um2l_cvx.problems.models.svm import SVMProblem
 from um2l_cvx.solvers.outer.starts import descend

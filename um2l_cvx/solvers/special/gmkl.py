@@ -15,7 +15,7 @@ from um2l_cvx._numerics.svm.candidates import is_late
 from um2l_cvx._numerics.svm.path import PenalisedSystem
 from um2l_cvx._numerics.svm.terms import DualForm
 from um2l_cvx._run import Run
-from um2l_cvx.problems.kernels.weight_penalties import L1, L2, SquaredL2, WeightPenalty
+from um2l_cvx.problems.kernels.weighted_svm import L1, L2, SquaredL2, WeightPenalty
 from um2l_cvx.problems.models.gmkl import GMKLProblem
 from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast

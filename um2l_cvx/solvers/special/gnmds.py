@@ -9,7 +9,7 @@ from scipy.linalg import eigh
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._numerics.linear_systems import conjugate_gradients
 from um2l_cvx._run import Run
-from um2l_cvx.problems.losses import Hinge
+from um2l_cvx.problems.loss import Hinge
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
 from um2l_cvx.solvers.margins import solve_margins
 from um2l_cvx.solvers.progress import Progress
