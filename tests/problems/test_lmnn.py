@@ -148,3 +148,30 @@ def test_an_index_must_name_triplets():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(um.InputError, match=message):
         um.LMNNProblem.from_labels(X8, Y8, **options)
+
+
+def test_replace_finds_the_nearest_targets_again_for_other_labels():
+    X, y = blobs(0, n=30)
+    problem = um.LMNNProblem.from_labels(X, y, n_neighbors=2).replace(mu=0.3)
+    flipped = np.r_[y[y != y[0]][0], y[1:]]
+    for rows, labels in (X, flipped), (X[1:], y[1:]):
+        wanted = um.LMNNProblem.from_labels(rows, labels, n_neighbors=2, mu=0.3)
+        found = problem.replace(X=rows, y=labels)
+        assert np.array_equal(found.targets, wanted.targets)
+        assert found.objective(np.eye(4)) == wanted.objective(np.eye(4))
+    assert np.array_equal(problem.replace(X=X * [9, 1, 1, 1]).targets, problem.targets)
+
+
+def test_replace_never_swaps_the_callers_own_targets_for_others():
+    X, y = blobs(0, n=30)
+    own = um.LMNNProblem.from_labels(X * [9, 1, 1, 1], y).targets
+    problem = um.LMNNProblem.from_labels(X, y, targets=own)
+    assert np.array_equal(problem.replace(y=y + 5).targets, own)
+    with pytest.raises(um.InputError, match="different classes"):
+        problem.replace(y=np.r_[y[y != y[0]][0], y[1:]])
+
+
+def test_a_repr_gives_the_shapes_and_the_options_in_use():
+    shown = repr(um.LMNNProblem(X8, [[0, 1, 5]], diagonal=True))
+    options = "mu=0.5, loss='hinge', margin=1.0, lam=1.0, diagonal=True"
+    assert shown == f"LMNNProblem(X {X8.shape}, triplets (1, 3), {options})"
