@@ -85,7 +85,7 @@ BUILT_IN = (
         classifier=_ESTIMATOR + "UM2LClassifier",
         tuned=(_ESTIMATOR + "UM2LCV", _ESTIMATOR + "UM2LClassifierCV"),
         battery=_BATTERY + "um2l",
-        inputs=("triplets", "links"),
+        inputs=("triplets", "quadruplets", "links"),
     ),
     Model(
         "LMNNProblem",
@@ -202,7 +202,14 @@ BUILT_IN = (
         classifier=_ESTIMATOR + "TransductiveMKLClassifier",
         battery=_BATTERY + "transductive_mkl",
     ),
-    Model("PairProblem", "pairs", problems.PairProblem, battery=_BATTERY + "pairs"),
+    Model(
+        "PairProblem",
+        "pairs",
+        problems.PairProblem,
+        estimator=_ESTIMATOR + "LDML",
+        battery=_BATTERY + "pairs",
+        inputs=("similar", "dissimilar"),
+    ),
     Model("SVMProblem", None, SVMProblem),
     Model("ConicProblem", None, ConicProblem),
 )

@@ -52,7 +52,7 @@ def test_sdml():
 @pytest.mark.parametrize(
     "model",
     [
-        compat.RCA_Supervised(num_chunks=30),
+        compat.RCA_Supervised(n_chunks=30),
         compat.LFDA(k=2),
         compat.SDML_Supervised(balance_param=5e-4),
     ],

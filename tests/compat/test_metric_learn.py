@@ -46,7 +46,8 @@ def test_bad_indices_are_refused():
 
 
 def test_regularization_weighs_the_pull():
-    found, own = LMNN(k=2, regularization=0.2).fit(X, y), um.LMNN(n_neighbors=2, mu=0.8).fit(X, y)
+    found = LMNN(n_neighbors=2, regularization=0.2).fit(X, y)
+    own = um.LMNN.textbook(n_neighbors=2, mu=0.8).fit(X, y)
     assert np.array_equal(found.components_, own.components_)
 
 
@@ -59,7 +60,7 @@ def test_tuning_options_draw_one_warning():
 def test_itml_has_the_defaults_of_metric_learn():
     points = X[np.unique(ROWS)]
     bounds = np.percentile(cdist(points, points), [5, 95])
-    found, own = ITML().fit(X[ROWS], SIGNS), um.ITML(prior="identity", bounds=bounds)
+    found, own = ITML().fit(X[ROWS], SIGNS), um.ITML.textbook(prior="identity", bounds=bounds)
     assert found.bounds_ == pytest.approx(bounds)
     assert found.components_ == pytest.approx(own.fit(X[ROWS], SIGNS).components_)
     prior = ITML(prior="covariance").fit(X[ROWS], SIGNS).problem_.prior

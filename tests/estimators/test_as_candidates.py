@@ -75,7 +75,7 @@ def test_each_class_of_a_kernel_machine_meets_its_own_problem():
 
 def test_a_proof_is_of_the_cut_metric():
     pytest.importorskip("flint")
-    model = fitted("LMNN", n_components=1)
+    model = um.LMNN.textbook(n_components=1).fit(X, y)
     proof = um.prove(model.problem_, model)
     assert proof.upper == pytest.approx(model.problem_.objective(model.get_mahalanobis_matrix()))
     assert proof.lower == pytest.approx(model.solution_.objective, rel=1e-4)

@@ -22,14 +22,14 @@ def test_lfda_is_its_definition_by_pairs(variant):
     D = X[:, None] - X
     values, vectors = eigh(*(np.einsum("ij,ijk,ijl->kl", W, D, D) / 2 for W in weights))
     L = (vectors * np.sqrt(values + 2 * (variant != "paper")))[:, -2:]
-    model = um.LFDA(n_components=2, n_neighbors=3, variant=variant).fit(X, Y)
+    model = um.LFDA.textbook(n_components=2, n_neighbors=3, variant=variant).fit(X, Y)
     np.testing.assert_allclose(model.get_mahalanobis_matrix(), L @ L.T, rtol=1e-9)
 
 
 def test_rca_whitens_the_classes_whatever_the_columns():
     wild = np.column_stack([X * [1e-6, 1, 1e6, 1] + [0, 1e4, 0, 0], X[:, 1] / 3, np.full(40, 0.1)])
     for rows in X, wild:
-        Z = um.RCA().fit_transform(rows, Y)[:, :4]
+        Z = um.RCA.textbook().fit_transform(rows, Y)[:, :4]
         rest = Z - np.array([Z[c == Y].mean(axis=0) for c in range(3)])[Y]
         np.testing.assert_allclose(rest.T @ rest / len(Z), np.eye(4), atol=1e-9)
 
@@ -37,9 +37,9 @@ def test_rca_whitens_the_classes_whatever_the_columns():
 @pytest.mark.parametrize("kind", [um.RCA, um.LFDA])
 def test_a_singular_scatter_needs_shrinkage(kind):
     wide, y = blobs(1, n=24, d=40)
-    with pytest.raises(um.InputError, match=r"shrinkage=0\.1"):
-        kind().fit(wide, y)
-    assert kind(shrinkage=0.1).fit(wide[::2], y[::2]).score(wide[1::2], y[1::2]) == 1
+    with pytest.raises(um.InputError, match="shrinks the scatter"):
+        kind.textbook().fit(wide, y)
+    assert kind().fit(wide[::2], y[::2]).score(wide[1::2], y[1::2]) == 1
 
 
 @pytest.mark.parametrize("kind", [um.RCA, um.LFDA])

@@ -10,8 +10,8 @@ from sklearn import datasets
 from sklearn.preprocessing import scale
 
 import um2l_cvx as um
-from um2l_cvx.estimators._dependence import find_redundancy
 from um2l_cvx.estimators._labels import read_labels
+from um2l_cvx.estimators.metric.redundancy import find_redundancy
 
 N = 90
 y = np.arange(N) % 3
@@ -74,7 +74,7 @@ def left_out(X, labels=y):
 def test_lmnn_and_mmc_end_certified(kind, form):
     X, redundant = kind(np.random.default_rng(list(FORMS).index(form)))
     X = FORMS[form](X)
-    for model in um.LMNN(), um.MMC(n_constraints=200):
+    for model in um.LMNN.textbook(), um.MMC.textbook(n_constraints=200):
         with pytest.warns(um.DataWarning, match=NOTE):
             model.fit(X, y)
         assert model.solution_.status == "optimal"
@@ -93,9 +93,9 @@ def test_itml_under_the_covariance_needs_nothing_left_out(kind):
 def test_the_note_names_columns_and_the_targets_are_those_of_all_columns():
     frame = pd.DataFrame(taxed(np.random.default_rng(0))[0], columns=["net", "a", "b", "gross"])
     with pytest.warns(um.DataWarning, match=r"Column 'gross' is a combination of others \('net'\)"):
-        model = um.LMNN().fit(frame, y)
+        model = um.LMNN.textbook().fit(frame, y)
     assert np.array_equal(model.problem_.targets, um.LMNNProblem.from_labels(frame, y).targets)
-    assert np.array_equal(um.LMNN().pose(frame, y).X, frame)
+    assert np.array_equal(um.LMNN.textbook().pose(frame, y).X, frame)
     assert um.verify(model.problem_, model).status == "optimal"
     assert "column 3" in um.verify(model.problem_, np.eye(4)).notes[0]
 
@@ -104,9 +104,9 @@ def test_comparisons_serve_as_well_as_labels():
     X, _ = mean(np.random.default_rng(0))
     triplets = um.make_triplets(X, y)
     with pytest.warns(um.DataWarning, match=NOTE):
-        assert um.LMNN().fit(X[triplets]).solution_.status == "optimal"
+        assert um.LMNN.textbook().fit(X[triplets]).solution_.status == "optimal"
     with pytest.warns(um.DataWarning, match=NOTE):
-        model = um.MMC().fit(X, similar=triplets[::10, :2], dissimilar=triplets[::9, ::2])
+        model = um.MMC.textbook().fit(X, similar=triplets[::10, :2], dissimilar=triplets[::9, ::2])
     assert model.solution_.status == "optimal"
 
 
@@ -166,4 +166,4 @@ def test_diagonal_mmc_keeps_every_column():
     X, _ = mean(np.random.default_rng(0))
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert np.array_equal(um.MMC(diagonal=True).fit(X, y).problem_.X, X)
+        assert np.array_equal(um.MMC.textbook(diagonal=True).fit(X, y).problem_.X, X)

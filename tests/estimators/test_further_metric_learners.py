@@ -13,8 +13,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::um2l_cvx.DataWarning")
 X, y = blobs(0, spread=1.5)
 TRIPLETS = um.make_triplets(X, y, n_neighbors=2, n_impostors=2)
 QUICK = {"n_impostors": 2, "tol": 1e-3}
-METRICS = [um.DMLEig(), um.SCML(n_basis=8, **QUICK), um.LSML(n_constraints=100)]
-MODELS = [*METRICS, um.Bilinear(**QUICK)]
+METRICS = [
+    um.DMLEig(),
+    um.SCML(n_basis=8, **QUICK),
+    um.LSML(n_constraints=100),
+    um.LDML(n_constraints=100, tol=1e-3),
+]
+MODELS = [*METRICS, um.Bilinear(lam=1e-3, standardize=False, **QUICK)]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=repr)
@@ -54,15 +59,10 @@ def test_scml_makes_directions_that_tell_the_classes_apart(labelled):
     assert M[1, 1] > 4 * (M[0, 0] + M[2, 2])
 
 
-def test_scml_says_when_it_learns_nothing():
-    with pytest.warns(um.DataWarning, match="no direction is worth its price"):
-        um.SCML(lam=1e3, basis=np.eye(4)).fit(X, y)
-
-
 def test_dml_eig_leaves_out_equal_rows_of_different_classes():
     assert um.DMLEig().fit(np.vstack([X, X[0]]), np.r_[y, y[0] + 1]).solution_.objective > 0
-    with pytest.raises(um.UnboundedError, match="use LMNN"):
-        um.DMLEig().fit(np.column_stack([X, y]), y)
+    with pytest.raises(um.UnboundedError, match="shrinkage"):
+        um.DMLEig.textbook().fit(np.column_stack([X, y]), y)
 
 
 def test_a_similarity_learns_what_no_distance_can():

@@ -13,7 +13,13 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris
 from sklearn.metrics import adjusted_rand_score
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score, cross_validate
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    StratifiedKFold,
+    cross_val_score,
+    cross_validate,
+)
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -65,7 +71,7 @@ def test_a_few_labels_are_enough_to_cluster_iris(kind):
     ],
 )
 def test_any_marker_will_do(labels, marker):
-    assert np.array_equal(LMNN(unlabeled=marker).pose(X, labels).X, X[KNOWN])
+    assert np.array_equal(LMNN.textbook(unlabeled=marker).pose(X, labels).X, X[KNOWN])
 
 
 def test_two_classes_may_be_called_minus_one_and_one():
@@ -84,12 +90,11 @@ def test_mmc_mends_its_own_draw_of_pairs(diagonal):
     rare = np.column_stack([IRIS, np.arange(150) == 7])
     mended = 0
     for seed in range(12):
-        model = MMC(n_constraints=40, random_state=seed, diagonal=diagonal)
+        model = MMC.textbook(n_constraints=40, random_state=seed, diagonal=diagonal)
         mended += len(model.pose(rare, SPECIES).similar) > 40
     assert mended
-    with pytest.raises(um.UnboundedError, match="column 4 is constant within every class") as info:
+    with pytest.raises(um.UnboundedError, match="column 4 is equal across every similar pair"):
         model.fit(np.column_stack([IRIS, SPECIES]), SPECIES)
-    assert "pair" not in str(info.value)
 
 
 @pytest.mark.filterwarnings("error")
@@ -148,18 +153,22 @@ def test_a_column_of_unknown_meaning_is_not_passed_over():
         GNMDS().fit(NAMED.assign(response=1))
 
 
-def test_sorted_folds_are_pointed_out():
-    with pytest.warns(um.DataWarning, match="StratifiedKFold"):
-        cross_val_score(LMNN(tol=1e-2), IRIS, SPECIES, cv=3)
+@pytest.mark.parametrize("model", [MMC(), CLASSIFIERS[1], um.Bilinear(lam=1.0)], ids=repr)
+def test_a_fold_of_unseen_classes_is_refused(model):
+    with pytest.raises(um.InputError, match=r"50 of 50 rows .*StratifiedKFold"):
+        cross_val_score(model, IRIS, SPECIES, cv=KFold(3), error_score="raise")
+
+
+def test_stratified_folds_score_a_transformer():
     assert cross_val_score(LMNN(tol=1e-2), IRIS, SPECIES, cv=StratifiedKFold(3)).mean() > 0.94
 
 
-def test_row_numbers_in_a_fold_are_pointed_out():
+def test_row_numbers_in_a_fold_are_refused():
     early = T[T.max(axis=1) < 20]  # in range in every fold
-    with pytest.warns(um.DataWarning, match=r"numbers its rows anew.*X\[triplets\]"):
-        cross_validate(ONE_METRIC, X, y, params={"triplets": early}, cv=3)
+    with pytest.raises(um.InputError, match=r"numbers its rows anew.*X\[triplets\]"):
+        cross_validate(ONE_METRIC, X, y, params={"triplets": early}, cv=3, error_score="raise")
     search = GridSearchCV(make_pipeline(ITML()), {"itml__gamma": [1.0]}, cv=3)
-    with pytest.warns(um.DataWarning, match="similar= holds row numbers"):
+    with pytest.raises(ValueError, match="similar= holds row numbers"):
         search.fit(X, y, itml__similar=early[:, :2])
     assert cross_validate(LMNN(), X[T], cv=3, error_score="raise")["test_score"].mean() > 0.6
 
@@ -233,7 +242,7 @@ def test_rows_that_share_a_label_are_similar(labels):
         assert SHARED[anchor, near].all()
         assert not SHARED[anchor, far].any()
         assert 4 not in far
-    model = MMC().fit(X, labels)
+    model = MMC.textbook().fit(X, labels)
     pairs = np.column_stack(np.triu_indices(len(X), 1))
     pairs = pairs[(pairs != 4).all(axis=1)]
     assert rows_of(np.sort(model.problem_.similar)) == rows_of(pairs[SHARED[*pairs.T]])
@@ -246,7 +255,7 @@ def test_rows_that_share_a_label_are_similar(labels):
 def test_label_columns_and_one_hot_labels():
     table = pd.DataFrame({"kind": y, "size": np.arange(len(y)) // 8})
     with pytest.warns(um.DataWarning, match="several columns"):
-        i, j = MMC().pose(X, table).similar.T
+        i, j = MMC.textbook().pose(X, table).similar.T
     assert (table.to_numpy()[i] == table.to_numpy()[j]).any(axis=1).all()
     assert np.array_equal(LMNN().pose(X, np.eye(3)[y]).targets, LMNN().pose(X, y).targets)
 
@@ -257,7 +266,9 @@ def test_labels_and_extra_constraints_are_both_used():
         both = kind().pose(X, y, similar=extra[:, :2])
         assert np.array_equal(both.similar, np.vstack([extra[:, :2], kind().pose(X, y).similar]))
     every = rows_of(um.make_triplets(X, y, n_impostors=None))
-    assert rows_of(LMNN().fit(X, y, triplets=extra).problem_.triplets) == every | rows_of(extra)
+    assert rows_of(LMNN.textbook().fit(X, y, triplets=extra).problem_.triplets) == every | rows_of(
+        extra
+    )
     for model in ONE_METRIC, CLASSIFIERS[0]:
         mined = clone(model).pose(X, y).triplets
         both = clone(model).fit(X, y, extra_triplets=extra).problem_.triplets

@@ -44,7 +44,7 @@ def test_unlabelled_rows_are_classified_after_saving(kind, tmp_path):
 def test_pairwise_kernels_are_cut_into_folds(kind):
     kernels = np.stack([um.rbf_kernel(X, sigma=2), um.linear_kernel(X)], axis=2)
     assert cross_val_score(kind(kernels="pairwise"), kernels, Y == 0, cv=2).min() > 0.9
-    with pytest.raises(um.InputError, match=r"\(m, n, n\) for precomputed"):
+    with pytest.raises(um.InputError, match=r"\(m, n, n\) for kernels='precomputed'"):
         kind(kernels="precomputed").fit(kernels, Y)
 
 

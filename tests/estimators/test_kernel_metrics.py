@@ -102,7 +102,7 @@ def test_a_pickle_from_before_the_option_still_works():
         (um.ITML(kernel={"kernel": "rbf", "sigma": 1e12}), "sigma is far too large"),
         (um.ITML(kernel={"kernel": "polynomial", "degree": 5000}), "overflows"),
         (um.ITML(kernel=FEW, n_components=13), "the kernel has only"),
-        (um.MMC(kernel="rbf"), "fewer landmarks"),
+        (um.MMC.textbook(kernel="rbf"), "a function in the kernel"),
     ],
 )
 def test_bad_kernels_are_explained(model, message):

@@ -9,7 +9,9 @@ from sklearn.datasets import load_iris
 
 import um2l_cvx as um
 from um2l_cvx._base import workers
-from um2l_cvx.estimators import _base, _limits, _metric, _training, _um2l
+from um2l_cvx.estimators import _base, _limits
+from um2l_cvx.estimators.metric import base as metric
+from um2l_cvx.estimators.metric import remining, um2l
 from um2l_cvx.solvers.special import transductive_mkl
 
 X, y = load_iris(return_X_y=True)
@@ -38,7 +40,7 @@ def test_the_solve_gets_what_posing_left(monkeypatch):
 
 def test_the_classifier_keeps_its_first_triplets_if_it_cannot_mine_again(monkeypatch):
     first = um.UM2LClassifier(remine=False).pose(X[::3], y[::3]).triplets
-    monkeypatch.setattr(_training, "spread", lambda task, parts, *_: [None] * len(parts))
+    monkeypatch.setattr(remining, "spread", lambda task, parts, *_: [None] * len(parts))
     assert np.array_equal(um.UM2LClassifier().pose(X[::3], y[::3]).triplets, first)
 
 
@@ -82,11 +84,11 @@ def test_the_solves_of_one_fit_share_its_time(monkeypatch, name, allowances):
 
 
 def test_a_late_threshold_is_chosen_on_a_sample(monkeypatch):
-    sizes, choose = [], _metric.best_threshold
+    sizes, choose = [], metric.best_threshold
     monkeypatch.setattr(
-        _metric, "best_threshold", lambda d, *a, **k: sizes.append(len(d)) or choose(d, *a, **k)
+        metric, "best_threshold", lambda d, *a, **k: sizes.append(len(d)) or choose(d, *a, **k)
     )
-    monkeypatch.setattr(_metric, "_PRODUCT_SECONDS", 1e-2)  # as on a very slow machine
+    monkeypatch.setattr(metric, "_PRODUCT_SECONDS", 1e-2)  # as on a very slow machine
     whole, late = (um.UM2L(n_metrics=1, max_time=t).fit(X, y).threshold_ for t in (None, 50))
     assert sizes[1] < sizes[0] / 2
     assert late == pytest.approx(whole, rel=0.3)
@@ -95,7 +97,7 @@ def test_a_late_threshold_is_chosen_on_a_sample(monkeypatch):
 def test_a_fit_keeps_time_for_factoring_its_metrics(monkeypatch):
     given, solve = [], _base.solve
     monkeypatch.setattr(_limits, "perf_counter", lambda: 0.0)
-    monkeypatch.setattr(_um2l, "product_seconds", lambda n: 0.5)
+    monkeypatch.setattr(um2l, "product_seconds", lambda n: 0.5)
     monkeypatch.setattr(_limits, "cutoff_for", lambda started, deadline: math.inf)
     monkeypatch.setattr(_base, "solve", lambda *a, **k: given.append(k) or solve(*a, **k))
     um.UM2L(n_metrics=2, kappa="rgs", max_time=100, tol=1e-2).fit(X, y)
@@ -105,7 +107,7 @@ def test_a_fit_keeps_time_for_factoring_its_metrics(monkeypatch):
 def test_mining_again_from_products_finds_the_same_triplets(monkeypatch):
     noisy = X + np.random.default_rng(0).normal(scale=0.01, size=X.shape)
     by_differences = um.UM2LClassifier().pose(noisy[::3], y[::3]).triplets
-    monkeypatch.setattr(_training, "_LARGE_IMAGE", 0)
+    monkeypatch.setattr(remining, "_LARGE_IMAGE", 0)
     assert np.array_equal(um.UM2LClassifier().pose(noisy[::3], y[::3]).triplets, by_differences)
 
 

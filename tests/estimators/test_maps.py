@@ -6,7 +6,7 @@ import pytest
 from sklearn.base import clone
 
 import um2l_cvx as um
-from um2l_cvx.estimators import _descent
+from um2l_cvx.estimators.embedding import descent
 
 MAPS = [um.SOE, um.STE, um.TSTE, um.CKL]
 
@@ -63,7 +63,7 @@ def test_counts_act_as_repeated_rows_and_the_map_is_saved(kind, tmp_path):
 
 @pytest.mark.parametrize("most_convex", [1000, 0])
 def test_either_start_recovers_the_plane(most_convex, monkeypatch):
-    monkeypatch.setattr(_descent, "_MOST_CONVEX", most_convex)
+    monkeypatch.setattr(descent, "_MOST_CONVEX", most_convex)
     assert um.SOE(n_init=1).fit(TRAIN).score(TEST) > 0.96
 
 

@@ -9,7 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 import um2l_cvx as um
 from um2l_cvx.estimators import ITML, LMNN, MMC, UM2L
-from um2l_cvx.estimators._pairs import best_threshold, draw_pairs
+from um2l_cvx.estimators.metric.components import best_threshold
+from um2l_cvx.estimators.metric.supervision import draw_pairs
 
 SINGLE = [LMNN, MMC, ITML]
 X, y = blobs(0, spread=1.5)
@@ -20,7 +21,7 @@ PAIRS, SIGNS = X[INDEX], np.where(y[INDEX[:, 0]] == y[INDEX[:, 1]], 1, -1)
 
 @pytest.mark.parametrize("solver", ["fast", "exact"])
 def test_lmnn_solves_the_stated_problem(solver):
-    model = LMNN(solver=solver).fit(X8, Y8)
+    model = LMNN.textbook(solver=solver).fit(X8, Y8)
     assert model.solution_.objective == pytest.approx(13.191, rel=1e-4)
     assert model.certificate_.within(1e-6)
     stated = um.LMNNProblem.from_labels(X8, Y8)
@@ -32,7 +33,9 @@ def test_every_view_of_the_metric_agrees(kind):
     model = kind().fit(X * UNITS, y)
     M, pairs = model.get_mahalanobis_matrix(), PAIRS * UNITS
     whitened = np.outer(UNITS, UNITS)
-    assert M * whitened == pytest.approx(model.solution_.x * whitened, abs=1e-9)
+    scale = getattr(model, "scale_", np.ones(4))
+    solved = model.solution_.x / np.outer(scale, scale)
+    assert M * whitened == pytest.approx(solved * whitened, abs=1e-9)
     differences = pairs[:, 0] - pairs[:, 1]
     expected = np.sqrt(np.einsum("ij,jk,ik->i", differences, M, differences))
     assert model.pair_distance(pairs) == pytest.approx(expected)
@@ -43,7 +46,7 @@ def test_every_view_of_the_metric_agrees(kind):
 
 
 @pytest.mark.parametrize(
-    "model", [LMNN(standardize=True), MMC(), ITML(), ITML(prior="covariance"), UM2L(n_metrics=1)]
+    "model", [LMNN(), MMC(), ITML(), ITML(prior="covariance"), UM2L(n_metrics=1)]
 )
 def test_units_do_not_matter(model):
     model.set_params(n_components=2, tol=1e-8)
@@ -73,7 +76,7 @@ def test_the_form_of_the_input_does_not_matter(kind, form):
 
 @pytest.mark.parametrize("kind", [LMNN, MMC, UM2L])
 def test_a_constant_column_gets_no_weight(kind):
-    model = kind().fit(np.column_stack([X, np.full(len(X), 0.1)]), y)
+    model = kind.textbook().fit(np.column_stack([X, np.full(len(X), 0.1)]), y)
     assert not model.components_[..., -1].any()
 
 
@@ -138,7 +141,7 @@ def test_a_warm_start_begins_at_the_last_solution(kind):
 
 
 def test_diagonal_mmc_keeps_its_weights_readable():
-    model = MMC(diagonal=True).fit(
+    model = MMC.textbook(diagonal=True).fit(
         [[0, 0], [1, 0], [0, 1], [2, 3]], similar=[[0, 1], [0, 2]], dissimilar=[[0, 3]]
     )
     assert model.components_ == pytest.approx(np.diag([0, 1]), abs=1e-3)

@@ -71,8 +71,6 @@ EXEMPT = {
     ),
     "check_n_features_in": COLUMNS,
     "check_n_features_in_after_fitting": COLUMNS,
-    "check_fit2d_predict1d": OBJECTS,
-    "check_estimators_nan_inf": OBJECTS,
     "check_transformer_general": OBJECTS,
     "check_transformer_data_not_an_array": OBJECTS,
     "check_methods_sample_order_invariance": OBJECTS,
@@ -112,8 +110,8 @@ def test_gnmds_clones_pickles_and_is_tuned():
     points, rows = rng.normal(size=(10, 2)), np.argsort(rng.random((200, 10)))[:, :3]
     a, b, c = points[rows.T]
     y = np.where(((a - b) ** 2).sum(1) < ((a - c) ** 2).sum(1), 1, -1)
-    search = GridSearchCV(GNMDS(2), {"lam": [1.0, 1e4]}, cv=2, error_score="raise").fit(rows, y)
-    assert search.best_params_ == {"lam": 1.0}
+    search = GridSearchCV(GNMDS(), {"n_components": [1, 2]}, cv=2, error_score="raise").fit(rows, y)
+    assert search.best_params_ == {"n_components": 2}
     assert search.best_score_ > 0.85
     model = search.best_estimator_
     assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(rows), model.predict(rows))

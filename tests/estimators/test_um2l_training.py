@@ -7,7 +7,8 @@ from sklearn.datasets import load_iris
 from sklearn.neighbors import KNeighborsClassifier
 
 import um2l_cvx as um
-from um2l_cvx.estimators import UM2LClassifier, _training
+from um2l_cvx.estimators import UM2LClassifier
+from um2l_cvx.estimators.metric import remining
 
 X, y = blobs(2, n=45)
 
@@ -60,14 +61,14 @@ def test_mining_again_measures_as_the_vote_does(kappa):
         for far in order[y[order] != y[i]][:3]
     ]
     problem = um.UM2LProblem(X, [[0, 3, 1]], n_metrics=3, kappa=kappa)
-    assert _training.mine_again(problem, L @ L.swapaxes(1, 2), y, 2, 3).tolist() == expected
+    assert remining.mine_again(problem, L @ L.swapaxes(1, 2), y, 2, 3).tolist() == expected
 
 
 @pytest.mark.parametrize("n_impostors", [4, None])
 def test_zero_metrics_leave_the_euclidean_triplets(n_impostors):
     triplets = um.make_triplets(X, y, n_impostors=n_impostors)
     problem = um.UM2LProblem(X, triplets)
-    again = _training.mine_again(problem, np.zeros(problem.shape), y, 3, n_impostors)
+    again = remining.mine_again(problem, np.zeros(problem.shape), y, 3, n_impostors)
     assert sorted(again.tolist()) == sorted(triplets.tolist())
 
 
@@ -81,7 +82,7 @@ def test_a_warm_start_continues_the_same_problem():
 
 def test_larger_sets_get_fewer_targets():
     assert len(UM2LClassifier(kappa="rgs").fit(X, y).problem_.triplets) == 45 * 10 * 10
-    assert [_training.target_count(n) for n in (500, 1000, 1251, 10**6)] == [10, 5, 3, 3]
+    assert [remining.target_count(n) for n in (500, 1000, 1251, 10**6)] == [10, 5, 3, 3]
 
 
 def test_ads_starts_by_class_when_it_has_a_metric_for_each():
@@ -110,7 +111,7 @@ def test_only_numbers_that_the_caller_chose_are_warned_about():
 
 
 def test_equal_rows_and_a_class_of_one_are_fitted():
-    assert UM2LClassifier().fit(np.ones((8, 2)), [0, 1] * 4).problem_.lam > 0
+    assert UM2LClassifier().pose(np.ones((8, 2)), [0, 1] * 4).lam > 0
     with pytest.warns(um.DataWarning, match="class 3"):
         model = UM2LClassifier().fit(np.r_[X, X[:1] + 50], np.r_[y, 3])
     assert model.score(X, y) > 0.8

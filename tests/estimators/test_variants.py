@@ -49,15 +49,16 @@ def test_rows_of_weight_zero_are_as_if_absent(model):
 def test_a_row_weighs_the_triplets_that_it_anchors(model):
     for more in {}, {"triplets": T}:
         problem = model.pose(X, y, sample_weight=ROW_WEIGHTS, **more)
-        assert np.array_equal(problem.weights, ROW_WEIGHTS[problem.triplets[:, 0]])
-        assert ROW_WEIGHTS[problem.triplets].all()
+        assert np.array_equal(model.problem_rows_, np.flatnonzero(ROW_WEIGHTS))
+        anchors = model.problem_rows_[problem.triplets[:, 0]]
+        assert np.array_equal(problem.weights, ROW_WEIGHTS[anchors])
 
 
 def test_links_avoid_rows_of_weight_zero():
     links, rows = y[:, None] == y, np.flatnonzero(ROW_WEIGHTS)
     problem = um.UM2L().pose(X, links=links, sample_weight=ROW_WEIGHTS)
     short = um.UM2L().pose(X[rows], links=links[np.ix_(rows, rows)])
-    assert np.array_equal(problem.triplets, rows[short.triplets])
+    assert np.array_equal(problem.triplets, short.triplets)
 
 
 @pytest.mark.parametrize("model", [um.LMNN(), um.UM2L(n_metrics=1, tol=1e-6)], ids=repr)
@@ -116,8 +117,8 @@ def test_constraints_are_in_the_units_of_x(model):
 def test_a_repeating_column_stays_where_the_objective_can_tell_it_apart(option):
     wide = np.column_stack([X, X[:, 0] - X[:, 1]]).astype(np.float32)
     with pytest.warns(um.DataWarning, match="combination"):
-        assert not um.LMNN().fit(wide, y).problem_.X.any(axis=0).all()
-    model = um.LMNN(**option).fit(wide, y)
+        assert not um.LMNN.textbook().fit(wide, y).problem_.X.any(axis=0).all()
+    model = um.LMNN.textbook(**option).fit(wide, y)
     assert np.array_equal(model.problem_.X, wide)
     assert model.solution_.status == "optimal"
 
@@ -125,7 +126,7 @@ def test_a_repeating_column_stays_where_the_objective_can_tell_it_apart(option):
 @pytest.mark.parametrize(
     ("model", "data"),
     [
-        (um.LMNN(), (X, y)),
+        (um.LMNN.textbook(), (X, y)),
         (um.UM2L(n_metrics=1), (X, y)),
         (um.UM2LClassifier(n_metrics=1, remine=False), (X, y)),
         (um.GNMDS(refine=False), (np.argsort(np.random.default_rng(0).random((60, 8)))[:, :3],)),
@@ -136,7 +137,7 @@ def test_a_fit_in_a_rank_beats_a_cut(model, data):
     fitted, cut = (
         clone(model).set_params(**{name: 1}).fit(*data) for name in ("rank", "n_components")
     )
-    assert fitted.transform(X).shape[1] == 1
+    assert fitted.transform(data[0]).shape[1] == 1
     scores = []
     for each in fitted, cut:
         if isinstance(each, um.GNMDS):
@@ -182,7 +183,7 @@ def test_given_triplets_may_all_go_with_their_rows():
     weights = np.arange(len(X)) != T[0, 2]
     for model, name in (um.LMNN(), "triplets"), (um.UM2L(), "extra_triplets"):
         problem = model.pose(X, y, sample_weight=weights, **{name: T[:1]})
-        assert T[0, 2] not in problem.triplets
+        assert T[0, 2] not in model.problem_rows_[problem.triplets]
     with pytest.raises(um.InputError, match="names a row that has"):
         um.UM2L().pose(X, y, triplets=T[:1], sample_weight=weights)
 

@@ -1,7 +1,8 @@
 """What the adapters share: the estimator behind them, and the options that it has no use for."""
 
+from dataclasses import dataclass
 from inspect import signature
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -10,8 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 from um2l_cvx._base.errors import warn
 from um2l_cvx._base.types import Seed
 
-#: The default of an argument's former name.
-FORMER = "deprecated"
+T = TypeVar("T")
+
+
+@dataclass_transform(eq_default=False)
+def their_options(kind: type[T]) -> type[T]:
+    """Make a class's annotated attributes the arguments of its constructor, in their order."""
+    return dataclass(eq=False, repr=False)(kind)
 
 
 class Adapter(BaseEstimator):
@@ -55,11 +61,6 @@ class Adapter(BaseEstimator):
                 f"{type(self).__name__} has no use for {', '.join(unused)}: its solver chooses its "
                 "own start and steps, and reports how good the answer is in solution_."
             )
-
-    def _renamed(self, name: str, former: str) -> Any:
-        """An option that may have been given under its former name."""
-        value = getattr(self, former)
-        return getattr(self, name) if isinstance(value, str) and value == FORMER else value
 
 
 def seed(random_state: Seed) -> Seed:

@@ -1,6 +1,6 @@
 """MKLpy's EasyMKL, on lists of precomputed kernels."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from itertools import combinations
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from um2l_cvx import estimators
 from um2l_cvx._base.checks import as_choice, as_floats, as_labels
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
-from um2l_cvx.compat._adapter import Adapter
+from um2l_cvx.compat._adapter import Adapter, their_options
 
 #: The lam of MKLpy's default learner, KOMD.
 _KOMD_LAM = 0.1
@@ -44,6 +44,7 @@ class _Task:
         return self.scale * self.learner.decision_function(K[None])
 
 
+@their_options
 class EasyMKL(ClassifierMixin, Adapter):
     """``um2l_cvx.EasyMKLClassifier``'s weights, and a ``learner`` on the kernel that they give.
 
@@ -54,24 +55,14 @@ class EasyMKL(ClassifierMixin, Adapter):
 
     _tuning = "solver", "tolerance", "max_iter"
 
-    def __init__(
-        self,
-        learner: Any = None,
-        lam: float = 0.1,
-        solver: str = "auto",
-        *,
-        multiclass_strategy: str = "ova",
-        verbose: bool = False,
-        tolerance: float = 1e-7,
-        max_iter: int = -1,
-    ) -> None:
-        self.learner = learner
-        self.lam = lam
-        self.solver = solver
-        self.multiclass_strategy = multiclass_strategy
-        self.verbose = verbose
-        self.tolerance = tolerance
-        self.max_iter = max_iter
+    learner: Any = None
+    lam: float = 0.1
+    solver: str = "auto"
+    _: KW_ONLY
+    multiclass_strategy: str = "ova"
+    verbose: bool = False
+    tolerance: float = 1e-7
+    max_iter: int = -1
 
     def fit(self, KL: ArrayLike, Y: ArrayLike) -> Self:
         self._begin()

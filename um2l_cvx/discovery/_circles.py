@@ -11,7 +11,7 @@ from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
 from um2l_cvx.discovery._links import explain_links, linked_pairs
-from um2l_cvx.estimators._pairs import best_threshold
+from um2l_cvx.estimators.metric.components import best_threshold
 from um2l_cvx.problems.points import Points
 
 

@@ -1,19 +1,19 @@
-"""What every estimator does: check its input, solve its problem, and keep the evidence."""
+"""What every estimator does: read its input, pose its problem, solve it, and keep the evidence."""
 
-from inspect import signature
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from um2l_cvx._base.checks import as_floats, as_points
-from um2l_cvx._base.errors import InputError, TooLargeError
-from um2l_cvx._base.solution import Certificate, Factors, Solution, point_of
-from um2l_cvx._base.types import Array, ArrayLike, BoolArray
+from um2l_cvx._base.errors import InputError, TooLargeError, warn
+from um2l_cvx._base.solution import Certificate, Solution, Status, in_units, point_of
+from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._solve import solve
 from um2l_cvx.estimators._labels import Labels, read_labels, require_classes
 from um2l_cvx.estimators._limits import after_posing, within_limits
@@ -21,15 +21,39 @@ from um2l_cvx.problems.problem import Problem
 
 #: Entries in the dense arrays that define a model: its matrices, its kernels or its data.
 MAX_ENTRIES = 500_000_000
-
+#: A metric counts as 0 if no squared distance reaches this share of the margin; or the second
+#: share, if it also scores no better than 0, as where a loose ``tol`` stops short of it.
+_NEGLIGIBLE, _SMALL = 1e-6, 1e-2
 _SOLVE_OPTIONS = ("tol", "max_iter", "max_time", "n_init", "n_jobs", "random_state")
+
+T = TypeVar("T")
+
+
+class NothingLearned(InputError):
+    """The optimum is a metric of 0."""
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+def options(kind: type[T]) -> type[T]:
+    """Make a class's annotated attributes the keyword arguments of its constructor."""
+    return dataclass(kw_only=True, eq=False, repr=False)(kind)
+
+
+@options
+class SolverOptions:
+    solver: str = "fast"
+    tol: float = 1e-6
+    max_iter: int | None = None
+    max_time: float | None = None
+    verbose: bool = False
 
 
 class Estimator(BaseEstimator):
-    """Subclasses take ``solver``, ``tol``, ``max_iter``, ``max_time`` and ``verbose``.
+    """A subclass's ``fit`` names its arguments and passes them to ``_fit``, whose steps are
+    ``_read``, ``_pose``, ``_solve`` and ``_adopt``. ``_learn`` joins the last three.
 
-    Beyond scikit-learn's interface, other packages may use ``saved_attributes``, ``pose``, the
-    fitted attributes, and a metric learner's ``predict_labels``.
+    Beyond scikit-learn's interface, other packages may use ``saved_attributes``, ``textbook``,
+    ``pose``, the fitted attributes, and a metric learner's ``predict_labels``.
     """
 
     #: The fitted attributes that ``save`` keeps. Predictions may depend on nothing else.
@@ -39,21 +63,15 @@ class Estimator(BaseEstimator):
         "problem_",
         "solution_",
     )
-
     #: The options under which nothing is added to the paper's objective.
     _textbook: ClassVar[dict[str, Any]] = {}
 
     problem_: Problem
     solution_: Solution
-    # For the estimators that have no such options:
+    # For estimators without such options:
     unlabeled: object = None
     rank: int | None = None
-    _prints_progress = False  # whether ``verbose`` prints lines, instead of drawing one
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        if "fit" in vars(cls):
-            cls.fit = within_limits(cls.fit)
-        super().__init_subclass__(**options)
+    prints_progress = False  # whether ``verbose`` prints lines, instead of drawing one
 
     @classmethod
     def textbook(cls, **options: Any) -> Self:
@@ -69,20 +87,18 @@ class Estimator(BaseEstimator):
     def n_iter_(self) -> int:
         return max(self.solution_.n_iter, 1)  # scoring the start is one pass
 
-    def pose(self, X: ArrayLike, y: ArrayLike = None, **constraints: ArrayLike) -> Any:
+    def pose(self, X: ArrayLike, y: ArrayLike | None = None, **constraints: ArrayLike) -> Any:
         """The problem that these arguments of ``fit`` state, unsolved and on all their columns.
 
         A kernel machine gives a list, with one for each of its machines. The estimator is left
         unfitted, but with the attributes that give the problem's units, such as ``scale_``.
         """
         self._begin()
-        return self._pose(X, y, **constraints)
+        return self._pose(self._read(X, y, **constraints))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An option that is newer than the pickle takes its textbook value, or its default."""
-        options = signature(type(self)).parameters.values()
-        defaults = {each.name: each.default for each in options if each.default is not each.empty}
-        super().__setstate__(defaults | self._textbook | state)
+        super().__setstate__(self._textbook | state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "solution_")
@@ -92,31 +108,76 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _begin(self) -> Solution | None:
-        """Forget the last fit, so that a failed one cannot leave a mixture; return a warm start."""
-        previous = getattr(self, "solution_", None) if getattr(self, "warm_start", False) else None
-        for name in self.saved_attributes:
-            self.__dict__.pop(name, None)
-        return previous
+    def _fit(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Self:
+        earlier = self._begin()
+        with within_limits(self):
+            self._fit_data(self._read(X, y, **arguments), earlier)
+        return self
+
+    def _begin(self) -> dict[str, Any]:
+        """Forget the last fit, so that a failed one cannot leave a mixture. Under ``warm_start``,
+        return its attributes."""
+        names = {*self.saved_attributes, "reading_"} & vars(self).keys()
+        earlier = {name: vars(self).pop(name) for name in names}
+        return earlier if getattr(self, "warm_start", False) else {}
+
+    def _read(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Any:
+        """The arguments of ``fit``, checked, in the form that the other steps take."""
+        raise NotImplementedError
+
+    def _pose(self, data: Any) -> Any:
+        raise InputError(
+            f"{type(self).__name__} poses no problem that can be bounded, verified or exported."
+        )
+
+    def _fit_data(self, data: Any, earlier: dict[str, Any]) -> None:
+        """For what a family does around ``_learn``."""
+        self._learn(data, earlier)
+
+    def _learn(self, data: Any, earlier: dict[str, Any]) -> None:
+        problem = self._pose(data)
+        self._keep(data, problem, self._solve(problem, self._warm_start(earlier, problem)))
+
+    def _warm_start(self, earlier: dict[str, Any], problem: Problem) -> Any:
+        """The earlier solution, in the units of this problem; None if it has another shape."""
+        solution = earlier.get("solution_")
+        if solution is None or point_of(solution).shape != problem.shape:
+            return None
+        if "scale_" not in earlier or np.array_equal(earlier["scale_"], self.scale_):
+            return solution
+        return in_units(point_of(solution), self.scale_ / earlier["scale_"])
+
+    def _solve(self, problem: Problem, init: Any = None, **changes: Any) -> Solution:
+        params = self.get_params(deep=False) | changes
+        given = {name: params[name] for name in _SOLVE_OPTIONS if name in params}
+        if "max_time" not in changes:
+            given["max_time"] = after_posing(given.get("max_time"))
+        return solve(problem, self.solver, init=init, progress=bool(self.verbose), **given)
+
+    def _keep(self, data: Any, problem: Problem, solution: Solution) -> None:
+        notes = self._adopt(data, problem, solution)
+        self.problem_, self.solution_ = problem, noted(solution, *notes)
+
+    def _adopt(self, data: Any, problem: Any, solution: Solution) -> tuple[str, ...]:
+        """Set the attributes that predictions need, and return any notes for the solution."""
+        return ()
+
+    def _refuse_zero(self, what: str, cause: str) -> NoReturn:
+        name = type(self).__name__
+        raise NothingLearned(f"{name} ended at a {what} of 0, which tells nothing apart. {cause}")
 
     def _params(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
-
-    def _solve(
-        self, problem: Problem, init: Solution | Array | Factors | None = None, **changes: Any
-    ) -> Solution:
-        if isinstance(init, Solution) and point_of(init).shape != problem.shape:
-            init = None
-        params = self.get_params(deep=False) | changes
-        options = {name: params[name] for name in _SOLVE_OPTIONS if name in params}
-        if "max_time" not in changes:
-            options["max_time"] = after_posing(options.get("max_time"))
-        return solve(problem, self.solver, init=init, progress=bool(self.verbose), **options)
 
     def _points(self, X: ArrayLike, *, reset: bool = False) -> Array:
         """X as floats, with scikit-learn's record and check of the columns."""
         if not reset:
             check_is_fitted(self)
+        if not reset and hasattr(self, "reading_") and hasattr(X, "columns"):
+            from um2l_cvx._base.preparation import as_fitted  # which loads pandas
+
+            names = getattr(self, "feature_names_in_", None)  # the command line's coded columns
+            X = as_fitted(X, self.reading_, names, self.n_features_in_)
         if sparse.issparse(X):
             require_room(X.shape[0] * X.shape[-1], "X as a dense array", "Select fewer columns.")
         if np.ma.is_masked(X):
@@ -138,10 +199,6 @@ class Estimator(BaseEstimator):
                 + (f" Pass labels, or {alternative}." if alternative else "")
             )
 
-    def _target(self, y: ArrayLike) -> NDArray[Any]:
-        self._require_target(y)
-        return column_or_1d(y, warn=True)
-
     def _labels(
         self,
         y: ArrayLike,
@@ -160,19 +217,54 @@ class Estimator(BaseEstimator):
                 f"{type(self).__name__} predicts one class, but y has several labels a row. "
                 "LMNN, MMC, ITML and UM2L learn from those."
             )
-        require_classes(labels, self.unlabeled, X)
+        if len(labels.classes) > 1 or not hasattr(self, "classes_"):  # a stream knows further ones
+            require_classes(labels, self.unlabeled, X)
         return labels
 
 
 class Classifier(ClassifierMixin):
     unlabeled: object
 
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> float:
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy on the rows that have a label."""
         predicted = self.predict(X)
         labels = read_labels(y, len(predicted), self.unlabeled)
-        right = predicted[labels.rows] == labels.classes[labels.codes]
+        codes = codes_among(self.classes_, labels)
+        right = (codes >= 0) & (predicted[labels.rows] == self.classes_[codes])
         return mean_score(right, sample_weight, len(predicted), labels.rows)
+
+
+def noted(solution: Solution, *notes: str) -> Solution:
+    return replace(solution, notes=(*solution.notes, *notes)) if notes else solution
+
+
+def vanishes(problem: Problem, solution: Solution, longest: float) -> bool:
+    """Whether a solution is 0, given the longest of its squared distances."""
+    if not hasattr(problem, "margin"):
+        return not longest
+    share = _SMALL if solution.objective >= problem.objective_at_zero() else _NEGLIGIBLE
+    return bool(longest <= share * (np.max(problem.margin) or 1.0))
+
+
+def cut_short(solution: Solution) -> bool:
+    return solution.status in (Status.TIME_LIMIT, Status.ITERATION_LIMIT)
+
+
+def codes_among(classes: NDArray[Any], labels: Labels) -> IntArray:
+    """Each held-out label's place among the ``classes`` of the fit, or -1 if it is new to them."""
+    place = {name: code for code, name in enumerate(classes.tolist())}
+    codes = np.array([place.get(name, -1) for name in labels.classes.tolist()])[labels.codes]
+    count = len(labels.known)
+    if new := count - len(np.unique(labels.rows[codes >= 0])):
+        fault = f"{new} of {count} rows have only labels that fit never saw"
+        remedy = (
+            "In a cross-validation pass cv=StratifiedKFold(...): scikit-learn gives a transformer "
+            "plain folds, which leave classes out if the rows are sorted."
+        )
+        if 2 * new > count:
+            raise InputError(f"{fault}, so an accuracy would mean nothing. {remedy}")
+        warn(f"{fault}, and count as wrong. {remedy}")
+    return codes
 
 
 def mean_score(
@@ -202,9 +294,8 @@ def require_room(entries: int, what: str, remedy: str) -> None:
         )
 
 
-def column_scales(X: Array, present: BoolArray | None = None) -> Array:
+def column_scales(X: Array) -> Array:
     """Each column's standard deviation; 1 for a column that is constant, up to rounding."""
-    X = X if present is None else X[present]
     spread = X.std(axis=0)
     return np.where(spread > 1e-14 * np.abs(X).max(axis=0), spread, 1.0)
 

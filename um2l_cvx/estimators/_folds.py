@@ -14,7 +14,7 @@ from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
 Split: TypeAlias = tuple[BoolArray, BoolArray]
 
 
-def row_blocks(X: Array, groups: ArrayLike = None) -> IntArray:
+def row_blocks(X: Array, groups: ArrayLike | None = None) -> IntArray:
     """A number for each row, which it shares with the rows that equal it or are in its group."""
     rows = np.ascontiguousarray(np.where(np.isnan(X), np.nan, X + 0.0))  # one NaN, and one zero
     blocks = _numbered(rows.view(f"V{rows.itemsize * rows.shape[1]}").ravel())
@@ -26,7 +26,7 @@ def row_blocks(X: Array, groups: ArrayLike = None) -> IntArray:
 
 
 def split_rows(
-    blocks: IntArray, count: int, rng: np.random.Generator, classes: ArrayLike = None
+    blocks: IntArray, count: int, rng: np.random.Generator, classes: ArrayLike | None = None
 ) -> list[Split]:
     """``count`` folds that share out each class, and split no block."""
     if (size := len(np.unique(blocks))) < count:

@@ -11,7 +11,7 @@ from scipy import sparse, stats
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from um2l_cvx._base.checks import as_floats, as_labels
+from um2l_cvx._base.checks import as_choice, as_floats, as_labels
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
 
@@ -130,12 +130,11 @@ def look_measured(labels: Labels, X: Array | None = None) -> bool:
     return bool(2 * stats.norm.sf(z) * X.shape[1] < _CHANCE)
 
 
-def is_auto(value: object) -> bool:
+def is_auto(value: object, name: str | None = None) -> bool:
+    """With the ``name`` of an option that is otherwise a number, other text is refused."""
+    if name is not None and isinstance(value, str):
+        as_choice(value, name, ["auto"], also="a number")
     return isinstance(value, str) and value == "auto"
-
-
-def share_a_label(membership: sparse.csr_array, pairs: IntArray) -> NDArray[np.bool_]:
-    return np.asarray(membership[pairs[:, 0]].multiply(membership[pairs[:, 1]]).sum(axis=1) > 0)
 
 
 def _is_marker(label: Any, marker: object) -> bool:

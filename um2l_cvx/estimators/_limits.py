@@ -1,10 +1,9 @@
 """``max_time``, ``n_jobs`` and ``verbose`` for the whole of a fit, and not only its solve."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import wraps
 from time import perf_counter
 from typing import Any
 
@@ -15,7 +14,6 @@ from um2l_cvx._base.workers import announce, as_jobs, cutoff_for, working
 
 @dataclass
 class _Fit:
-    estimator: object
     started: float
     posing: float | None = None  # the seconds before its first solve
     closing: float = 0.0  # the seconds that it will need after its last
@@ -24,33 +22,21 @@ class _Fit:
 _CURRENT: ContextVar[_Fit | None] = ContextVar("fit", default=None)
 
 
-def within_limits(fit: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(fit)
-    def limited(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if (outer := _CURRENT.get()) is not None and outer.estimator is self:
-            return fit(self, *args, **kwargs)
-        with ExitStack() as stack:
-            stack.callback(_CURRENT.reset, _CURRENT.set(_Fit(self, now := perf_counter())))
-            try:
-                stack.enter_context(working(**_conditions(self, now)))
-            except ValueError:
-                self._begin()  # a fit that fails leaves no earlier one behind
-                raise
-            if getattr(self, "verbose", False) and not self._prints_progress:
-                stack.enter_context(progress_line())
-            announce("posing the problem")
-            return fit(self, *args, **kwargs)
-
-    return limited
-
-
-def _conditions(estimator: Any, now: float) -> dict[str, Any]:
-    changes: dict[str, Any] = {}
+@contextmanager
+def within_limits(estimator: Any) -> Iterator[None]:
+    now, conditions = perf_counter(), dict[str, Any]()
     if (seconds := getattr(estimator, "max_time", None)) is not None:
-        changes["cutoff"] = cutoff_for(now, now + as_number(seconds, "max_time", closed=True))
+        conditions["cutoff"] = cutoff_for(now, now + as_number(seconds, "max_time", closed=True))
     if (n_jobs := getattr(estimator, "n_jobs", None)) is not None:
-        changes["n_jobs"] = as_jobs(n_jobs)
-    return changes
+        conditions["n_jobs"] = as_jobs(n_jobs)
+    draws = getattr(estimator, "verbose", False) and not estimator.prints_progress
+    token = _CURRENT.set(_Fit(now))
+    try:
+        with working(**conditions), progress_line() if draws else nullcontext():
+            announce("posing the problem")
+            yield
+    finally:
+        _CURRENT.reset(token)
 
 
 def set_aside(seconds: float) -> None:

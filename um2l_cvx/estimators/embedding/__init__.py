@@ -1,0 +1,1 @@
+"""Estimators that give coordinates to objects known only through comparisons."""

@@ -1,0 +1,264 @@
+"""Maps in a few dimensions by objectives that are not convex, and so have no certificate."""
+
+import sys
+from abc import abstractmethod
+from dataclasses import field, replace
+from functools import partial
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+
+from um2l_cvx._base.checks import as_comparisons, as_count, as_floats, as_generator, as_number
+from um2l_cvx._base.errors import ConvergenceWarning, InputError, warn
+from um2l_cvx._base.solution import Solution, Status
+from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
+from um2l_cvx._numerics import stress as losses
+from um2l_cvx._numerics.stress import PairLoss, Stress, as_quadruplets
+from um2l_cvx._numerics.threads import one_blas_thread
+from um2l_cvx._run import Request
+from um2l_cvx.estimators._base import options
+from um2l_cvx.estimators._limits import time_left
+from um2l_cvx.estimators.embedding import descent
+from um2l_cvx.estimators.embedding.base import Answers, Embedding, upright
+
+NO_CERTIFICATE = "The objective is not convex, and there is no certificate: a better map may exist."
+
+
+@options
+class _Map(Embedding):
+    saved_attributes = (*Embedding.saved_attributes, "comparisons_")
+    prints_progress = True
+
+    n_components: int = field(default=2, kw_only=False)
+    lam: float = 0.01
+    n_objects: int | None = None
+    n_init: int = 1
+    tol: float = 1e-4
+    max_iter: int = 10_000
+    max_time: float | None = None
+    random_state: Seed = 0
+    verbose: bool = False
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        init: ArrayLike | None = None,
+        n_objects: int | None = None,
+    ) -> Self:
+        """Learn from comparisons, given as for ``GNMDS``.
+
+        ``init`` has coordinates for each of ``objects_``, and takes the place of the first start.
+        ``n_objects`` takes the place of the constructor's.
+        """
+        return self._fit(X, y, sample_weight=sample_weight, init=init, n_objects=n_objects)
+
+    def _learn(self, data: Answers, earlier: dict[str, Any]) -> None:
+        request, count = self._request(), as_count(self.n_components, "n_components")
+        loss, lam = self._loss(), as_number(self.lam, "lam", closed=True)
+        given, size, init = data.given, data.size, data.init
+        rows = as_comparisons(
+            given.rows.copy(), "comparisons", size=size, widths=(3, 4), counted="objects"
+        )
+        present = _present(rows, size)
+        self._number_objects(size)
+        quadruplets, weights = self._counted(np.searchsorted(present, rows), given.weights)
+        stress = Stress(quadruplets, weights, len(present), loss, lam)
+        first = None if init is None else _checked_start(init, (size, count))[present]
+        with one_blas_thread():
+            found = self._search(stress, quadruplets, first, request)
+        self.embedding_ = np.zeros((size, count))
+        self.embedding_[present] = upright(found.x)
+        self.stress_, self.comparisons_ = stress(self.embedding_[present])[0], rows
+        self.solution_ = replace(
+            found,
+            x=self.embedding_,
+            objective=self.stress_,
+            elapsed=perf_counter() - request.started,
+            notes=(NO_CERTIFICATE,),
+        )
+        if not found.converged:
+            limit = "max_time" if found.status == Status.TIME_LIMIT else "max_iter"
+            warn(
+                f"{type(self).__name__} ended with status {found.status} while its objective was "
+                f"still falling. Raise {limit}, or continue with fit(..., init=model.embedding_).",
+                ConvergenceWarning,
+            )
+
+    def _pose(self, data: Answers) -> Any:
+        raise InputError(
+            f"{type(self).__name__} poses no problem that can be bounded, verified or exported. "
+            "GNMDS learns from the same comparisons, and has a certificate."
+        )
+
+    @abstractmethod
+    def _loss(self) -> PairLoss: ...
+
+    def _unit(self) -> float:
+        """A distance at which the loss bends."""
+        return 1.0
+
+    def _request(self) -> Request:
+        now, left = perf_counter(), time_left(self.max_time)
+        return Request(
+            tol=as_number(self.tol, "tol", high=1.0),
+            max_iter=as_count(self.max_iter, "max_iter"),
+            deadline=np.inf if left is None else now + left,
+            seed=int(as_generator(self.random_state).integers(2**63)),
+            started=now,
+        )
+
+    def _counted(self, rows: IntArray, weights: Array | None) -> tuple[IntArray, Array]:
+        """Distinct quadruplets and their weights, so that a count acts just as repeated rows do."""
+        distinct, which = np.unique(as_quadruplets(rows), axis=0, return_inverse=True)
+        return distinct, np.bincount(which.ravel(), weights).astype(float)
+
+    def _search(
+        self, stress: Stress, quadruplets: IntArray, first: Array | None, request: Request
+    ) -> Solution:
+        """The best of ``n_init`` descents."""
+        found: list[Solution] = []
+        starts = descent.starts(stress, quadruplets, self.n_components, self._unit(), request)
+        for number in range(as_count(self.n_init, "n_init")):
+            start = next(starts) if number or first is None else first
+            found.append(descent.descend(stress, start, request))
+            if self.verbose:
+                print(f"start {number + 1}: objective {found[-1].objective:.7g}", file=sys.stderr)
+            if request.expired():
+                break
+        return min(found, key=lambda each: each.objective)
+
+
+def _present(rows: IntArray, size: int) -> IntArray:
+    """The objects that are in some comparison."""
+    present = np.unique(rows)
+    if size > max(descent.MOST_OBJECTS, len(present)):
+        raise InputError(
+            f"The objects are numbered up to {size - 1:,}, but only {len(present):,} of them are "
+            "compared. If the indices are ids, renumber them from 0, or pass them as text."
+        )
+    if absent := np.setdiff1d(np.arange(size), present).tolist():
+        shown = ", ".join(map(str, absent[:10])) + (", ..." if len(absent) > 10 else "")
+        warn(f"{len(absent)} objects are in no comparison, and go to the origin: {shown}.")
+    return present
+
+
+def _checked_start(init: ArrayLike, shape: tuple[int, int]) -> Array:
+    start = as_floats(init, "init")
+    if start.shape != shape:
+        raise InputError(
+            f"init needs a row for each object and a column for each component, {shape}, but its "
+            f"shape is {start.shape}."
+        )
+    if not 1e-30 < np.ptp(start, axis=0).min() <= np.abs(start).max() < 1e30:
+        raise InputError(
+            "A column of init is constant, or of a size beyond 1e-30 to 1e30, and no descent can "
+            "start there. Spread the objects out, or leave init out."
+        )
+    return start
+
+
+@options
+class STE(_Map):
+    """Stochastic triplet embedding: min sum w log(1 + exp(d_near - d_far)) + lam |E|².
+
+    Here d is a squared distance in the map E. It takes comparisons and votes as ``GNMDS`` does, and
+    starts from the leading axes of GNMDS's convex solution. ``solution_`` holds the map and the
+    descent's history. It is at best ``stationary``, and ``certificate_`` is ``None``.
+
+    Args:
+        n_components: Dimensions of the map.
+        lam: The weight of the squared coordinates, which keeps objects from drifting away.
+        n_objects: The number of objects, if the last ones may be in no comparison.
+        n_init: Starts, of which the one that ends lowest is kept.
+        tol: Stop when a fresh descent gains less than this share of the objective.
+        max_iter: The most steps of each descent.
+        max_time: Seconds after which to keep the best map so far.
+        random_state: Seeds the starts.
+        verbose: Show each start's result on standard error.
+    """
+
+    lam: float = 0.1
+
+    def _loss(self) -> PairLoss:
+        return losses.ste
+
+
+@options
+class TSTE(_Map):
+    """t-STE: as STE, with (1 + d / alpha)^(-(alpha + 1) / 2) in the place of exp(-d).
+
+    Its heavy tail gives up on comparisons that the others contradict, which suits noisy answers.
+
+    Args:
+        alpha: Degrees of freedom; by default ``n_components - 1``, and at least 1.
+
+    The other arguments and the attributes are those of ``STE``.
+    """
+
+    alpha: float | None = None
+
+    def _loss(self) -> PairLoss:
+        given = max(self.n_components - 1, 1) if self.alpha is None else self.alpha
+        alpha = as_number(given, "alpha", low=1e-12, high=1e12)
+        return partial(losses.heavy_tailed, shift=alpha, power=(alpha + 1) / 2)
+
+
+@options
+class CKL(_Map):
+    """The crowd kernel: min -sum w log((mu + d_far) / (2 mu + d_near + d_far)) + lam |E|².
+
+    Args:
+        mu: Squared distances well below this count as equal. With 0 the map has no scale, so
+            ``lam`` must be 0 too. With 1 the objective is t-STE's for ``alpha=1``.
+
+    The other arguments and the attributes are those of ``STE``.
+    """
+
+    mu: float = 1.0
+
+    def _loss(self) -> PairLoss:
+        mu = as_number(self.mu, "mu", closed=True, high=1e30)
+        if not mu and self.lam:
+            raise InputError("With mu=0 any lam shrinks the map to a point. Pass lam=0, or mu > 0.")
+        return partial(losses.heavy_tailed, shift=mu, power=1.0)
+
+    def _unit(self) -> float:
+        return float(np.sqrt(self.mu)) or 1.0
+
+    def _counted(self, rows: IntArray, weights: Array | None) -> tuple[IntArray, Array]:
+        rows, weights = super()._counted(rows, weights)
+        possible = (rows[:, 2] != rows[:, 3]) | (self.mu > 0)
+        if not possible.any():
+            raise InputError("Every far pair names one object twice, which no map can satisfy.")
+        if not possible.all():
+            warn(
+                f"{np.sum(~possible)} comparisons are left out: their far pair names one object "
+                "twice, which with mu=0 has probability 0 in every map."
+            )
+        return rows[possible], weights[possible]
+
+
+@options
+class SOE(_Map):
+    """Soft ordinal embedding: min sum w [margin + √d_near - √d_far]+² + lam |E|².
+
+    It can meet every comparison exactly, which suits answers without noise.
+
+    Args:
+        margin: By how much far should exceed near. It only sets the size of the map.
+
+    The other arguments and the attributes are those of ``STE``.
+    """
+
+    margin: float = 0.1
+    lam: float = 0.0
+
+    def _loss(self) -> PairLoss:
+        return partial(losses.soe, margin=self._unit())
+
+    def _unit(self) -> float:
+        return as_number(self.margin, "margin", low=1e-12, high=1e12)

@@ -1,0 +1,185 @@
+"""Support vector machines whose kernel is a penalised sum or product of base kernels."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import RegressorMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from um2l_cvx._base.checks import as_flag, as_floats
+from um2l_cvx._base.errors import ConvergenceWarning, InputError, warn
+from um2l_cvx._base.memory import require_memory
+from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.types import Array, ArrayLike, IntArray
+from um2l_cvx._numerics.threads import one_blas_thread
+from um2l_cvx.estimators._base import column_scales, options
+from um2l_cvx.estimators.kernel.base import KernelClassifier, KernelMachine, Training
+from um2l_cvx.estimators.kernel.calibration import fit_sharpness, held_out_values, probabilities
+from um2l_cvx.problems.models.gmkl import GMKLProblem
+from um2l_cvx.problems.models.product_gmkl import ProductGMKLProblem
+
+
+@options
+class _GMKL(KernelMachine):
+    C: float = 1.0
+    penalty: str = "l1"
+    lam: float = 1.0
+    warm_start: bool = False
+
+    @property
+    def weights_(self) -> Array:
+        """The weight of each base kernel; with more than two classes, a row for each class."""
+        weights = np.array([solution.x for solution in self.solutions_])
+        return weights[0] if len(weights) == 1 else weights
+
+    def combined_kernel(self, X: ArrayLike | None = None, Y: ArrayLike | None = None) -> Array:
+        """The learned kernel between the rows of X and of Y; with several classes, one for each.
+
+        Either is by default the training rows that have a target. With precomputed kernels, X
+        holds them as for ``predict``, and there is no Y.
+        """
+        check_is_fitted(self)
+        pairs = list(zip(self.problems_, self.solutions_, strict=True))
+        if self.kernels_ is None:
+            if Y is not None:
+                raise InputError("Precomputed kernels hold both sets of rows, so pass only X.")
+            matrices = self.problem_.stack.matrices if X is None else self._new_kernels(X)
+            shape = matrices.shape[1:]
+            parts: Iterable[tuple[slice, Array]] = [(slice(None), matrices)]
+        else:
+            given = (self.train_points_ if each is None else self._points(each) for each in (X, Y))
+            rows, known = map(self._standardized, given)
+            shape, parts = (len(rows), len(known)), self._base_parts(rows, known)
+        require_memory(8 * len(pairs) * math.prod(shape), "The combined kernel", "Pass fewer rows.")
+        kernels = np.empty((len(pairs), *shape))
+        for part, matrices in parts:
+            for kernel, (problem, found) in zip(kernels, pairs, strict=True):
+                kernel[part] = problem.combine(found.x, matrices)
+        return kernels[0] if len(kernels) == 1 else kernels
+
+    def _problem(
+        self, kernels: ArrayLike, target: NDArray[Any]
+    ) -> GMKLProblem | ProductGMKLProblem:
+        kind = ProductGMKLProblem if self._takes("product") else GMKLProblem
+        return kind(kernels, target, **self._params("C", "penalty", "lam"), **self._task())
+
+    @abstractmethod
+    def _task(self) -> dict[str, Any]: ...
+
+    def _machine(self, problem: Any, solution: Solution) -> tuple[Array, float]:
+        known = solution.certificate.multipliers["beta"] if solution.certificate else np.zeros(1)
+        with one_blas_thread():
+            return problem.svm(solution.x, start=known if known.any() else None)
+
+    def _outputs(self, matrices: Array, coefficients: Array) -> Array:
+        if isinstance(self.problem_, GMKLProblem):
+            return super()._outputs(matrices, coefficients)
+        machines = zip(self.problems_, self.solutions_, coefficients, strict=True)
+        values = [problem.combine(found.x, matrices) @ beta for problem, found, beta in machines]
+        return np.column_stack(values) + self.intercept_
+
+
+@options
+class GMKLClassifier(KernelClassifier, _GMKL):
+    """An SVM whose kernel is a learned combination of base kernels.
+
+    More than two classes are learned one against the rest. ``problems_`` and ``solutions_`` then
+    have an entry for each class, and ``problem_``, ``solution_`` and ``certificate_`` are those of
+    the class with the widest gap. Kernels are taken on ``(X - mean_) / scale_``.
+
+    Args:
+        kernels: ``"auto"`` (a linear kernel and RBF kernels of four widths), ``"per_feature"`` (an
+            RBF kernel on each column), ``"product"`` (the product of those; not convex),
+            ``"precomputed"`` or ``"pairwise"`` (see ``fit``), or a list of ``"linear"``,
+            ``"polynomial"``, ``"rbf"`` and dictionaries
+            such as ``{"kernel": "rbf", "sigma": 2, "columns": [0, 3]}``.
+        C, penalty, lam: As in ``GMKLProblem``.
+        standardize: Take z-scores first.
+        unlabeled: As in ``LMNN``.
+        probability: Fit ``predict_proba`` too, by five more SVMs for each problem.
+        solver, tol, max_iter: As in ``solve``, for each problem.
+        max_time: Seconds for the whole fit, the building of the kernels included.
+        warm_start: Start from the last fit's solutions.
+        verbose: Show progress on standard error.
+    """
+
+    saved_attributes = (*KernelClassifier.saved_attributes, "sharpness_")
+
+    probability: bool = False
+
+    def _has_probabilities(self) -> bool:
+        if not self.probability:
+            raise AttributeError("predict_proba needs GMKLClassifier(probability=True).")
+        return True
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """A column for each of ``classes_``. The likeliest class is the one that ``predict`` gives.
+
+        They are the softmax of ``sharpness_`` times the decision values.
+        """
+        check_is_fitted(self, "sharpness_", msg="Fit this %(name)s with probability=True first.")
+        return probabilities(self._values(X), self.sharpness_)
+
+    @property
+    def _solving_share(self) -> float:
+        return 0.6 if as_flag(self.probability, "probability") else 1.0
+
+    def _adopt(self, data: Training, problem: Any, solution: Solution) -> tuple[str, ...]:
+        if not as_flag(self.probability, "probability"):
+            return ()
+        signs = np.column_stack(data.targets)
+        codes = signs.argmax(axis=1) if signs.shape[1] > 1 else (signs[:, 0] > 0).astype(int)
+        with one_blas_thread():
+            values, rows = held_out_values(self.problems_, [s.x for s in self.solutions_], codes)
+        if len(rows) < len(codes):
+            warn(
+                f"max_time ran out, so predict_proba is calibrated on {len(rows):,} of the "
+                f"{len(codes):,} rows. Raise max_time.",
+                ConvergenceWarning,
+            )
+        self.sharpness_ = fit_sharpness(values, codes[rows])
+        return ()
+
+    def _task(self) -> dict[str, Any]:
+        return {"task": "classification"}
+
+
+@options
+class GMKLRegressor(RegressorMixin, _GMKL):
+    """Support vector regression whose kernel is a learned combination of base kernels.
+
+    ``problem_`` and ``solution_`` are for the target ``(y - target_mean_) / target_scale_``.
+
+    Args:
+        epsilon: Errors smaller than this are free; in standard deviations of y if ``standardize``.
+        standardize: Take z-scores of X and of y first.
+
+    The other arguments are those of ``GMKLClassifier``, but for ``unlabeled``.
+    """
+
+    saved_attributes = (*KernelMachine.saved_attributes, "target_mean_", "target_scale_")
+
+    epsilon: float = 0.1
+
+    def predict(self, X: ArrayLike) -> Array:
+        return self._values(X)[:, 0] * self.target_scale_ + self.target_mean_
+
+    def _targets(
+        self, y: ArrayLike, n_rows: int, X: Array | None
+    ) -> tuple[IntArray, list[NDArray[Any]]]:
+        self._require_target(y)
+        values = as_floats(column_or_1d(y, warn=True), "y")
+        if len(values) != n_rows:
+            raise InputError(f"y has {len(values)} values, but the data have {n_rows} rows.")
+        self.target_mean_ = float(values.mean()) if self.standardize else 0.0
+        self.target_scale_ = float(column_scales(values)) if self.standardize else 1.0
+        return np.arange(n_rows), [(values - self.target_mean_) / self.target_scale_]
+
+    def _task(self) -> dict[str, Any]:
+        return {"task": "regression", "epsilon": self.epsilon}

@@ -1,0 +1,1 @@
+"""Estimators that learn a metric, several metrics or a similarity on the columns of a table."""

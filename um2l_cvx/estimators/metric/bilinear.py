@@ -1,0 +1,270 @@
+"""A learned similarity that need not be a distance."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+
+from um2l_cvx._base.checks import as_flag
+from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.types import Array, ArrayLike, IntArray
+from um2l_cvx._numerics.linalg import blocks
+from um2l_cvx._solve import solve
+from um2l_cvx.estimators._base import (
+    Classifier,
+    Estimator,
+    SolverOptions,
+    column_scales,
+    mean_score,
+    options,
+    require_room,
+)
+from um2l_cvx.estimators._comparisons import Weighted, holds_tuples
+from um2l_cvx.estimators._labels import is_auto
+from um2l_cvx.estimators._limits import time_left
+from um2l_cvx.estimators._votes import nearest, vote
+from um2l_cvx.estimators.metric.supervision import Supervised, Supervision
+from um2l_cvx.estimators.tuning.scoring import Exam, TripletExam, exams_of
+from um2l_cvx.estimators.tuning.search import (
+    FOLD_TOL,
+    Deadline,
+    Marks,
+    Search,
+    Setting,
+    clearly_positive,
+)
+from um2l_cvx.estimators.tuning.task import Ruler, Task
+from um2l_cvx.problems.measures import unit_rows
+from um2l_cvx.problems.models.bilinear import BilinearProblem
+from um2l_cvx.problems.problem import Problem
+
+_VOTES = 3
+#: For rows of length 1. The first leaves W the identity, to a thousandth of any row's lead.
+_LAMS = 1e3, 1e-1, 1e-2, 1e-3, 1e-4
+_UNCHANGED = "No W was clearly better than the identity on held-out anchors, so lam holds it there."
+
+
+@options
+class Bilinear(Classifier, Supervised, SolverOptions):
+    """The similarity s(query, item) = query' W item, with W in ``matrix_``.
+
+    By default it leaves the cosine only as far as held-out anchors clearly gain.
+
+    Args:
+        lam: The price of leaving W = I. ``"auto"`` chooses it on three folds.
+        normalize: Give every row length 1, so that W = I is the cosine. A row of zeros is then in
+            no triplet from labels, and has similarity 0 to everything.
+        standardize: Take z-scores first, so that W acts on ``(X - mean_) / scale_``. ``"auto"``
+            does if that alone is clearly better; otherwise there are no such attributes.
+        n_neighbors, n_impostors: Classmates and rows of other classes in each row's triplets.
+
+    The other arguments are those of ``LMNN``.
+    """
+
+    saved_attributes = (
+        *Estimator.saved_attributes,
+        *("classes_", "train_rows_", "train_classes_", "mean_", "scale_"),
+    )
+    _textbook: ClassVar = {"lam": 1e-3, "standardize": False}
+
+    lam: float | str = "auto"
+    standardize: bool | str = "auto"
+    normalize: bool = True
+    n_neighbors: int = 3
+    n_impostors: int = 10
+    unlabeled: object = "auto"
+    warm_start: bool = False
+    problem_: BilinearProblem = field(init=False)
+
+    @property
+    def matrix_(self) -> Array:
+        return self.solution_.x
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, triplets: ArrayLike | None = None
+    ) -> Self:
+        """Learn from labels, from ``triplets`` of row numbers, from both, or from triplets of
+        points as X."""
+        return self._fit(X, y, triplets=triplets)
+
+    def similarity(self, queries: ArrayLike, items: ArrayLike) -> Array:
+        """A matrix with a row for each query, and a column for each item."""
+        left, right = (self._scaled(self._points(X)) for X in (queries, items))
+        return left @ self.matrix_ @ right.T
+
+    def pair_score(self, pairs: ArrayLike) -> Array:
+        """The similarity within each (query, item) of an ``(n, 2, n_features)`` array."""
+        return self._within(pairs, 2)[0]
+
+    def predict_triplets(self, triplets: ArrayLike) -> IntArray:
+        """+1 where the first point is more like the second than the third, and otherwise -1."""
+        near, far = self._within(triplets, 3)
+        return np.where(near > far, 1, -1)
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """For rows, the vote of the three most similar training rows. For triplets of points,
+        ``predict_triplets``."""
+        if holds_tuples(X):
+            return self.predict_triplets(X)
+        points = self._points(X)
+        if not hasattr(self, "train_rows_"):
+            raise InputError("This model was fitted without labels, so it cannot predict them.")
+        queries, items = self._scaled(points) @ self.matrix_, self.problem_.rows[self.train_rows_]
+        parts = blocks(len(queries), len(items), entries=2**21)
+        voters = np.vstack([nearest(-queries[part] @ items.T, _VOTES)[1] for part in parts])
+        return self.classes_[vote(self.train_classes_[voters], len(self.classes_)).argmax(axis=1)]
+
+    def score(
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
+    ) -> float:
+        """For labelled rows, the accuracy. For triplets of points, the share satisfied."""
+        if holds_tuples(X):
+            return mean_score(self.predict_triplets(X) == 1, sample_weight, len(X))
+        self._require_target(y)
+        return super().score(X, y, sample_weight)
+
+    def _scaled(self, X: Array) -> Array:
+        X = (X - self.mean_) / self.scale_ if hasattr(self, "mean_") else X
+        return unit_rows(X).mid if self.problem_.normalize else X
+
+    def _within(self, tuples: ArrayLike, size: int) -> list[Array]:
+        """The similarity of each tuple's first point to each of its others."""
+        first, *others = map(self._scaled, self._tuples(tuples, size).swapaxes(0, 1))
+        return [np.einsum("ij,ij->i", first @ self.matrix_, other) for other in others]
+
+    def _warm_start(self, earlier: dict[str, Any], problem: Problem) -> Any:
+        return super()._warm_start({"solution_": earlier.get("solution_")}, problem)
+
+    def _pose(self, data: Supervision) -> BilinearProblem:
+        data.refuse_counts()
+        X, normalize = data.X, as_flag(self.normalize, "normalize")
+        require_room(X.shape[1] ** 2, f"W on {X.shape[1]:,} features", "Reduce them first, by PCA.")
+        mean, scale = X.mean(axis=0), column_scales(X)
+        if self._standardizes(data, (X - mean) / scale):
+            self.mean_, self.scale_, X = mean, scale, (X - mean) / scale
+        if data.labels is not None:
+            labels = data.labels.among(X.any(axis=1)) if normalize else data.labels
+            data, self.classes_ = replace(data, labels=labels), labels.classes
+            self.train_rows_, self.train_classes_ = labels.rows, labels.codes
+        Z = self._rows(X)
+        rows = data.all_triplets(Z, self.n_neighbors, self.n_impostors).rows
+        if not is_auto(self.lam, "lam"):
+            return BilinearProblem(X, rows, self.lam, normalize=normalize)  # type: ignore[arg-type]
+        problem = BilinearProblem(X, rows, _LAMS[0], normalize=normalize)  # which checks the rows
+        return problem.replace(lam=self._choose_lam(Task.of(data, Z)))
+
+    def _rows(self, X: Array) -> Array:
+        return unit_rows(X).mid if self.normalize else X
+
+    def _standardizes(self, data: Supervision, Z: Array) -> bool:
+        if not is_auto(self.standardize):
+            return as_flag(self.standardize, "standardize")
+        folds = self._folds(Task.of(data, data.X))
+        if not folds or not Z.any(axis=1).all():
+            return False
+        raw, scaled = (
+            [f.exam.mark(_Similarity([self._rows(A)] * 2)) for f in folds] for A in (data.X, Z)
+        )
+        return _improves(scaled, raw, folds, errors=2)
+
+    def _choose_lam(self, task: Task) -> float:
+        unit = float(np.mean(np.sum(task.Z**2, axis=1))) or 1.0
+        path, folds = [{"lam": lam * unit} for lam in _LAMS], self._folds(task)
+        if not folds:
+            return path[0]["lam"]
+        search = Search(folds, Deadline.after(time_left(self.max_time, 2)))
+        plain, *others = search.walk(path, patience=3)
+        better = [trial for trial in others if _improves(trial.marks, plain.marks, folds)]
+        return float(search.best(better or [plain]).setting["lam"])
+
+    def _folds(self, task: Task) -> list["_Fold"]:
+        """None if the data are too few to hold any out."""
+        counts, rng = self._params("n_neighbors", "n_impostors"), np.random.default_rng(0)
+        try:
+            folds = [
+                _Fold(part, exam if task.mines else _RetrievalExam(exam.held, task), **counts)
+                for part, exam in exams_of(task, None, rng)
+            ]
+        except InputError:
+            return []
+        return [fold for fold in folds if fold.task.has_triplets]
+
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
+        held = is_auto(self.lam) and np.abs(solution.x - np.eye(len(solution.x))).max() < 1e-3
+        return (_UNCHANGED,) if held else ()
+
+
+class _Similarity(Ruler):
+    """The negated similarity. Its two images are the rows times W, and the rows."""
+
+    def between(self, anchors: IntArray, others: IntArray) -> Iterator[tuple[IntArray, Array]]:
+        queries, items = self.images[0], self.images[1][others]
+        for block in blocks(len(anchors), len(others), entries=2**20):
+            yield anchors[block], -queries[anchors[block]] @ items.T
+
+    def within(self, pairs: IntArray) -> Array:
+        return -np.einsum("ij,ij->i", self.images[0][pairs[:, 0]], self.images[1][pairs[:, 1]])[
+            None
+        ]
+
+
+class _RetrievalExam:
+    """For each held-out anchor: the share of its triplets that hold, and the mean reciprocal rank
+    of its near rows among all items. Hard negatives are chosen to defeat the cosine, so that mere
+    noise holds more of their triplets; it lowers the ranks."""
+
+    def __init__(self, held: Weighted, task: Task) -> None:
+        assert task.listed is not None
+        self.triplets, self.items = TripletExam(held), np.unique(task.listed.rows[:, 1:])
+        self.wanted = np.unique(held.rows[:, :2], axis=0)
+        self.anchors = np.unique(self.wanted[:, 0])
+        self.weights = np.ones(len(self.anchors))
+
+    def mark(self, ruler: Ruler) -> Marks:
+        anchors, near = self.wanted.T
+        ranks = np.empty(len(near))
+        for part, apart in ruler.between(self.anchors, self.items):
+            apart[part[:, None] == self.items] = np.inf
+            own = np.isin(anchors, part)
+            at = np.searchsorted(part, anchors[own]), np.searchsorted(self.items, near[own])
+            ranks[own] = rankdata(apart, "max", axis=1)[at]
+        holds = self._by_anchor(self.triplets.held.rows[:, 0], self.triplets.mark(ruler).right)
+        return Marks(holds, self._by_anchor(anchors, 1 / ranks))
+
+    def _by_anchor(self, anchors: IntArray, values: Array) -> Array:
+        return np.bincount(anchors, values)[self.anchors] / np.bincount(anchors)[self.anchors]
+
+
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    task: Task  # the training part
+    exam: Exam
+    n_neighbors: int
+    n_impostors: int
+
+    @property
+    def weights(self) -> Array:
+        return self.exam.weights
+
+    def attempt(self, setting: Setting, start: Any, deadline: Deadline) -> tuple[Any, Marks]:
+        Z, rows = self.task.Z, self.task.triplets(self.n_neighbors, self.n_impostors).rows
+        problem = BilinearProblem(Z, rows, setting["lam"])
+        solution = solve(problem, tol=FOLD_TOL, init=start, max_time=deadline.left)
+        return solution, self.exam.mark(_Similarity([Z @ solution.x, Z]))
+
+
+def _improves(
+    new: Sequence[Marks], old: Sequence[Marks], folds: list[_Fold], errors: float = 1
+) -> bool:
+    """Whether the scores clearly rise, and the other measure does not fall."""
+    weights, both = (
+        np.concatenate([fold.weights for fold in folds]),
+        list(zip(new, old, strict=True)),
+    )
+    scores = np.concatenate([a.scores - b.scores for a, b in both])
+    right = np.concatenate([a.right - b.right for a, b in both])
+    return clearly_positive(scores, weights, errors) and bool(right @ weights >= 0)

@@ -1,0 +1,201 @@
+"""UM²L with its number of metrics, its penalty and its triplets chosen on held-out data."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from um2l_cvx._base.checks import as_choice, as_count, as_flag, as_number
+from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.solution import Solution
+from um2l_cvx.estimators._base import options
+from um2l_cvx.estimators._comparisons import squared_distances
+from um2l_cvx.estimators.metric.remining import target_count
+from um2l_cvx.estimators.metric.supervision import Supervision
+from um2l_cvx.estimators.metric.um2l import MultiMetricLearner, class_kappa
+from um2l_cvx.estimators.tuning.base import MetricFold, TunedMetric
+from um2l_cvx.estimators.tuning.scoring import exams_of
+from um2l_cvx.estimators.tuning.search import Deadline, Search, Setting, Trial, as_grid
+from um2l_cvx.estimators.tuning.task import ROTATABLE, TARGETS, Span, Task
+from um2l_cvx.estimators.tuning.um2l_fits import UM2LFits
+from um2l_cvx.presolve.reductions import WIDE
+from um2l_cvx.problems.loss import Loss
+from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, ClassKappa, Kappa
+from um2l_cvx.problems.models.um2l import UM2LProblem
+from um2l_cvx.problems.penalties import PenaltyChoice, penalty_terms
+
+#: For one metric, where the mean squared Euclidean distance to an impostor is 2.
+_LAMS = 3e-2, 3e-3, 3e-4, 3e-5
+_VIEW_LAM = 1e-4
+_MOST_METRICS = 12  # unless the caller lists more
+#: Further metrics must raise the score by this much, and by this share of what all of them gain.
+_WORTH, _WORTH_SHARE = 1e-3, 0.04
+
+
+@options
+class TunedUM2L(TunedMetric, MultiMetricLearner):
+    """The search that ``UM2LCV`` and ``UM2LClassifierCV`` share."""
+
+    n_metrics: int | Sequence[int] | None = None
+    kappa: str | Kappa = "ads"
+    loss: str | Loss = "smooth_hinge"
+    penalty: PenaltyChoice | Sequence[PenaltyChoice] | None = None
+    diagonal: bool | Sequence[bool] | None = None
+    n_impostors: int = 10
+    tol: float = 1e-4
+
+    def _learner(self, task: Task) -> tuple[UM2LFits, Span]:
+        """How every fit is made, and the task in the unit that the lams assume."""
+        kappa: Any = self.kappa
+        if not isinstance(kappa, Kappa):
+            as_choice(kappa, "kappa", [*NAMED_KAPPAS, "class"], also="Kappa(near=..., far=...)")
+        if kappa == "class":
+            labels = task.data.labels if task.has_classes else None
+            kappa = class_kappa(labels, task.listed.rows if task.listed else None, len(task.Z))
+        impostors = as_count(self.n_impostors, "n_impostors")
+        far = task.triplets(1, impostors).rows[:, [0, 2]]
+        learner = UM2LFits(kappa, self.loss, impostors, task.seed)
+        names = all(isinstance(p, str) and p in ROTATABLE for p in self._penalties(learner, task))
+        task = self._rescaled(task, math.sqrt((squared_distances(task.Z, far).mean() or 1.0) / 2))
+        return learner, Span.of(task, allowed=names and not any(self._shapes()))
+
+    def _may_redraw_impostors(self) -> bool:
+        return True
+
+    def _shapes(self) -> list[bool]:
+        default = [False, True] if self.n_features_in_ < WIDE else [False]
+        return as_grid(self.diagonal, "diagonal", default, as_flag)
+
+    def _explore(self, search: Search, learner: UM2LFits, task: Task) -> Trial:
+        """Choose the other options with the fewest metrics, then K, and return the choice."""
+        counts = self._metric_counts(learner, task)
+        self._require_room(max(counts) if self.n_metrics is not None else 1, len(task.Z))
+        penalties = self._penalties(learner, task)
+        recipes = self._recipes(task)
+        first = 1 if isinstance(learner.kappa, ClassKappa) else counts[0]
+        base = {"n_metrics": first, "penalty": penalties[0]}
+        for recipe in recipes:
+            for diagonal in self._shapes():
+                self._walk_lams(search, base | {"diagonal": diagonal} | recipe)
+        for penalty in penalties[1:]:
+            self._walk_lams(search, search.best().setting | {"penalty": penalty})
+        best = search.best()
+        if self.targets is None and task.mines and best.setting["targets"] == "euclidean":
+            search.attempt(best.setting | {"targets": "learned"}, best)
+        return self._choose_count(search, counts, task)
+
+    def _walk_lams(self, search: Search, setting: Setting, start: Trial | None = None) -> None:
+        default = [lam / setting["n_metrics"] for lam in _LAMS]
+        lams = sorted(as_grid(self.lam, "lam", default, as_number), reverse=True)
+        path = [setting | {"lam": lam} for lam in lams]
+        search.walk(path, start, patience=1 if self.lam is None else math.inf)
+
+    def _choose_count(self, search: Search, counts: list[int], task: Task) -> Trial:
+        """Climb through the counts while they help. A metric for each class is always tried."""
+        base = search.best()
+        ladder = [base] if base.setting["n_metrics"] in counts else []
+        by_class, idle = len(self.classes_) if task.has_classes and task.mines else 0, 0
+        setting = base.setting if by_class else self._for_views(search)
+        for K in counts[len(ladder) :]:
+            if self.n_metrics is None and by_class != K and idle >= (1 if by_class else 2):
+                continue
+            share = setting["n_metrics"] / K if by_class and self.lam is None else 1
+            step = setting | {"n_metrics": K, "lam": setting["lam"] * share}
+            if trial := search.attempt(step, base, needed=not ladder):
+                ladder.append(trial)
+                idle = 0 if _fewest(search, ladder) is trial else idle + 1
+        chosen = _fewest(search, ladder)
+        if chosen is base or (by_class and base in ladder):
+            return chosen
+        self._walk_lams(search, chosen.setting, chosen)
+        K = chosen.setting["n_metrics"]
+        return search.best(trial for trial in search.trials if trial.setting["n_metrics"] == K)
+
+    def _for_views(self, search: Search) -> Setting:
+        """Where one metric cannot explain the links or triplets, its best options say little about
+        those of several. Views are found by full metrics of low rank, from many random triplets."""
+        setting = dict(search.best().setting)
+        tried = {name: [each.setting[name] for each in search.trials] for name in setting}
+        for name, wanted in ("diagonal", False), ("penalty", "trace"), ("targets", "random"):
+            if wanted in tried.get(name, ()):
+                setting[name] = wanted
+        if "n_neighbors" in setting:
+            setting["n_neighbors"] = max(tried["n_neighbors"])
+        return setting | ({"lam": _VIEW_LAM} if self.lam is None else {})
+
+    def _metric_counts(self, learner: UM2LFits, task: Task) -> list[int]:
+        if isinstance(learner.kappa, ClassKappa):
+            if self.n_metrics not in (None, len(self.classes_)):
+                raise InputError("kappa='class' has a metric for each class. Leave n_metrics out.")
+            return [len(self.classes_)]
+        most = 1 if learner.is_convex else _MOST_METRICS  # where K equal metrics are optimal
+        return sorted(set(as_grid(self.n_metrics, "n_metrics", range(1, most + 1), as_count)))
+
+    def _penalties(self, learner: UM2LFits, task: Task) -> list[PenaltyChoice]:
+        def checked(choice: Any, name: str) -> Any:
+            penalty_terms(choice, 1.0, task.Z.shape[1])
+            return choice
+
+        # Under OVS the others let a metric fall to zero, where it calls every pair similar.
+        default = ["identity"] if learner.sides == NAMED_KAPPAS["ovs"] else ["frobenius", "trace"]
+        return as_grid(self.penalty, "penalty", default, checked)
+
+    def _recipes(self, task: Task) -> list[Setting]:
+        """The ways to pick triplets that get a path of their own."""
+        few = [3, target_count(len(task.rows))]
+        counts = list(dict.fromkeys(as_grid(self.n_neighbors, "n_neighbors", few, as_count)))
+        default = ["euclidean", "random"]
+        kinds = as_grid(self.targets, "targets", default, partial(as_choice, allowed=TARGETS))
+        if not task.mines:
+            return [{}]
+        return [
+            {"n_neighbors": count, "targets": kind}
+            for kind in kinds
+            for count in (counts[:1] if kind == "random" and self.n_neighbors is None else counts)
+        ]
+
+    def _refit(
+        self, learner: UM2LFits, span: Span, trial: Trial, deadline: Deadline
+    ) -> tuple[UM2LProblem, Solution]:
+        problem, init = learner.prepare(span.task, trial.setting, trial.fits, deadline)
+        problem, init = span.widen(problem, init, self.tol, deadline)
+        return problem, self._solve(
+            problem, init, max_time=deadline.left, random_state=learner.seed
+        )
+
+
+def _fewest(search: Search, ladder: list[Trial]) -> Trial:
+    gain = search.mean(search.best(ladder)) - search.mean(ladder[0])
+    return search.first_good(ladder, _WORTH + _WORTH_SHARE * gain)
+
+
+class UM2LCV(TunedUM2L):
+    """``UM2L`` that chooses its own options by cross-validation, and among them K, ``n_metrics_``.
+
+    With one metric it walks lam down for each way to pick triplets, for full and for diagonal
+    metrics, and for each penalty. Then it adds metrics while they help, and takes the smallest K
+    that is about as good as the best. ``cv_results_`` has every setting tried, and ``best_params_``
+    the one that was fitted again on all the data. Units are as in ``UM2L``.
+
+    Args:
+        n_metrics: A list to try, or one value. By default from 1 up, to at most 12.
+        penalty: Likewise; by default ``"frobenius"`` and ``"trace"``, and ``"identity"`` under OVS.
+        lam: Likewise, for the columns ``X / scale_``; by default a path.
+        diagonal: Likewise; by default both, and from 1,000 columns only full metrics.
+        n_neighbors: Likewise, the targets of each row; by default 3, and up to 10 on few rows.
+        targets: Likewise, how targets and impostors are picked: by ``"euclidean"`` distance, by the
+            ``"learned"`` distance of a first fit, or at ``"random"``. By default all three.
+        kappa: A name or a ``Kappa``, as in ``UM2L``.
+        loss, n_impostors, unlabeled, n_components: As in ``UM2L``.
+        standardize, cv, solver, tol, max_time, n_jobs, verbose: As in ``LMNNCV``.
+        random_state: Seeds the folds, the random targets and the starts.
+    """
+
+    def _learn(self, data: Supervision, earlier: dict[str, Any]) -> None:
+        deadline, rng = self._start()
+        learner, span = self._learner(self._task(data, rng, both=False))
+        parts = exams_of(span.task, self.cv, rng, kappa=learner.sides)
+        search = self._search([MetricFold(learner, *each) for each in parts], deadline)
+        chosen = self._explore(search, learner, span.task)
+        problem, solution = self._refit(learner, span, chosen, deadline)
+        self._keep(data, problem, self._record(search, chosen, solution))
