@@ -1,40 +1,118 @@
-"""The manual's samples run, its links lead somewhere, and its reference is complete."""
+"""The manual's samples and commands run, and its links lead somewhere."""
 
+import argparse
+import json
 import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 import um2l_cvx as um
-from um2l_cvx import discovery, testing
+from um2l_cvx import check_proof
+from um2l_cvx.cli._app import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES += [ROOT / "examples/README.md", *sorted((ROOT / "validation").rglob("*.md"))]
+CI = (ROOT / ".ci/run").read_text("utf-8").replace(" --quiet", "").splitlines()
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), flags=re.S | re.M)
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), flags=re.S | re.M)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.stem)
-def test_samples_run(page, tmp_path, monkeypatch, capsys):
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text("utf-8"), flags=re.S | re.M)
+
+
+class Parsed(BaseException):
+    """A script has accepted its arguments."""
+
+
+def parse_experiment(module, arguments):
+    """An experiment takes minutes and needs data, so it runs only as far as its arguments."""
+    parse = argparse.ArgumentParser.parse_args
+
+    def stop(parser):
+        parse(parser, arguments)
+        raise Parsed
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(argparse.ArgumentParser, "parse_args", stop)
+        with pytest.raises(Parsed):
+            runpy.run_module(module, run_name="__main__")
+
+
+def run_command(line):
+    match shlex.split(line, comments=True):
+        case ["um2l-cvx", *arguments]:
+            result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+            assert result.exit_code == 0, f"{line}\n{result.output}"
+            print(result.stdout)
+        case ["python", "-m", module, *arguments] if module.startswith("validation."):
+            parse_experiment(module, arguments)
+        case ["python", "check_proof.py", *arguments]:
+            shutil.copy(check_proof.__file__, ".")
+            subprocess.run([sys.executable, "-I", "check_proof.py", *arguments], check=True)
+        case ["csdp", *_] as words:
+            if not shutil.which("csdp"):
+                pytest.skip("CSDP is not installed")
+            subprocess.run(words, check=True)
+        case ["python3", "-m", "venv", ".venv"] | [".", ".venv/bin/activate"]:
+            pass  # .ci/run makes an environment of its own
+        case _:
+            assert line in CI, "Neither this test nor .ci/run runs this command."
+
+
+@each_page
+def test_samples_run_in_order_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {})
-    printed = capsys.readouterr().out
-    for shown in blocks(page, "text"):
-        assert shown in printed
+    variables = {}
+    for language, text in blocks(page):
+        match language:
+            case "python":
+                exec(compile(text, page.name, "exec"), variables)
+            case "sh":
+                for line in re.split(r"\n| && ", text.replace("\\\n", "").strip()):
+                    run_command(line)
+            case "text":
+                assert text in capsys.readouterr().out
+            case "json":
+                if "problem" in json.loads(text):
+                    Path("sample.json").write_text(text, "utf-8")
+                    assert um.solve(um.read_problem("sample.json")).status == "optimal"
+            case _:  # tests/cli runs the Octave solver and its command
+                assert language in ("matlab", "console", "csv", "")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.stem)
+@each_page
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         path = page.parent / target if target else page
-        assert path.exists(), target
+        assert path.is_file(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), flags=re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+            headings = re.findall(r"^#+ (.*)", prose(path).lower(), flags=re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
 
 
-def test_the_reference_lists_every_public_name():
-    listed = set(re.findall(r"`(\w+)", (ROOT / "docs" / "api.md").read_text("utf-8")))
-    assert {*um.__all__, *discovery.__all__, *testing.__all__} <= listed
+@each_page
+def test_the_source_files_that_a_page_names_exist(page):
+    folders = "um2l_cvx", "tests", "validation", "examples"
+    files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    named = re.findall(r"`([\w/]+\.py|[\w/]+/)`", prose(page)) if page.stem != "data" else []
+    assert [name for name in named if not any(f"/{name}" in path for path in files)] == []
+
+
+def test_one_page_lists_every_problem():
+    page = (ROOT / "docs/models.md").read_text("utf-8")
+    problems = {name for name in um.__all__ if name.endswith("Problem")}
+    assert problems - set(re.findall(r"(?m)^\| \[?`(\w+)`", page)) == {"Problem", "ConicProblem"}

@@ -3,7 +3,7 @@
     python check_proof.py p.proof.json
 
 This file needs python-flint and nothing else, and may be copied anywhere. It exits with 0 and
-prints the bounds, or exits with 1 and the reason. docs/proofs.md specifies the file that it reads.
+prints the bounds, or exits with 1 and the reason. docs/proof-format.md specifies its input.
 
 A proof holds a feasible point, whose objective is one bound. For the other, its multipliers give
 each term of the objective a minorant, an affine function that lies below it, and the least that

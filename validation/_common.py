@@ -18,7 +18,7 @@ BUNDLED = ("iris", "wine", "breast_cancer", "digits")
 
 def experiment_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, help="the data folder described in docs/data.md")
+    parser.add_argument("--data", type=Path, help="the data folder described in validation/data.md")
     parser.add_argument("--quick", action="store_true", help="a short run, to try the script")
     parser.add_argument("--jobs", type=int, default=1, help="joblib workers")
     return parser
@@ -27,10 +27,10 @@ def experiment_parser(description: str | None) -> argparse.ArgumentParser:
 def read_rows(folder: Path | None, name: str) -> tuple[list[str], NDArray[Any]]:
     """The header and the text cells of ``name``.csv or .csv.gz, in any subfolder of the data."""
     if folder is None:
-        raise SystemExit(f"This needs the {name} data: pass --data FOLDER (see docs/data.md).")
+        raise SystemExit(f"This needs the {name} data: pass --data FOLDER (see validation/data.md).")
     path = next(iter(sorted(Path(folder).rglob(f"{name}.csv*"))), None)
     if path is None:
-        raise SystemExit(f"There is no {name}.csv under {folder} (see docs/data.md).")
+        raise SystemExit(f"There is no {name}.csv under {folder} (see validation/data.md).")
     opener = gzip.open if path.suffix == ".gz" else open
     with opener(path, "rt", newline="", encoding="utf-8") as file:
         header, *rows = csv.reader(file)

@@ -156,7 +156,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=HEADERS, default=list(HEADERS))
     args = parser.parse_args()
     if args.data is None and {"objectives", "sdplib"} & set(args.only):
-        parser.error("The objectives and sdplib need --data FOLDER (see docs/data.md).")
+        parser.error("The objectives and sdplib need --data FOLDER (see validation/data.md).")
     tables = {
         "objectives": twelve_objectives(args.data),
         "sdplib": sdplib(args.data),

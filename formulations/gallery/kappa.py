@@ -312,7 +312,7 @@ plt.show()
 #
 # Put all $n$ friends in every circle, and it is $(1 - \lvert C \rvert / n)/2$, which is always
 # below one half. To score that guess we need only the sizes of the circles with five members or
-# more, counted in McAuley and Leskovec's [ego-Facebook data](../../docs/data.md#facebook).
+# more, counted in McAuley and Leskovec's [ego-Facebook data](../../validation/data.md#facebook).
 
 # %%
 from um2l_cvx.discovery import balanced_error_rate

@@ -16,6 +16,8 @@ def follow(monkeypatch):
         opening, *sections = re.split(r"^## ", PAGE.read_text("utf-8"), flags=re.M)
         (recipe,) = (section for section in sections if section.startswith(heading + "\n"))
         code = "\n".join(re.findall(r"^```python\n(.*?)^```", opening + recipe, flags=re.S | re.M))
+        for script in re.findall(r"\]\((\S+\.py)\)", recipe):
+            code += (PAGE.parent / script).read_text("utf-8")
         assert not re.search(r"\._(?!_)|import _", code), "A recipe may use public names only."
         module = ModuleType("recipe")
         monkeypatch.setitem(sys.modules, module.__name__, module)

@@ -1,1 +1,1 @@
-"""Speed against the conic solvers and the peers, and scale. See docs/results.md."""
+"""Speed against the conic solvers and the peers, and scale. See README.md."""

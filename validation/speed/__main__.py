@@ -20,7 +20,7 @@ def main() -> None:
     parser = experiment_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=SECTIONS)
     parser.add_argument("--peers", type=Path, help="where to keep the peers' environments")
-    parser.add_argument("--figures", type=Path, default=Path("docs/figures"))
+    parser.add_argument("--figures", type=Path, default=Path("validation/speed/figures"))
     conic.add_options(parser)
     large.add_options(parser)
     args = parser.parse_args()
