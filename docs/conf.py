@@ -93,7 +93,7 @@ def write_reference(app):
 
 
 def entry(name, thing):
-    """A class lists the methods that this package gives it, but those of every problem stand once."""
+    """A class lists the methods that this package gives it. Those of every problem stand once."""
     if not inspect.isclass(thing):
         return [f".. autofunction:: {name}"]
     members = {
@@ -111,8 +111,10 @@ def entry(name, thing):
 
 
 def escape_mathematics(app, what, name, thing, options, lines):
-    """Docstrings write |x|, f* and w_ as plain text, which reStructuredText would read as markup."""
-    text = re.sub(r"(``.*?``)|[|*]|_(?!\w)", lambda m: m[1] or rf"\{m[0]}", "\n".join(lines), flags=re.S)
+    """Docstrings write |x|, f* and w_ as plain text, which Sphinx would read as markup."""
+    text = re.sub(
+        r"(``.*?``)|[|*]|_(?!\w)", lambda m: m[1] or rf"\{m[0]}", "\n".join(lines), flags=re.S
+    )
     lines[:] = text.split("\n")
 
 

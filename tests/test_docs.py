@@ -41,7 +41,7 @@ def parse_experiment(module, arguments):
     """An experiment takes minutes and needs data, so it runs only as far as its arguments."""
     parse = argparse.ArgumentParser.parse_args
 
-    def stop(parser):
+    def stop(parser, given=None):
         parse(parser, arguments)
         raise Parsed
 

@@ -27,7 +27,9 @@ def experiment_parser(description: str | None) -> argparse.ArgumentParser:
 def read_rows(folder: Path | None, name: str) -> tuple[list[str], NDArray[Any]]:
     """The header and the text cells of ``name``.csv or .csv.gz, in any subfolder of the data."""
     if folder is None:
-        raise SystemExit(f"This needs the {name} data: pass --data FOLDER (see validation/data.md).")
+        raise SystemExit(
+            f"This needs the {name} data: pass --data FOLDER (see validation/data.md)."
+        )
     path = next(iter(sorted(Path(folder).rglob(f"{name}.csv*"))), None)
     if path is None:
         raise SystemExit(f"There is no {name}.csv under {folder} (see validation/data.md).")

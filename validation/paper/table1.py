@@ -35,7 +35,9 @@ FEATURES, TRIPLETS, TOL, ROUNDS = 40, 3000, 1e-2, 3
 def load_ego(folder: Path | None, ego: int) -> tuple[Any, Any, Any]:
     """The friends' differences from the ego, their links, and the circles of five or more."""
     if folder is None or not (stem := folder / "facebook" / str(ego)).with_suffix(".feat").exists():
-        raise SystemExit(f"This needs facebook/{ego}.feat under --data FOLDER (see validation/data.md).")
+        raise SystemExit(
+            f"This needs facebook/{ego}.feat under --data FOLDER (see validation/data.md)."
+        )
     table = np.loadtxt(stem.with_suffix(".feat"), dtype=int)
     ids, X = table[:, 0], np.abs(table[:, 1:] - np.loadtxt(stem.with_suffix(".egofeat")))
     row = {friend: i for i, friend in enumerate(ids)}
