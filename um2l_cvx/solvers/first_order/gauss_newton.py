@@ -55,6 +55,9 @@ def gauss_newton_root(
             block[:, pairs] @ slopes,
             2 * np.sqrt(largest) * np.outer(*sizes).ravel(),
         )
+    if working.fit.signs is not None and len(J):  # the threshold takes up this change of the rows
+        along = working.fit.signs[curved] * np.sqrt(h[curved] / h[curved].sum())
+        J -= np.outer(along, along @ J)
     H = np.zeros((J.shape[1],) * 2, order="F")
     if len(J):
         np.multiply(blas.ssyrk(1.0, J.T), np.outer(units, units), out=H)

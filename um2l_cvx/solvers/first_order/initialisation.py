@@ -133,7 +133,7 @@ def thin_start(
     scale = fit.scale * comparisons.n_keys / count
 
     def objective(size: float) -> float:
-        return scale * fit.total(fit.margin - size * gaps) + penalty(np.sqrt(size) * L)
+        return scale * fit.total(fit.shifted(fit.margin - size * gaps)) + penalty(np.sqrt(size) * L)
 
     return np.sqrt(min(_THIN_SIZES * fit.unit / gaps.mean(), key=objective)) * L
 

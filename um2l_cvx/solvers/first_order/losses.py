@@ -15,6 +15,7 @@ from um2l_cvx.problems.margins.fit import DataFit
 
 _NEAR_KINK = 0.02  # the share of a kink's curvature that is given to the rows away from it
 _ROOT_STEPS = 120
+_BALANCE = 1e-12  # the share of the slopes by which the two signs may differ at a threshold
 
 
 class SmoothLoss(ABC):
@@ -132,6 +133,39 @@ class _SmoothAnyLoss(SmoothLoss):
         step = 0.25 * (self._alone or self.fit.unit)
         h = np.maximum(self(shortfall + step)[1] - self(shortfall - step)[1], 0) / (2 * step)
         return h + near_kink * (h.mean() if h.any() else 1.0)
+
+
+class BestThreshold:
+    """A smoothed loss of shortfall - signs b, at the b that makes it least. Its slopes balance."""
+
+    def __init__(self, loss: SmoothLoss, signs: Array, b: float) -> None:
+        self.loss, self.signs, self.b, self.has_centre = loss, signs, b, loss.has_centre
+        self._rate = loss.rho / float(loss.fit.weigh(np.abs(signs)).sum())
+
+    def __call__(self, shortfall: Array) -> tuple[float, Array]:
+        """By secants from the last b, which fall back on halving a bracket."""
+        low, high, last, last_pull = -np.inf, np.inf, self.b, np.nan
+        for count in range(_ROOT_STEPS):
+            value, beta = self.loss(shortfall - self.signs * (b := self.b))
+            weighted = self.loss.fit.weigh(beta)
+            if not abs(pull := float(self.signs @ weighted)) > _BALANCE * weighted.sum():
+                break
+            low, high = (b, high) if pull > 0 else (low, b)
+            if count:
+                is_bent = (b - last) * (last_pull - pull) > 0
+                self._rate = (b - last) / (last_pull - pull) if is_bent else 4 * self._rate
+            last, last_pull, guess = b, pull, b + self._rate * pull
+            is_slow = count > 5 and count % 2
+            if np.isfinite(high - low) and guess != b and (is_slow or not low < guess < high):
+                guess = (low + high) / 2
+            if not low < guess < high:  # b is as near as a float can be
+                break
+            self.b = guess
+        return value, beta
+
+    def curvature(self, shortfall: Array, beta: Array, near_kink: float = _NEAR_KINK) -> Array:
+        """At the last b, as if that stood still."""
+        return self.loss.curvature(shortfall - self.signs * self.b, beta, near_kink)
 
 
 def _prox_by_root(loss: Loss, r: Array, step: Array) -> Array:

@@ -14,7 +14,7 @@ from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.all_pairs_descent import roam
 from um2l_cvx.solvers.first_order.factor_descent import Iterate, Scaled, minimise_stage
 from um2l_cvx.solvers.first_order.initialisation import nearest_impostor_rows, opening
-from um2l_cvx.solvers.first_order.losses import SmoothLoss, smooth_loss
+from um2l_cvx.solvers.first_order.losses import BestThreshold, SmoothLoss, smooth_loss
 from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.first_order.penalties import SmoothPenalty
 from um2l_cvx.solvers.first_order.working_set import RowLoss, WorkingSet
@@ -89,7 +89,7 @@ class Stages(Iterate):
         self.admit(close)
         if self.is_wide:  # that descent has done the work of a first stage
             distances = self.working.distances(self.factors)
-            loss = self._smoothing(self.working.sizes(distances))
+            loss = self._smoothing(distances, self.working.sizes(distances))
             self.beta = loss(self.working.shortfall(distances))[1]
         if isinstance(comparisons, AllImpostors) and len(self.keys) < _SPARSE * comparisons.n:
             mapped = self.margins.points.centred @ (self.frames[0].basis @ self.factors[0])
@@ -104,6 +104,14 @@ class Stages(Iterate):
         return all(
             basis is None and np.abs(X @ L).max(initial=0) < _COMPACT for (X, basis), L in both
         )
+
+    @cached_property
+    def _one_of_each_sign(self) -> IntArray:
+        """A working set with only one kind of pair would have no best threshold."""
+        if (signs := self.margins.fit.signs) is None:
+            return np.zeros(0, dtype=np.int64)
+        keys = self.framed.costly(np.arange(len(signs)))
+        return keys[np.unique(signs[keys], return_index=True)[1]]
 
     def _open(self, source: AllImpostors) -> None:
         """Find a good first point for LMNN, at which few pairs are inside the margin."""
@@ -158,7 +166,9 @@ class Stages(Iterate):
         """The next working set: the close rows, and those that had a multiplier not long ago."""
         self.tenure = np.where(self.beta > 0, _TENURE + self.method.count // 4, self.tenure - 1)
         stay = self.tenure > 0
-        keys = np.sort(np.concatenate([close, self.keys[stay]]), kind="stable")
+        keys = np.sort(
+            np.concatenate([close, self.keys[stay], self._one_of_each_sign]), kind="stable"
+        )
         keys = keys[np.diff(keys, prepend=-1) != 0]
         if self.method.count and 0.8 * len(self.keys) < len(keys) <= len(self.keys):
             position = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
@@ -179,12 +189,15 @@ class Stages(Iterate):
         near_best = self.objective - self.rounding <= self.run.objective
         return near_best and share > 2 * self.run.request.tol and self.run.gap < min(8 * share, 0.5)
 
-    def _smoothing(self, sizes: Array) -> SmoothLoss:
+    def _smoothing(self, distances: Array, sizes: Array) -> SmoothLoss | BestThreshold:
         fit, group = self.working.fit, self.working.rows.group
         typical = max(float(sizes.mean()) / 3, fit.unit) if sizes.size else fit.unit
         slope = min(2 * float(self.beta.max(initial=0)), 1.0) or 1.0  # small if the margin is hard
         typical /= max(slope, _LEAST_SLOPE)
-        return smooth_loss(fit.loss, fit, group, self.beta, self.method.rho * typical)
+        loss = smooth_loss(fit.loss, fit, group, self.beta, self.method.rho * typical)
+        if fit.signs is None or not sizes.size:
+            return loss
+        return BestThreshold(loss, fit.signs, fit.threshold(self.working.shortfall(distances))[0])
 
     def _is_bound_due(self, shortfall: Array, beta: Array) -> bool:
         """Measure the mismatch. Among many columns a bound costs as much as the stage did."""
@@ -205,7 +218,7 @@ class Stages(Iterate):
         announce("descending")
         before = working.distances(self.factors)
         sizes = working.sizes(before)
-        loss = self._smoothing(sizes)
+        loss = self._smoothing(before, sizes)
         self.tighten(method.rho, self.objective)
         # Where no multiplier of the loss has to move, a stage that starts near can go all the way.
         reduction = _NEWTON_REDUCTION if hessian_root else _REDUCTION
@@ -230,7 +243,8 @@ class Stages(Iterate):
 
         if self.was_repaired:  # the score is that of a nearby point, so measure these rows there
             shortfall = fit.margin - working.rows.margins(self.margins.points, self.judged)
-        unseen = fit.scale * (self.loss - working.loss(shortfall)) - self.rounding
+        seen = working.loss(fit.shifted(shortfall)) if shortfall.size else 0.0
+        unseen = fit.scale * (self.loss - seen) - self.rounding
         blind = unseen > _BLIND * min(run.gap, self.unsettled, 1) * previous
         if blind:  # the stage gained at the cost of rows that it could not see
             self.widening = min(2 * self.widening, 1e3)

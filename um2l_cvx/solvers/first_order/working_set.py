@@ -11,7 +11,7 @@ from um2l_cvx._numerics.pairs import Coordinates, PairOperator, squared_norms
 from um2l_cvx.problems.margins.comparisons import Rows
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.solvers.first_order.factor_descent import Curvature
-from um2l_cvx.solvers.first_order.losses import SmoothLoss
+from um2l_cvx.solvers.first_order.losses import BestThreshold, SmoothLoss
 
 _MANY = 2**20  # coordinates of differences, from which they are not stored
 
@@ -42,6 +42,7 @@ class WorkingSet:
         self.group_fit = fit.of(self._starts)
 
     def shortfall(self, distances: Array) -> Array:
+        """Before any threshold that is still to be chosen."""
         return self.fit.margin - self.matrix @ distances
 
     def pulls(self, beta: Array) -> list[Array]:
@@ -67,18 +68,22 @@ class WorkingSet:
 
 @dataclass(frozen=True, eq=False)
 class Settled:
-    """Rows so far inside the margin that their loss is linear: constant - sum_k <sums_k, N_k>."""
+    """Rows so far inside the margin that their loss is linear: constant - sum_k <sums_k, N_k>,
+    less ``balance`` times the threshold."""
 
     count: int
     constant: float
     sums: list[Array]
+    balance: float
 
     @classmethod
     def of(cls, working: WorkingSet, which: BoolArray) -> "Settled":
-        beta = np.where(which, working.fit.loss.cap, 0.0)
+        fit = working.fit
+        beta = np.where(which, fit.loss.cap, 0.0)
         pulls = working.pulls(beta)
         sums = [op.scatter(pull) for op, pull in zip(working.operators, pulls, strict=True)]
-        return cls(int(which.sum()), working.fit.gain(beta), sums)
+        balance = 0.0 if fit.signs is None else float(fit.signs @ fit.weigh(beta))
+        return cls(int(which.sum()), fit.gain(beta), sums, balance)
 
     def loss(self, factors: list[Array]) -> float:
         both = zip(self.sums, factors, strict=True)
@@ -88,7 +93,7 @@ class Settled:
 @dataclass(frozen=True, eq=False)
 class RowLoss:
     working: WorkingSet
-    loss: SmoothLoss
+    loss: SmoothLoss | BestThreshold
 
     def __call__(self, factors: list[Array]) -> tuple[float, list[Array]]:
         working = self.working

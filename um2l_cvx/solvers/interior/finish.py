@@ -60,7 +60,10 @@ class _Metric(Semidefinite):
 
 
 class MarginSystem(PredictorCorrector):
-    """Newton's equations in the metrics' entries, from the factors that the stages found."""
+    """Newton's equations in the metrics' entries, from the factors that the stages found.
+
+    If a threshold is to be chosen, it is the last unknown.
+    """
 
     def __init__(
         self,
@@ -82,6 +85,9 @@ class MarginSystem(PredictorCorrector):
         penalties = [frame.penalty for frame in framed.frames]
         for k, L in enumerate(inside):
             inside[k] = L / np.linalg.norm(L) if framed.margins.fixes_trace(k) else L
+        self._signs, self._threshold = working.fit.signs, 0.0
+        if self._signs is not None:
+            self._threshold = working.fit.threshold(working.shortfall(working.distances(inside)))[0]
         self._measure(inside)
         degree = len(self._shortfall) + sum(len(L) for L in inside)
         # Rows near the margin start with large multipliers; too small a gap could not absorb them.
@@ -111,7 +117,10 @@ class MarginSystem(PredictorCorrector):
     def _measure(self, factors: list[Array]) -> None:
         """The shortfalls, and the objective on the working set."""
         self._shortfall = self.working.shortfall(self.working.distances(factors))
+        if self._signs is not None:
+            self._shortfall -= self._signs * self._threshold
         loss = self.working.loss(self._shortfall) + self.settled.loss(factors)
+        loss -= self.settled.balance * self._threshold
         both = zip(self.framed.frames, factors, strict=True)
         penalty = sum(frame.penalty.value(L @ L.T) for frame, L in both)
         self.objective = self._scale * loss + penalty
@@ -124,7 +133,10 @@ class MarginSystem(PredictorCorrector):
 
     def linearise(self) -> None:
         """A maps the unknowns to the margins."""
-        self._A = A = np.empty((len(self._shortfall), self._parts[-1].stop))
+        entries = self._parts[-1].stop
+        self._A = A = np.empty((len(self._shortfall), entries + (self._signs is not None)))
+        if self._signs is not None:
+            A[:, -1] = self._signs
         for k, metric in enumerate(self._metrics):
             _, i, j, weight = metric.entries
             E = metric.R.T @ self._differences[k]
@@ -139,7 +151,8 @@ class MarginSystem(PredictorCorrector):
             term = metric.linearise(metric.entries.matrix(pull[part]) + metric.R.T @ S @ metric.R)
             if term is not None:
                 H[part, part] += term
-        self._factor = _cholesky(H)
+        self._imbalance = pull[entries:] + self.settled.balance
+        self._factor = _cholesky(H, H.diagonal() + (np.arange(len(H)) < entries))
         both = zip(self._metrics, self._parts, strict=True)
         bound = [(each, metric, part) for metric, part in both for each in metric.block.equalities]
         self._equalities = [equality for equality, _, _ in bound]
@@ -152,13 +165,16 @@ class MarginSystem(PredictorCorrector):
         self._responses = lapack.dpotrs(self._factor, self._traces)[0] if bound else self._traces
 
     def direct(self, target: Target) -> float:
-        right = np.concatenate([metric.right_side(target) for metric in self._metrics])
+        right = np.concatenate(
+            [*(each.right_side(target) for each in self._metrics), self._imbalance]
+        )
         change = lapack.dpotrs(self._factor, right + self._rows.aim(target) @ self._A)[0]
         self._shifts = self._excess
         if self._equalities:
             schur = self._traces.T @ self._responses
             self._shifts = np.linalg.solve(schur, change @ self._traces + self._excess)
             change -= self._responses @ self._shifts
+        self._rise = float(change[self._parts[-1].stop :].sum())
         both = zip(self._metrics, self._parts, strict=True)
         rates = [metric.direct(metric.entries.matrix(change[part])) for metric, part in both]
         return max(self._rows.direct(self._A @ change), *rates)
@@ -168,12 +184,12 @@ class MarginSystem(PredictorCorrector):
         super().move(step)
         for equality, shift in zip(self._equalities, self._shifts, strict=True):
             equality.multiplier += step * shift
+        self._threshold += step * self._rise
         self._measure(self.factors())
 
 
-def _cholesky(H: Array) -> Array:
-    """Of I + H, from its upper triangle. The diagonal is raised if rounding demands it."""
-    diagonal = H.diagonal() + 1
+def _cholesky(H: Array, diagonal: Array) -> Array:
+    """Of H's upper triangle with this diagonal, which is raised if rounding demands it."""
     for lift in (0.0, 1e-14, 1e-12, 1e-9):
         np.fill_diagonal(H, diagonal * (1 + lift))
         factor, failed = lapack.dpotrf(H, clean=False)
@@ -251,7 +267,7 @@ class Finish:
         taken = np.ones(len(stages.keys), dtype=bool)
         if count < len(taken):
             distances = whole.distances(stages.factors)
-            shortfall = whole.shortfall(distances)
+            shortfall = whole.fit.shifted(whole.shortfall(distances))
             curved = np.clip(shortfall, 0, 2 * loss.conjugate(np.ones(1)))  # where the loss bends
             remoteness = np.abs(shortfall - curved) / whole.sizes(distances)
             undecided = (stages.beta > 0) & (stages.beta < loss.cap)
@@ -285,9 +301,8 @@ class Finish:
 
     def _missed(self, close: IntArray, taken: BoolArray) -> IntArray:
         """Close rows outside the working set, and those inside that were wrongly settled."""
-        stages = self.stages
-        slope = self.loss.gradient(
-            stages.working.shortfall(stages.working.distances(stages.factors))
-        )
+        stages, working = self.stages, self.stages.working
+        shortfall = working.fit.shifted(working.shortfall(working.distances(stages.factors)))
+        slope = self.loss.gradient(shortfall)
         wrong = stages.keys[~taken & (slope != stages.beta)]
         return np.union1d(np.setdiff1d(close, stages.keys, assume_unique=True), wrong)

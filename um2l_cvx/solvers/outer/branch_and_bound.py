@@ -51,7 +51,7 @@ class _Tree(Ledger):
     @property
     def certificate(self) -> Certificate:
         waiting = self.queue[0][0] if self.queue else math.inf
-        return self.problem.bracket(self.objective, min(self.closed, waiting), {})
+        return self.problem.bracket(self.objective, min(self.closed, waiting), {}, self.x)
 
     @property
     def cutoff(self) -> float:

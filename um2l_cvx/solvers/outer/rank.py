@@ -38,11 +38,11 @@ def limit_rank(
         x, objective = cut, problem.value(cut)
     while status is None:
         gain = np.inf
-        if not problem.bracket(objective, *bound).within(request.tol):
+        if not problem.bracket(objective, *bound, x).within(request.tol):
             found = descend_once(problem, inner, x, request)
             gain = objective - (value := problem.value(found))
             x, objective = (found, value) if value < objective else (x, objective)
-        certificate = problem.bracket(objective, *bound)
+        certificate = problem.bracket(objective, *bound, x)
         ledger.record(len(ledger.history) + 1, objective, replace(certificate, multipliers={}))
         status = ledger.limit(len(ledger.history), _MAX_ROUNDS)
         if certificate.within(request.tol):

@@ -49,7 +49,7 @@ def _(problem: UM2LProblem, inner: InnerSolver, request: Request, scheme: str) -
 @local_certificate.register(UM2LProblem)
 def _(problem: UM2LProblem, x: Array, multipliers: Multipliers) -> Certificate:
     at = assign(problem, x, problem.non_convex_sides)
-    return problem.bracket(at.objective, *at.subproblem(problem).bound(multipliers))
+    return problem.bracket(at.objective, *at.subproblem(problem).bound(multipliers), x)
 
 
 @warn_of_doubts.register(UM2LProblem)
@@ -144,7 +144,7 @@ class _Loop(Ledger):
         at, accuracy = self._untied(self._start()), max(1e-2, tol / 2)
         while True:
             found, certificate = self._solve(at, accuracy, at.objective * (1 - 0.99 * tol))
-            here = problem.bracket(at.objective, certificate.lower, certificate.multipliers)
+            here = problem.bracket(at.objective, certificate.lower, certificate.multipliers, at.x)
             after = at if here.within(tol) else self._at(found.x)
             after = after if after.objective <= at.objective else at
             moved = after.reassigned(at, problem)
@@ -200,7 +200,7 @@ class _Loop(Ledger):
             self._record(after.objective, certificate, moved)
             at, best = after, min(after, best, key=lambda each: each.objective)
             if moved == 0:
-                settled = self.problem.bracket(at.objective, certificate.lower, {})
+                settled = self.problem.bracket(at.objective, certificate.lower, {}, at.x)
                 close = at.objective - best.objective <= self.request.tol * settled.scale
                 if close and settled.within(self.request.tol):
                     best, status = at, Status.STATIONARY
@@ -217,7 +217,7 @@ class _Loop(Ledger):
             )
         if not self.problem.is_convex:
             return self._solution(best, status)
-        whole = self.problem.bracket(best.objective, *bound)
+        whole = self.problem.bracket(best.objective, *bound, best.x)
         short = Status.INACCURATE if status == Status.STATIONARY else status
         status = Status.OPTIMAL if whole.within(self.request.tol) else short
         return self._solution(best, status, whole)

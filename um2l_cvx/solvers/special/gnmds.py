@@ -30,6 +30,9 @@ _CG_STEPS, _CG_REDUCTION = 50, 4e-3  # of the squared residual
 @solve_fast.register(GNMDSProblem)
 def solve_gnmds(problem: GNMDSProblem, run: Run, *, newton: bool = True) -> None:
     """Each method hands over to the next if it stalls."""
+    if problem.constraints:
+        solve_margins(problem, run, newton=newton)
+        return
     start = run.request.init, run.request.multipliers
     if problem.is_convex and problem.n_objects >= _MANY:
         solve_many_objects(problem, run)
