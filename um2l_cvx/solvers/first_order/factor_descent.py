@@ -18,13 +18,14 @@ from um2l_cvx.presolve.framed import Framed
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.initialisation import thin_start
 from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
-from um2l_cvx.solvers.first_order.penalties import SmoothPenalty, smooth_penalty
+from um2l_cvx.solvers.first_order.penalties import Reward, SmoothPenalty, SmoothSum, smooth_penalty
 
 # Tuning. None of it can affect validity, since the run judges every point afresh.
 _SAMPLE = 4000  # pairs that are enough to estimate a preconditioner
 _SQUEEZED = 1e-2  # a column goes once its weight is this small beside the slack along it
 _NEW_COLUMN = 0.3  # a new column starts this share of the way to its best size
 _LEAST_GROWTH = 4  # columns that a factor may gain in a stage, or its rank if that is more
+_REWARD = 0.1  # the share of the gap that is given up for strictly feasible multipliers
 _LEAST_PENALTY_WIDTH = 0.01  # a penalty is smoothed at least this widely, however sharp the loss
 
 
@@ -241,12 +242,21 @@ class Iterate:
         self.points = self.framed.coordinates
         both = zip(self.frames, self.natural, strict=True)
         self.penalties = [smooth_penalty(frame.penalty, L) for frame, L in both]
+        self._rewards = {k: Reward(L) for k, L in enumerate(self.natural) if self._is_free(k)}
+        for k, reward in self._rewards.items():
+            self.penalties[k] = SmoothSum([self.penalties[k], reward])
         self.given = run.request.multipliers or run.multipliers
         witnesses = self.margins.witnesses(self.given)
         for frame, penalty, witness in zip(self.frames, self.penalties, witnesses, strict=True):
             penalty.adopt(frame.restrict_witness(witness))
         self.shape = Shape(self.margins.support.diagonal, self.margins.rank)
         self.factors = self.best_factors()
+
+    def _is_free(self, k: int) -> bool:
+        """Whether this metric has no penalty, in a problem whose bound can close."""
+        parts, constraints = self.margins.penalties[k].parts, self.margins.constraints(k)
+        is_nil = sum(part.is_nil for part in parts) == len(parts) - len(constraints) > 0
+        return is_nil and self.problem.is_convex and not self.frames[k].is_partial
 
     def best_factors(self) -> list[Array]:
         """Those of the best point so far; before there is one, a start."""
@@ -275,6 +285,8 @@ class Iterate:
 
     def tighten(self, rho: float, objective: float) -> None:
         objective = objective if math.isfinite(objective) else self.framed.loss_at_zero
+        for reward in self._rewards.values():
+            reward.share = _REWARD * min(self.run.gap, 1) / len(self._rewards)
         for penalty, L in zip(self.penalties, self.factors, strict=True):
             penalty.tighten(L, max(rho, _LEAST_PENALTY_WIDTH), objective)
 

@@ -216,10 +216,45 @@ class _SmoothUnitTrace(SmoothPenalty):
         return L / np.linalg.norm(L) if L.any() else np.eye(len(L)) / np.sqrt(len(L))
 
 
+class Reward(SmoothPenalty):
+    """A slight pull outwards, for a metric that has no penalty.
+
+    Its dual slack is then singular at the optimum, and no shrinking repairs multipliers that leave
+    it indefinite. Those of the rewarded problem leave it definite, and lose the ``share`` of the
+    objective. The reward fades as N grows, so that a direction without a loss stays bounded.
+    """
+
+    share = 0.0
+
+    def __init__(self, natural: Array) -> None:
+        inverse = np.linalg.inv(natural)
+        self._C, self._size, self._height = inverse.T @ inverse, 1.0, 0.0
+
+    def _evaluate(self, L: Array) -> tuple[float, float]:
+        """A convex function of tr(C N), and its slope."""
+        total = float(np.vdot(self._C @ L, L)) + self._size
+        return self._height / total, -self._height / total**2
+
+    def __call__(self, L: Array) -> tuple[float, Array]:
+        value, slope = self._evaluate(L)
+        return value, 2 * slope * self._C @ L
+
+    def gradient(self, L: Array) -> Array:
+        return self._evaluate(L)[1] * self._C
+
+    def tighten(self, L: Array, rho: float, objective: float) -> None:
+        self._size = max(float(np.vdot(self._C @ L, L)), 1e-2)
+        self._height = 4 * self.share * objective * self._size
+
+
 @smooth_penalty.register(Sum, when=lambda term: all(map(smooth_penalty.supports, term.parts)))
-class _SmoothSum(SmoothPenalty):
-    def __init__(self, penalty: Sum, natural: Array) -> None:
-        self.parts = [smooth_penalty(term, natural) for term in penalty.parts]
+def _(penalty: Sum, natural: Array) -> SmoothPenalty:
+    return SmoothSum([smooth_penalty(term, natural) for term in penalty.parts])
+
+
+class SmoothSum(SmoothPenalty):
+    def __init__(self, parts: list[SmoothPenalty]) -> None:
+        self.parts = parts
 
     def __call__(self, L: Array) -> tuple[float, Array]:
         value, gradient = self.parts[0](L)
