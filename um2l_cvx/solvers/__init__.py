@@ -6,6 +6,7 @@ from typing import Any
 from um2l_cvx._base.forms import import_files
 from um2l_cvx._run import Run
 from um2l_cvx.solvers import margins as margins
+from um2l_cvx.solvers.first_order import logdet as logdet
 from um2l_cvx.solvers.first_order.fista import solve_fista
 from um2l_cvx.solvers.first_order.stochastic import solve_stochastic
 from um2l_cvx.solvers.registry import lacks as lacks

@@ -5,7 +5,7 @@ import math
 from contextlib import suppress
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import blas
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.interior import InteriorPoint, LineSearch, Orthant, Target
@@ -14,8 +14,8 @@ from um2l_cvx._numerics.linear_systems import conjugate_gradients, definite_solv
 from um2l_cvx._numerics.logdet import inverse_factor
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.itml import ITMLProblem
-from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
-from um2l_cvx.solvers.progress import Progress, checkpoints
+from um2l_cvx.solvers.first_order.logdet import solve_logdet
+from um2l_cvx.solvers.progress import checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
 # These steer the search, and none can affect validity.
@@ -27,14 +27,6 @@ _DIRECT_SIDE = 1000
 _FEW_PAIRS, _TABLE_ENTRIES = 150, 2**25
 _ARMIJO = 0.25  # the share of its slope that a Newton step must gain
 _CG_STEPS, _CG_REDUCTION = 500, 1e-6  # of the squared residual
-#: A round takes at most so many steps, and ends when the gradient has shrunk by this factor.
-_STEPS, _REDUCTION = 200, 0.03
-#: The miss of a pair's ratio that moves its multiplier by 1 at first, and by what that narrows.
-_FIRST_RHO, _NARROWING = 0.1, 1 / 3
-#: No diagonal entry of a round's change may exceed this, which keeps its exponential in range.
-_LONGEST = 10.0
-#: The rounds for which the gap may stand still.
-_PATIENCE = 20
 
 
 @solve_fast.register(ITMLProblem)
@@ -189,70 +181,5 @@ class _System(LineSearch):
 
 @solve_first_order.register(ITMLProblem)
 def _first_order(problem: ITMLProblem, run: Run) -> None:
-    """Each round works on a triangular factor of M, in coordinates where the last M is I."""
     _project(problem, run)
-    L, failed = lapack.dpotrf(run.x, lower=True)
-    if failed:
-        L = np.linalg.inv(problem.root)
-    alpha = np.array(run.multipliers["alpha"])
-    method = MethodOfMultipliers(
-        run, steps=_STEPS, reduction=_REDUCTION, rho=_FIRST_RHO, narrowing=_NARROWING
-    )
-    for _ in method.rounds(Progress(_PATIENCE, 0.8)):
-        lagrangian = _Lagrangian(problem, L, alpha, 1 / method.rho)
-        change = method.minimise(lagrangian, np.zeros(len(lagrangian.units)))
-        L = lagrangian.L @ lagrangian.factor(change)
-        alpha = lagrangian.multipliers(np.sum((problem.Z @ L) ** 2, axis=1))
-        run.offer(L @ L.T, {"alpha": alpha})
-
-
-class _Lagrangian:
-    """The largest value over alpha of the Lagrangian less |alpha - centre|² / (2 rate), as a
-    function of A in M = L A A' L'. A is lower triangular, and its diagonal is an exponential."""
-
-    def __init__(self, problem: ITMLProblem, L: Array, centre: Array, rate: float) -> None:
-        self.gamma, self.signs = problem.gamma, problem.signs
-        self.centre, self.entries = centre, np.tril_indices(len(L))
-        T, Y = problem.root @ L, problem.Z @ L
-        ratios = np.sum(Y**2, axis=1)
-        # A dissimilar pair that is far too close needs a multiplier of about gamma / ratio.
-        self.rate = rate / np.minimum(_slacks(problem, ratios), 1) ** 2
-        # Any rotation of L is a factor too. Along the principal axes of the pairs that bend the
-        # function, scaling each entry of A makes it about equally curved in all of them.
-        alpha = self.multipliers(ratios)
-        room = self.gamma - self.signs * alpha
-        bend = (alpha > 0) / (1 / self.rate + self.gamma / room**2)
-        axes = np.linalg.eigh(T.T @ T + (Y.T * (bend * ratios)) @ Y)[1][:, ::-1]
-        self.L, self.T, self.Y = L @ axes, T @ axes, Y @ axes
-        curvature = 2 + 4 * (self.Y.T**2 * bend) @ self.Y**2
-        self.units = 1 / np.sqrt(curvature[self.entries])
-
-    def factor(self, change: Array) -> Array:
-        A = np.zeros(self.T.shape)
-        A[self.entries] = change * self.units
-        np.fill_diagonal(A, np.exp(A.diagonal()))
-        return A
-
-    def multipliers(self, ratios: Array) -> Array:
-        """The a that maximises a r + gamma log(1 - a / gamma) - (a - centre)² / (2 rate) is the
-        smaller root of a quadratic, written here without cancellation."""
-        gamma, rate, centre = self.gamma, self.rate, self.signs * self.centre
-        free = centre + rate * ratios
-        root = np.sqrt((gamma - free) ** 2 + 4 * rate * gamma)
-        total, product = gamma + free, gamma * (centre + rate * (ratios - 1))
-        a = np.where(total > 0, 2 * product / (np.abs(total) + root), (total - root) / 2)
-        return np.clip(self.signs * a, 0, np.where(self.signs > 0, np.nextafter(gamma, 0), np.inf))
-
-    def __call__(self, change: Array) -> tuple[float, Array]:
-        if np.abs(change * self.units)[np.equal(*self.entries)].max() > _LONGEST:
-            return math.inf, change
-        A = self.factor(change)
-        T, Y = self.T @ A, self.Y @ A
-        ratios = np.einsum("ij,ij->i", Y, Y)
-        alpha = self.multipliers(ratios)
-        a, moved = self.signs * alpha, alpha - self.centre
-        value = np.vdot(T, T) - 2 * np.log(A.diagonal()).sum() - moved @ (moved / self.rate) / 2
-        value += a @ ratios + self.gamma * np.log1p(-a / self.gamma).sum()
-        gradient = 2 * (self.T.T @ T + (self.Y.T * a) @ Y)
-        np.fill_diagonal(gradient, gradient.diagonal() * A.diagonal() - 2)
-        return float(value), gradient[self.entries] * self.units
+    solve_logdet(problem, run)
