@@ -30,9 +30,13 @@ class Progress:
         return self.idle <= self.patience
 
     def rounds(self, run: Run, most: float = math.inf) -> Iterator[int]:
-        """Count from 0 until the run is done, or its gap has stalled."""
+        """Count from 0 until the run is done, or its gap has stalled. That is taken against the
+        lower bound, so that a bound which climbs from far below also counts as progress."""
         count = 0
-        while count < most and not run.done and self.continues(run.certificate.gap):
+        while count < most and not run.done:
+            bounds = run.certificate
+            if not self.continues(bounds.gap / (max(bounds.lower, 0) + 1e-100)):
+                return
             yield count
             count += 1
 
