@@ -26,12 +26,18 @@ from um2l_cvx._base.workers import working
 from um2l_cvx._conic import ConicProblem, as_problem
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Callback, InnerSolver, Request, Run, annotated, last_certificate
-from um2l_cvx.presolve.reductions import DEGENERATE, Reduction, beside_zeros, collapse, reduction_of
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.problem import Problem, require_problem
 from um2l_cvx.solvers import METHODS, lacks
 from um2l_cvx.solvers.outer import SCHEMES, Starts, alternate, local_certificate
+from um2l_cvx.solvers.presolve.reductions import (
+    DEGENERATE,
+    Reduction,
+    beside_zeros,
+    collapse,
+    reduction_of,
+)
 
 if TYPE_CHECKING:
     from um2l_cvx.oracle import Program

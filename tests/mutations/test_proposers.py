@@ -16,12 +16,12 @@ from mutations.planting import (
 
 import um2l_cvx as um
 from um2l_cvx._numerics.pairs import PairOperator
-from um2l_cvx.presolve import reductions
-from um2l_cvx.presolve.framed import Framed
 from um2l_cvx.problems import subspace
 from um2l_cvx.problems.margins.impostors import AllImpostors
 from um2l_cvx.problems.penalties.norms import Trace
 from um2l_cvx.solvers.first_order import penalties
+from um2l_cvx.solvers.presolve import reductions
+from um2l_cvx.solvers.presolve.framed import Framed
 
 SHORT = "the fast solver is not optimal"
 

@@ -8,8 +8,8 @@ import pytest
 
 import um2l_cvx as um
 from um2l_cvx._base.solution import FactoredSolution
-from um2l_cvx.presolve import reductions
 from um2l_cvx.problems.twin import Twin
+from um2l_cvx.solvers.presolve import reductions
 
 
 def table(n, d):

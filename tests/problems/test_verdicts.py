@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 import um2l_cvx as um
 from um2l_cvx._base.errors import VanishingMetricWarning
 from um2l_cvx._run import Run
-from um2l_cvx.presolve import reductions
+from um2l_cvx.solvers.presolve import reductions
 
 X, Y = blobs(0, n=24)
 T = um.make_triplets(X, Y, n_neighbors=2, n_impostors=3)

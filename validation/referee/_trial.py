@@ -51,7 +51,7 @@ AS_IF_LARGE = {
     "um2l_cvx.problems.margins.impostors._CROWDED": 12,
     "um2l_cvx.problems.margins.impostors._CROWDED_SHARE": 0,
     "um2l_cvx.solvers.first_order.soft_minimum.MIN_ROWS": 0,
-    "um2l_cvx.presolve.reductions.WIDE": 0,
+    "um2l_cvx.solvers.presolve.reductions.WIDE": 0,
     "um2l_cvx.solvers.first_order.stages._WIDE": 4,
     "um2l_cvx.solvers.first_order.working_set._MANY": 0,
 }

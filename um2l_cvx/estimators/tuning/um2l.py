@@ -18,11 +18,11 @@ from um2l_cvx.estimators.tuning.scoring import exams_of
 from um2l_cvx.estimators.tuning.search import Deadline, Search, Setting, Trial, as_grid
 from um2l_cvx.estimators.tuning.task import ROTATABLE, TARGETS, Span, Task
 from um2l_cvx.estimators.tuning.um2l_fits import UM2LFits
-from um2l_cvx.presolve.reductions import WIDE
 from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, ClassKappa, Kappa
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, penalty_terms
+from um2l_cvx.solvers.presolve.reductions import WIDE
 
 #: For one metric, where the mean squared Euclidean distance to an impostor is 2.
 _LAMS = 3e-2, 3e-3, 3e-4, 3e-5

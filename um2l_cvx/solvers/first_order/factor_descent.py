@@ -14,11 +14,11 @@ from um2l_cvx._numerics.linalg import consecutive, quadratic_forms
 from um2l_cvx._numerics.many_pairs import ManyPairs
 from um2l_cvx._numerics.pairs import PairOperator
 from um2l_cvx._run import Run
-from um2l_cvx.presolve.framed import Framed
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.initialisation import thin_start
 from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.first_order.penalties import Reward, SmoothPenalty, SmoothSum, smooth_penalty
+from um2l_cvx.solvers.presolve.framed import Framed
 
 # Tuning. None of it can affect validity, since the run judges every point afresh.
 _SAMPLE = 4000  # pairs that are enough to estimate a preconditioner

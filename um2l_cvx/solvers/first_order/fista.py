@@ -12,11 +12,11 @@ import numpy as np
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._numerics.pairs import Coordinates, PairOperator
 from um2l_cvx._run import Run
-from um2l_cvx.presolve.framed import Framed
 from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.losses import smooth_loss
 from um2l_cvx.solvers.first_order.prox import prox_of
+from um2l_cvx.solvers.presolve.framed import Framed
 from um2l_cvx.solvers.progress import Progress
 
 _CHECK = 20  # iterations between certificates

@@ -9,13 +9,13 @@ from scipy import sparse
 from um2l_cvx._base.forms import Forms, overrides
 from um2l_cvx._base.types import Array, Witness
 from um2l_cvx._numerics.linalg import symmetrize
-from um2l_cvx.presolve.embedded import Embedded
 from um2l_cvx.problems.penalties.base import PenaltyTerm
 from um2l_cvx.problems.penalties.constraints import Linear, UnitTrace
 from um2l_cvx.problems.penalties.covers import Sum
 from um2l_cvx.problems.penalties.custom import CustomTerm, Penalty
 from um2l_cvx.problems.penalties.data_terms import Pull, WeightedTraceTerm
 from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
+from um2l_cvx.solvers.presolve.embedded import Embedded
 
 # A row is smoothed over this share of its own norm, plus this share of a typical row's.
 _OWN_WIDTH, _TYPICAL_WIDTH = 0.02, 0.01

@@ -12,11 +12,11 @@ from um2l_cvx._base.solution import ZERO_TOL
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Witness
 from um2l_cvx._numerics.interior import InteriorPoint, PredictorCorrector, Semidefinite, Target
 from um2l_cvx._numerics.linalg import consecutive
-from um2l_cvx.presolve.framed import Framed
 from um2l_cvx.solvers.first_order.stages import Stages
 from um2l_cvx.solvers.first_order.working_set import Settled, WorkingSet
 from um2l_cvx.solvers.interior.blocks import Block, newton_block
 from um2l_cvx.solvers.interior.cones import entries_of, margin_cone
+from um2l_cvx.solvers.presolve.framed import Framed
 
 # Tuning. None of it can affect validity, since the run judges every point afresh.
 _MAX_ENTRIES = 3e7  # of the dense matrices

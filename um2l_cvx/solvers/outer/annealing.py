@@ -15,10 +15,10 @@ from um2l_cvx._numerics.lbfgs import minimize
 from um2l_cvx._numerics.linalg import blocks, consecutive
 from um2l_cvx._numerics.pairs import StackOperator
 from um2l_cvx._run import Request
-from um2l_cvx.presolve.framed import Framed
 from um2l_cvx.problems.loss import LOSSES, Loss
 from um2l_cvx.problems.margins.comparisons import Side
 from um2l_cvx.problems.models.um2l import UM2LProblem
+from um2l_cvx.solvers.presolve.framed import Framed
 
 TEMPERATURES = (1.0, 0.3, 0.05)
 _POLISH = (0.01, 0.003)

@@ -14,9 +14,9 @@ from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import gram_factor, row_span
 from um2l_cvx._numerics.pairs import squared_norms
 from um2l_cvx._run import Run
-from um2l_cvx.presolve.frames import whitened_frame
 from um2l_cvx.problems.models.budget import DMLEigProblem
 from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
+from um2l_cvx.solvers.presolve.frames import whitened_frame
 from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_first_order
 

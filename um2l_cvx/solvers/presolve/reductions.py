@@ -8,7 +8,6 @@ import numpy as np
 
 from um2l_cvx._base.errors import DataWarning, muted
 from um2l_cvx._base.types import Array, Multipliers
-from um2l_cvx.presolve.frames import data_axes, is_rotation_invariant, orthonormal_frame
 from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.margins.kappa import Kappa
 from um2l_cvx.problems.margins.multipliers import NAMES
@@ -20,6 +19,7 @@ from um2l_cvx.problems.penalties import penalty_terms
 from um2l_cvx.problems.penalties.constraints import UnitTrace
 from um2l_cvx.problems.problem import Problem
 from um2l_cvx.problems.twin import Twin, has_twin
+from um2l_cvx.solvers.presolve.frames import data_axes, is_rotation_invariant, orthonormal_frame
 
 #: From this many columns, a problem with fewer rows is judged without any d × d matrix.
 WIDE = 1000

@@ -9,7 +9,6 @@ import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray, Witness
 from um2l_cvx._numerics.linalg import gram_factor, row_span, tame
-from um2l_cvx.presolve.embedded import Embedded
 from um2l_cvx.problems.cone import Support
 from um2l_cvx.problems.penalties.base import PenaltyTerm
 from um2l_cvx.problems.penalties.constraints import UnitTrace
@@ -17,6 +16,7 @@ from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.subspace import Subspace
 from um2l_cvx.problems.whitened import Whitened
+from um2l_cvx.solvers.presolve.embedded import Embedded
 
 #: Weight on a direction that varies this many times less than its columns makes the entries of M so
 #: large that their rounding spoils every distance by a percent. A point is better off without it.

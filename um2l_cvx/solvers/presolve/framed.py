@@ -9,7 +9,9 @@ from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._base.workers import in_turn
 from um2l_cvx._numerics.linalg import gram_factor
 from um2l_cvx._numerics.pairs import Coordinates
-from um2l_cvx.presolve.frames import (
+from um2l_cvx.problems.margins.objective import Margins
+from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.solvers.presolve.frames import (
     Frame,
     frame_for,
     kept_frame,
@@ -18,8 +20,6 @@ from um2l_cvx.presolve.frames import (
     tamed,
     whitened_frame,
 )
-from um2l_cvx.problems.margins.objective import Margins
-from um2l_cvx.problems.penalties.base import PenaltyTerm
 
 _SAMPLE = 20_000  # near pairs that are enough to set a scale
 _FAR_OUT = 1e5  # a point this many near distances from the centre loses digits when it is mapped
