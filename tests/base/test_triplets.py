@@ -36,6 +36,18 @@ def test_every_form_of_links_matches_brute_force():
         np.testing.assert_array_equal(found, expected)
 
 
+def test_links_between_two_sets_take_impostors_from_the_other_set():
+    """Rows 0 to 19 are queries, far from their documents. Rows from 40 on are in no link."""
+    X = np.random.default_rng(0).normal(size=(50, 3)) + 9.0 * (np.arange(50) < 20)[:, None]
+    links = np.column_stack([np.arange(20), np.arange(20, 40)])
+    _, near, far = um.triplets_from_links(X, links, n_impostors=4).T
+    assert len(far) == 160
+    assert np.array_equal(far // 20, near // 20)
+    assert (far != near).all()
+    few = um.triplets_from_links(X, links[:3], n_impostors=None)  # two sets only by chance
+    assert len(few) == 6 * 48
+
+
 def test_none_takes_every_impostor():
     assert len(um.make_triplets(X8, Y8, n_impostors=None)) == 8 * 3 * 4
 

@@ -46,17 +46,25 @@ def triplets_from_links(
 
     ``links`` is an (m, 2) array of row numbers or an (n, n) adjacency matrix, dense or sparse.
     Links have no direction, and self-links are ignored. ``None`` for a count takes every such row.
+
+    If no row is both first in a link and second in one, the links join two sets, such as queries
+    and their documents, and a row's impostors come from the other set. That is unless the sets are
+    so small (the product of their sizes is at most n) that it may be chance.
     """
     points = as_points(X)
     n = len(points)
-    linked = as_adjacency(links, n)
+    linked, sets = as_adjacency(links, n), linked_sets(links, n)
     counts = [
         n if count is None else as_count(count, name)
         for name, count in (("n_neighbors", n_neighbors), ("n_impostors", n_impostors))
     ]
     rows = np.arange(n)
     targets = nearest(points, rows, rows, counts[0], lambda part: linked[part].toarray() == 0)
-    impostors = nearest(points, rows, rows, counts[1], lambda part: linked[part].toarray() != 0)
+
+    def barred(part: IntArray) -> BoolArray:
+        return np.asarray((linked[part].toarray() != 0) | (sets[part, None] != -sets))
+
+    impostors = nearest(points, rows, rows, counts[1], barred)
     triplets = _combine(targets, impostors, n)
     if len(triplets) == 0:
         raise InputError("No triplets: no row has both a linked and an unlinked row.")
@@ -111,7 +119,8 @@ def require_two_classes(classes: NDArray[Any]) -> None:
         )
 
 
-def as_adjacency(links: ArrayLike, n: int) -> sparse.csr_array:
+def as_links(links: ArrayLike, n: int) -> sparse.csr_array:
+    """The matrix with an entry at (i, j) for each link, in the order in which it was given."""
     if sparse.issparse(links):
         if (matrix := sparse.coo_array(links)).shape != (n, n):
             raise InputError(f"A sparse links matrix must be {n} x {n}, not {matrix.shape}.")
@@ -121,7 +130,20 @@ def as_adjacency(links: ArrayLike, n: int) -> sparse.csr_array:
         i, j = dense.nonzero()
     else:
         i, j = as_indices(dense, "links", size=n, widths=(2,)).T
-    return sparse.csr_array((np.ones(2 * len(i)), (np.r_[i, j], np.r_[j, i])), shape=(n, n))
+    return sparse.csr_array((np.ones(len(i)), (i, j)), shape=(n, n))
+
+
+def as_adjacency(links: ArrayLike, n: int) -> sparse.csr_array:
+    matrix = as_links(links, n)
+    return matrix + matrix.T
+
+
+def linked_sets(links: ArrayLike, n: int) -> IntArray:
+    """If the links join two sets, 1 for each row of the first and -1 for each of the second. Any
+    other row has 0. So i and j might be linked only if sets[i] == -sets[j]."""
+    first, second = (np.bincount(ends, minlength=n) > 0 for ends in as_links(links, n).nonzero())
+    are_two = not (first & second).any() and first.sum() * second.sum() > n
+    return (first.astype(np.int64) - second) * are_two
 
 
 def _by_anchor(parts: list[IntArray]) -> IntArray:
