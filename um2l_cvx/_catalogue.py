@@ -58,7 +58,8 @@ class Model(Learners):
         tuned: Those estimators with cross-validation, for ``fit --tune``: ``LMNNCV`` for ``LMNN``.
         battery: Takes a NumPy generator, and returns the cases of ``check_solver``: by name,
             functions that make a problem from keyword options.
-        inputs: The command line's options for further input that apply, such as ``"triplets"``.
+        inputs: The command line's options for further input that apply, such as ``"triplets"``;
+            or ``"comparisons"`` if the data file itself holds them.
     """
 
     saved_name: str
@@ -73,143 +74,47 @@ def resolve(entry: Any) -> Any:
     return resolve_name(entry) if isinstance(entry, str) else entry
 
 
-# Named, not imported, since scikit-learn is slow to load and problems do without it.
-_ESTIMATOR, _BATTERY = "um2l_cvx.estimators:", "um2l_cvx.testing.batteries:"
+def _model(
+    name: str, problem: type[Problem], *inputs: str, tuned: tuple[str, ...] = (), **kinds: str
+) -> Model:
+    """Estimators are named, not imported, since scikit-learn is slow to load."""
+    named: dict[str, Any] = {kind: _ESTIMATOR + each for kind, each in kinds.items()}
+    named["tuned"] = tuple(_ESTIMATOR + each for each in tuned)
+    battery = f"um2l_cvx.testing.batteries:{name}"
+    return Model(problem.__name__, name, problem, battery=battery, inputs=inputs, **named)
+
+
+_ESTIMATOR, _PAIRS = "um2l_cvx.estimators:", ("similar", "dissimilar")
 
 BUILT_IN = (
-    Model(
-        "UM2LProblem",
+    _model(
         "um2l",
         problems.UM2LProblem,
-        estimator=_ESTIMATOR + "UM2L",
-        classifier=_ESTIMATOR + "UM2LClassifier",
-        tuned=(_ESTIMATOR + "UM2LCV", _ESTIMATOR + "UM2LClassifierCV"),
-        battery=_BATTERY + "um2l",
-        inputs=("triplets", "quadruplets", "links"),
+        "triplets",
+        "quadruplets",
+        "links",
+        estimator="UM2L",
+        classifier="UM2LClassifier",
+        tuned=("UM2LCV", "UM2LClassifierCV"),
     ),
-    Model(
-        "LMNNProblem",
-        "lmnn",
-        problems.LMNNProblem,
-        estimator=_ESTIMATOR + "LMNN",
-        tuned=(_ESTIMATOR + "LMNNCV",),
-        battery=_BATTERY + "lmnn",
-        inputs=("triplets",),
+    _model("lmnn", problems.LMNNProblem, "triplets", estimator="LMNN", tuned=("LMNNCV",)),
+    _model("mmc", problems.MMCProblem, *_PAIRS, estimator="MMC"),
+    _model("itml", problems.ITMLProblem, *_PAIRS, estimator="ITML"),
+    _model("gnmds", problems.GNMDSProblem, "comparisons", estimator="GNMDS", tuned=("GNMDSCV",)),
+    _model("gmkl", problems.GMKLProblem, classifier="GMKLClassifier", regressor="GMKLRegressor"),
+    _model("product_gmkl", problems.ProductGMKLProblem),
+    _model("bilinear", problems.BilinearProblem, "triplets", estimator="Bilinear"),
+    _model("dml_eig", problems.DMLEigProblem, *_PAIRS, estimator="DMLEig"),
+    _model("lsml", problems.LSMLProblem, "quadruplets", estimator="LSML"),
+    _model("scml", problems.SCMLProblem, "triplets", estimator="SCML"),
+    _model("plml", problems.PLMLProblem, estimator="PLML"),
+    _model("plml_weights", problems.PLMLWeightsProblem),
+    _model("sdml", problems.SDMLProblem, *_PAIRS, estimator="SDML"),
+    _model("easy_mkl", problems.EasyMKLProblem, classifier="EasyMKLClassifier"),
+    _model(
+        "transductive_mkl", problems.TransductiveMKLProblem, classifier="TransductiveMKLClassifier"
     ),
-    Model(
-        "MMCProblem",
-        "mmc",
-        problems.MMCProblem,
-        estimator=_ESTIMATOR + "MMC",
-        battery=_BATTERY + "mmc",
-        inputs=("similar", "dissimilar"),
-    ),
-    Model(
-        "ITMLProblem",
-        "itml",
-        problems.ITMLProblem,
-        estimator=_ESTIMATOR + "ITML",
-        battery=_BATTERY + "itml",
-        inputs=("similar", "dissimilar"),
-    ),
-    Model(
-        "GNMDSProblem",
-        "gnmds",
-        problems.GNMDSProblem,
-        estimator=_ESTIMATOR + "GNMDS",
-        tuned=(_ESTIMATOR + "GNMDSCV",),
-        battery=_BATTERY + "gnmds",
-        inputs=("comparisons",),  # the data file itself holds them
-    ),
-    Model(
-        "GMKLProblem",
-        "gmkl",
-        problems.GMKLProblem,
-        classifier=_ESTIMATOR + "GMKLClassifier",
-        regressor=_ESTIMATOR + "GMKLRegressor",
-        battery=_BATTERY + "gmkl",
-    ),
-    Model(
-        "ProductGMKLProblem",
-        "product_gmkl",
-        problems.ProductGMKLProblem,
-        battery=_BATTERY + "product_gmkl",
-    ),
-    Model(
-        "BilinearProblem",
-        "bilinear",
-        problems.BilinearProblem,
-        estimator=_ESTIMATOR + "Bilinear",
-        battery=_BATTERY + "bilinear",
-        inputs=("triplets",),
-    ),
-    Model(
-        "DMLEigProblem",
-        "dml_eig",
-        problems.DMLEigProblem,
-        estimator=_ESTIMATOR + "DMLEig",
-        battery=_BATTERY + "dml_eig",
-        inputs=("similar", "dissimilar"),
-    ),
-    Model(
-        "LSMLProblem",
-        "lsml",
-        problems.LSMLProblem,
-        estimator=_ESTIMATOR + "LSML",
-        battery=_BATTERY + "lsml",
-        inputs=("quadruplets",),
-    ),
-    Model(
-        "SCMLProblem",
-        "scml",
-        problems.SCMLProblem,
-        estimator=_ESTIMATOR + "SCML",
-        battery=_BATTERY + "scml",
-        inputs=("triplets",),
-    ),
-    Model(
-        "PLMLProblem",
-        "plml",
-        problems.PLMLProblem,
-        estimator=_ESTIMATOR + "PLML",
-        battery=_BATTERY + "plml",
-    ),
-    Model(
-        "PLMLWeightsProblem",
-        "plml_weights",
-        problems.PLMLWeightsProblem,
-        battery=_BATTERY + "plml_weights",
-    ),
-    Model(
-        "SDMLProblem",
-        "sdml",
-        problems.SDMLProblem,
-        estimator=_ESTIMATOR + "SDML",
-        battery=_BATTERY + "sdml",
-        inputs=("similar", "dissimilar"),
-    ),
-    Model(
-        "EasyMKLProblem",
-        "easy_mkl",
-        problems.EasyMKLProblem,
-        classifier=_ESTIMATOR + "EasyMKLClassifier",
-        battery=_BATTERY + "easy_mkl",
-    ),
-    Model(
-        "TransductiveMKLProblem",
-        "transductive_mkl",
-        problems.TransductiveMKLProblem,
-        classifier=_ESTIMATOR + "TransductiveMKLClassifier",
-        battery=_BATTERY + "transductive_mkl",
-    ),
-    Model(
-        "PairProblem",
-        "pairs",
-        problems.PairProblem,
-        estimator=_ESTIMATOR + "LDML",
-        battery=_BATTERY + "pairs",
-        inputs=("similar", "dissimilar"),
-    ),
+    _model("pairs", problems.PairProblem, *_PAIRS, estimator="LDML"),
     Model("SVMProblem", None, SVMProblem),
     Model("ConicProblem", None, ConicProblem),
 )

@@ -58,8 +58,10 @@ def import_files(package: str) -> None:
         import_module(f"{package}.{each.name}")
 
 
-def publish(module: str, things: Iterable[object]) -> None:
-    """Name classes by their public paths, so that a pickle outlives any move of a module."""
-    for thing in things:
-        if callable(thing) and thing.__module__.startswith("um2l_cvx."):
-            thing.__module__ = module
+def publish(module: str, things: Iterable[Any]) -> list[Any]:
+    """Name those of the things that are our classes and functions by a public module, so that a
+    pickle outlives any move of a private one."""
+    ours = [each for each in things if callable(each) and each.__module__.startswith("um2l_cvx")]
+    for each in ours:
+        each.__module__ = module
+    return ours

@@ -14,7 +14,7 @@ from um2l_cvx._base.checks import (
     as_pairs,
     as_points,
     as_weights,
-    frozen,
+    shared,
 )
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.forms import overrides
@@ -110,7 +110,7 @@ def _as_signs(signs: ArrayLike, count: int) -> Array:
             f"signs[{at}] is {values[at]:g}, but it must be 1 for a similar pair and -1 for any "
             "other. For True and False, pass np.where(similar, 1, -1)."
         )
-    return frozen(values)
+    return shared(signs, values)
 
 
 def _require_a_best_threshold(fit: DataFit, signs: Array) -> None:
