@@ -218,6 +218,7 @@ def a_pickled_problem_is_solved_alike(case):
 
 #: Another value, for the arguments whose type suggests none. Any other is replaced by itself.
 OTHER = {
+    "signs": lambda problem: -problem.signs,
     "constraints": lambda p: [um.LinearConstraint(np.eye(p.shape[-1]), upper=1.0)],
     "form": lambda p: "squared",
     "kappa": lambda p: "acs",
