@@ -26,7 +26,7 @@ extensions += ["sphinx-mathjax-offline"]  # so that reading needs no network eit
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
-smartquotes = False  # a prime is a transpose, and two hyphens begin an option
+smartquotes_action = "D"  # dashes only: a prime is a transpose, not an apostrophe
 autodoc_typehints = "none"
 autodoc_member_order = "groupwise"
 autosummary_generate = False
@@ -43,6 +43,10 @@ html_show_copyright = html_copy_source = False
 KINDS = {"Problems": um.Problem, "Estimators": BaseEstimator, "Errors and warnings": Exception}
 FUNCTIONS, OTHERS = "Functions", "Results and terms"
 MODULES = "testing", "discovery", "compat", "extending", "oracle"
+
+#: What a model adds to ``Problem`` for its callers. Its other members serve the solvers.
+FOR_CALLERS = {"from_labels", "n_triplets", "assign", "fix", "best_threshold", "embedding"}
+FOR_CALLERS |= {"metric", "svm", "kernel", "weights"}
 
 #: The pages that the sidebar shows under another.
 CHILDREN = {
@@ -93,7 +97,7 @@ def write_reference(app):
 
 
 def entry(name, thing):
-    """A class lists the methods that this package gives it. Those of every problem stand once."""
+    """A class lists the methods that this package gives it, and not those of scikit-learn."""
     if not inspect.isclass(thing):
         return [f".. autofunction:: {name}"]
     members = {
@@ -105,7 +109,7 @@ def entry(name, thing):
     }
     members = {member for member in members if not re.fullmatch(r"set_\w+_request", member)}
     if thing is not um.Problem and issubclass(thing, um.Problem):
-        members -= set(dir(um.Problem))
+        members &= FOR_CALLERS
     listed = [f"   :members: {', '.join(sorted(members))}", "   :undoc-members:"]
     return [f".. autoclass:: {name}", *(listed if members else [])]
 

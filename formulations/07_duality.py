@@ -226,7 +226,7 @@ print(f"{proof.lower:.10f} <= optimum <= {proof.upper:.10f}")
 assert proof.lower <= problem.objective(right) <= proof.upper + 1e-9
 
 # %% [markdown]
-# [Verifying an answer](../docs/verifying.md) is the reference for these tools.
+# [Verify a solver](../docs/verifying.md) is the reference for these tools.
 
 # %% [markdown]
 # ## On real data

@@ -14,7 +14,7 @@ KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 def relink(link: re.Match[str]) -> str:
     """A link to a lesson leads to its notebook. Other pages are not there, and lose their links."""
     text, page = link.groups()
-    return text if re.search("README|docs/", page) else f"[{text}]({page}.ipynb)"
+    return text if re.search("README|docs/|validation/", page) else f"[{text}]({page}.ipynb)"
 
 
 def notebook(lesson: Path, *, solved: bool = False) -> NotebookNode:

@@ -68,7 +68,8 @@ def render(lesson: Path, folder: Path) -> Path:
         code = compile(cell.source, f"<a cell of {lesson.name}>", "exec")
         with redirect_stdout(io.StringIO()) as printed:
             exec(code, namespace)
-        blocks = [f"```text\n{printed.getvalue().rstrip()}\n```"] if printed.getvalue() else []
+        shown = printed.getvalue() and "exercise" not in cell.metadata.get("tags", [])
+        blocks = [f"```text\n{printed.getvalue().rstrip()}\n```"] if shown else []
         if plt.get_fignums():
             figures.append(f"figures/{lesson.stem}_{len(figures) + 1}.png")
             save_figure(folder / figures[-1])

@@ -8,7 +8,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from typer.testing import CliRunner
@@ -19,8 +21,10 @@ from um2l_cvx.cli._app import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-PAGES += [ROOT / "examples/README.md", *sorted((ROOT / "validation").rglob("*.md"))]
-CI = (ROOT / ".ci/run").read_text("utf-8").replace(" --quiet", "").splitlines()
+PAGES += [ROOT / "examples/README.md", ROOT / "formulations/README.md"]
+PAGES += sorted((ROOT / "validation").rglob("*.md"))
+CI = (ROOT / ".ci/run").read_text("utf-8").splitlines()
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -62,6 +66,14 @@ def run_command(line):
         case ["python", "check_proof.py", *arguments]:
             shutil.copy(check_proof.__file__, ".")
             subprocess.run([sys.executable, "-I", "check_proof.py", *arguments], check=True)
+        case ["python", script, *arguments] if script.startswith("formulations/"):
+            shutil.copytree(ROOT / "formulations", "formulations", dirs_exist_ok=True)
+            with mock.patch("sys.argv", [script, *arguments]):
+                runpy.run_path(script, run_name="__main__")
+        case ["jupyter", "lab", folder]:  # a server, which only a person can use
+            assert list(Path(folder).glob("*.ipynb"))
+        case ["pip", "install", "-e", project]:  # this needs a network
+            assert set(re.findall(r"\w+", project)) <= set(PROJECT["optional-dependencies"])
         case ["csdp", *_] as words:
             if not shutil.which("csdp"):
                 pytest.skip("CSDP is not installed")
@@ -106,7 +118,7 @@ def test_links_lead_somewhere(page):
 
 @each_page
 def test_the_source_files_that_a_page_names_exist(page):
-    folders = "um2l_cvx", "tests", "validation", "examples"
+    folders = "um2l_cvx", "tests", "validation", "examples", "formulations"
     files = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*.py")]
     named = re.findall(r"`([\w/]+\.py|[\w/]+/)`", prose(page)) if page.stem != "data" else []
     assert [name for name in named if not any(f"/{name}" in path for path in files)] == []

@@ -106,7 +106,7 @@ def test_page_holds_the_current_prose_and_code(lesson):
     assert written == render.page(lesson, lambda cell: []), "Run python formulations/render.py"
 
 
-@each(LESSONS)
+@each([*LESSONS, FOLDER.parent / "README.md", FOLDER.parent / "docs/models.md"])
 def test_mathematics_survives_a_reader_that_parses_markdown_first(lesson):
     prose = prose_of(lesson.with_suffix(".md"))
     parsed = html.unescape(MarkdownIt().render(prose))

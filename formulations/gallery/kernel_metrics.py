@@ -67,4 +67,4 @@ plt.show()
 # %%
 shuffled = np.random.default_rng(0).permutation(y)
 
-assert um.LMNN(kernel=kernel).fit(X, shuffled).certificate_.zero
+assert um.LMNN.textbook(kernel=kernel).fit(X, shuffled).certificate_.zero
