@@ -31,7 +31,8 @@ autodoc_typehints = "none"
 autodoc_member_order = "groupwise"
 autosummary_generate = False
 add_module_names = False
-napoleon_use_ivar = True
+napoleon_numpy_docstring = False
+napoleon_custom_sections = [("Attributes", "params_style")]  # which lets names share a line
 toc_object_entries_show_parents = "hide"
 
 html_theme = "furo"
@@ -52,7 +53,8 @@ FOR_CALLERS |= {"metric", "svm", "kernel", "weights"}
 CHILDREN = {
     "docs/api": ["reference/*"],
     "docs/command-line": ["../examples/README"],
-    "formulations/README": ["0*", "gallery/*"],
+    "formulations/README": ["0*"],
+    "formulations/gallery/README": ["*"],
     "validation/README": ["speed/*", "paper/*", "data"],
 }
 
@@ -88,7 +90,8 @@ def write_reference(app):
     shutil.rmtree(REFERENCE, ignore_errors=True)
     REFERENCE.mkdir()
     for number, (title, (module, names)) in enumerate(pages.items()):
-        lines = [title, "=" * len(title), "", f".. currentmodule:: {module.__name__}", ""]
+        lines = [":tocdepth: 2", "", title, "=" * len(title), ""]
+        lines += [f".. currentmodule:: {module.__name__}", ""]
         lines += [".. autosummary::", "   :nosignatures:", "", *(f"   {n}" for n in names), ""]
         for name in names:
             lines += [*entry(name, getattr(module, name)), ""]
@@ -114,11 +117,18 @@ def entry(name, thing):
     return [f".. autoclass:: {name}", *(listed if members else [])]
 
 
-def escape_mathematics(app, what, name, thing, options, lines):
-    """Docstrings write |x|, f* and w_ as plain text, which Sphinx would read as markup."""
-    text = re.sub(
-        r"(``.*?``)|[|*]|_(?!\w)", lambda m: m[1] or rf"\{m[0]}", "\n".join(lines), flags=re.S
-    )
+def mark_up(app, what, name, thing, options, lines):
+    """Link the public names in a docstring, and escape its plain-text |x|, f* and w_."""
+
+    def respell(found):
+        if found[1] is None:
+            return rf"\{found[0]}"
+        ours = found[1] in um.__all__ and ".compat." not in name
+        return f":obj:`~um2l_cvx.{found[1]}`" if ours else found[0]
+
+    text = re.sub(r"(?s)``(.*?)``|[|*]|_(?!\w)", respell, "\n".join(lines))
+    if what == "property":  # Napoleon takes whatever precedes a colon for the type
+        text = f": {text}" if text.strip() else text
     lines[:] = text.split("\n")
 
 
@@ -130,5 +140,5 @@ def write_index(app, error):
 def setup(app):
     app.connect("builder-inited", write_reference)
     app.connect("source-read", add_contents)
-    app.connect("autodoc-process-docstring", escape_mathematics, priority=100)
+    app.connect("autodoc-process-docstring", mark_up, priority=100)
     app.connect("build-finished", write_index)

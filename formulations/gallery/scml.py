@@ -33,7 +33,7 @@ V = directions(angles)
 # %% [markdown]
 # ## The primal
 #
-# With those leads as the $T$ rows of a matrix $A$:
+# Let $A_{tb}$ be what a unit of weight on direction $b$ adds to the margin of triplet $t$:
 #
 # $$
 # \min_{w \ge 0} \ \frac{1}{T} \sum_t [1 - (A w)_t]_+ + \lambda \sum_b w_b .
