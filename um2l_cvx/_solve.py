@@ -140,6 +140,11 @@ def why_not(solver: str, problem: Problem) -> str | None:
     return oracle.lacks(problem)
 
 
+def usual_solver(problem: Problem) -> str:
+    """The fast one, but for a term of the caller's that has an expression and no gradient."""
+    return "exact" if why_not("fast", problem) and not why_not("exact", problem) else "fast"
+
+
 def require_solver(solver: object, problem: Problem, name: str = "solver") -> str:
     solver = as_choice(solver, name, SOLVERS if name == "solver" else ORACLES)
     if reason := why_not(solver, problem):

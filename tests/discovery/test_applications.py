@@ -11,7 +11,7 @@ from sklearn.cluster import KMeans
 import um2l_cvx as um
 from um2l_cvx import discovery
 from um2l_cvx.discovery import balanced_error_rate
-from um2l_cvx.discovery._circles import grow_circles
+from um2l_cvx.discovery._links import grow_circles
 from validation.paper._synthetic import link_views, made_up_ego, mixed_views
 
 

@@ -9,7 +9,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_circles
 
 import um2l_cvx as um
-from um2l_cvx.discovery._inputs import as_metrics
+from um2l_cvx.discovery._metrics import as_metrics
 
 FEW = {"kernel": "rbf", "n_landmarks": 12}
 MODELS = [

@@ -8,8 +8,8 @@ from helpers import X8, Y8, blobs, reference_case
 from scipy.io import loadmat, savemat
 
 import um2l_cvx as um
-from um2l_cvx.checking._candidates import _equal
 from um2l_cvx.files import _export_arguments
+from um2l_cvx.files._codec import Encoder
 
 X, y = blobs(0, n=12, d=3)
 T = um.make_triplets(X, y, n_neighbors=1, n_impostors=2)
@@ -36,6 +36,13 @@ PROBLEMS = {
     "one kernel": lambda: um.GMKLProblem([um.rbf_kernel(X)], y == 0),
     "product": lambda: um.ProductGMKLProblem(um.feature_distances(X), X[:, 0], task="regression"),
 }
+
+
+def _equal(a, b):
+    """Whether two problems would be saved alike."""
+    one, other = Encoder(), Encoder()
+    same = one.encode(a) == other.encode(b)
+    return same and all(map(np.array_equal, one.arrays, other.arrays))
 
 
 @pytest.mark.parametrize("suffix", [".json", ".npz", ".MAT"])

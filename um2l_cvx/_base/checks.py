@@ -57,9 +57,20 @@ def _first_non_number(raw: NDArray[Any]) -> str:
     return f"it holds {raw.dtype}"
 
 
+def without_tensors(values: Any) -> Any:
+    """PyTorch's tensors, alone or in a list, as arrays. NumPy cannot read one that has a gradient,
+    is in bfloat16 or is on a GPU. Anything else is returned as it is."""
+    if isinstance(values, list | tuple) and any(hasattr(type(each), "detach") for each in values):
+        return [without_tensors(each) for each in values]
+    if not hasattr(type(values), "detach"):
+        return values
+    tensor = values.detach().cpu()
+    return (tensor if "complex" in str(tensor.dtype) else tensor.double()).numpy()
+
+
 def as_floats(values: ArrayLike, name: str, *, ndim: int | None = None) -> Array:
     """A finite, C-ordered float64 copy of ``values``."""
-    if np.ma.is_masked(values):
+    if np.ma.is_masked(values := without_tensors(values)):
         raise InputError(f"{name} has masked entries. Fill them or drop their rows.")
     try:
         raw = cast(Sparse, values).toarray() if sparse.issparse(values) else np.asarray(values)

@@ -1,7 +1,6 @@
 """Read someone's answer: a matrix, a factor, a solution or a fitted estimator of any library."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,8 @@ def read_candidate(problem: Problem, x: Any, components: ArrayLike | None = None
     if isinstance(problem, ConicProblem):
         hint = _multipliers(x) if isinstance(x, Solution) else None
         return Candidate(problem.as_candidate(x), hint)
-    candidate = _read(problem, x) if components is None else _from_factor(problem, components)
+    factor = layer_weights(components)
+    candidate = _read(problem, x) if factor is None else _from_factor(problem, factor)
     if (size := np.abs(candidate.x).max()) > _LARGEST:
         raise InputError(
             f"The candidate has entries of size {size:.1e}, whose squares leave the range of a "
@@ -60,7 +60,7 @@ def _multipliers(solution: Solution) -> Multipliers | None:
 
 
 def _from_own_estimator(problem: Problem, model: Any) -> Candidate:
-    """What the estimator predicts with. Its solution lends multipliers, if to this very problem."""
+    """What the estimator predicts with. Its solution lends multipliers, as a hint."""
     if hasattr(model, "problems_") and len(problem.shape) == 1:
         return _from_kernel_machine(problem, model)
     own, solution = model.problem_, model.solution_
@@ -81,37 +81,19 @@ def _from_own_estimator(problem: Problem, model: Any) -> Candidate:
             "The estimator does not use its solution_ as it is: it was cut to n_components, or "
             "changed after the fit. The candidate is what the estimator uses.",
         )
-    return replace(candidate, multipliers=_multipliers(solution) if _equal(problem, own) else None)
+    return replace(candidate, multipliers=_multipliers(solution))
 
 
 def _from_kernel_machine(problem: Problem, model: Any) -> Candidate:
     """The weights of the machine that was trained on this problem's targets."""
-    targets = problem.arguments().get("y")
+    targets: Any = problem.arguments().get("y")
     for own, solution in zip(model.problems_, model.solutions_, strict=True):
-        if len(model.problems_) == 1 or _equal(targets, own.arguments()["y"]):
-            hint = _multipliers(solution) if _equal(problem, own) else None
-            return Candidate(problem.as_candidate(solution.x), hint)
+        if len(model.problems_) == 1 or np.array_equal(targets, own.arguments()["y"]):
+            return _read(problem, solution)
     raise InputError(
         f"This {type(model).__name__} has a machine for each class, and none was trained on this "
         "problem's y. Pass one row of its weights_."
     )
-
-
-def _equal(a: Any, b: Any) -> bool:
-    """Whether two problems, or two of their arguments, have the same content."""
-    if a is b:
-        return True
-    if isinstance(a, Problem):
-        return type(a) is type(b) and _equal(a.arguments(), b.arguments())
-    if is_dataclass(a):
-        return type(a) is type(b) and _equal(vars(a), vars(b))
-    if isinstance(a, Mapping) and isinstance(b, Mapping):
-        if not all(isinstance(key, str) for key in a):  # a sum of penalties, keyed by objects
-            return _equal(list(a.items()), list(b.items()))
-        return a.keys() == b.keys() and all(_equal(a[key], b[key]) for key in a)
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_equal, a, b))
-    return np.array_equal(a, b)
 
 
 def _same_differences(X: Array | None, other: Array) -> bool:
@@ -132,7 +114,10 @@ def _noted(candidate: Candidate, note: str) -> Candidate:
 
 
 def _from_attributes(problem: Problem, x: Any) -> Candidate:
-    """A matrix or weights, or any library's estimator."""
+    """A matrix or weights, any library's estimator, or a layer of a network for each metric."""
+    if (weights := layer_weights(x)) is not x:
+        read = _from_embedding if isinstance(problem, GNMDSProblem) else _from_factor
+        return read(problem, weights)
     if isinstance(problem, GNMDSProblem):
         if hasattr(x, "embedding_"):
             return _from_embedding(problem, x.embedding_)
@@ -164,6 +149,15 @@ def _from_attributes(problem: Problem, x: Any) -> Candidate:
     return Candidate(problem.as_candidate(given))
 
 
+def layer_weights(x: Any) -> Any:
+    """The weight of PyTorch's nn.Linear or nn.Embedding, or those of a list of them; else x."""
+    layers = list(x) if isinstance(x, list | tuple) or type(x).__name__ == "ModuleList" else [x]
+    weights = [getattr(layer, "weight", None) for layer in layers]
+    if not weights or not all(hasattr(weight, "detach") for weight in weights):
+        return x
+    return weights[0] if layers[0] is x else weights
+
+
 def _is_unfitted(estimator: Any) -> bool:
     fitted = any(name.endswith("_") for name in getattr(estimator, "__dict__", ()))
     return hasattr(estimator, "get_params") and not fitted
@@ -193,26 +187,19 @@ def _from_factor(problem: Problem, components: ArrayLike) -> Candidate:
         )
 
 
-def _from_embedding(problem: GNMDSProblem, embedding: ArrayLike) -> Candidate:
+def _from_embedding(problem: Problem, embedding: ArrayLike) -> Candidate:
     E = as_floats(embedding, "embedding_", ndim=2)
-    if len(E) != problem.n_objects:
-        raise InputError(
-            f"embedding_ has {len(E)} rows, but there are {problem.n_objects} objects."
-        )
+    if len(E) != problem.shape[0]:
+        raise InputError(f"embedding_ has {len(E)} rows, but there are {problem.shape[0]} objects.")
     note = "The embedding was centred, which keeps its distances."
     return replace(_from_factor(problem, (E - E.mean(axis=0)).T), notes=(note,))
-
-
-def budget_spent(problem: BudgetProblem, x: Array) -> float:
-    """sum_S d_M, for the matrix in the cone that is nearest x."""
-    return problem.spent(x)
 
 
 def on_budget(problem: Problem, candidate: Candidate) -> Candidate:
     """A candidate, scaled so that it spends the budget exactly."""
     if not isinstance(problem, BudgetProblem):
         raise InputError(f"rescale is for MMC's budget, and a {type(problem).__name__} has none.")
-    spent = budget_spent(problem, candidate.x)
+    spent = problem.spent(candidate.x)
     if spent <= np.abs(candidate.x).max() / _LARGEST:
         return _noted(candidate, "The candidate spends nothing, so it was not rescaled.")
     note = f"The candidate was divided by {spent:.6g} to meet the budget."

@@ -20,7 +20,7 @@ from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.linalg import blocks, psd_factor, tame
 from um2l_cvx._run import Request
 from um2l_cvx._solve import solve_quietly
-from um2l_cvx.checking._candidates import on_budget, read_candidate
+from um2l_cvx.checking._candidates import layer_weights, on_budget, read_candidate
 from um2l_cvx.checking._verdict import Verdict
 from um2l_cvx.problems import ITMLProblem, LMNNProblem, Problem
 from um2l_cvx.problems.models.bilinear import BilinearProblem
@@ -101,7 +101,7 @@ def find_hints(
     if verdict.status not in (Status.SUBOPTIMAL, Status.INFEASIBLE):
         return ()
     case, best = _Case(problem, verdict, solver, request), verdict.better
-    factor = getattr(x, "components_", None) if components is None else components
+    factor = getattr(x, "components_", getattr(x, "weight", layer_weights(components)))
     with np.errstate(over="ignore", invalid="ignore"):  # a wild trial point only fails its test
         hint = _misread_factor(case, factor)
         if hint is None and best is not None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_flag, as_floats
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.checks import as_flag, as_floats, without_tensors
+from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Solution
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._conic import as_problem
 from um2l_cvx._solve import one_blas_thread, solve
-from um2l_cvx.checking._candidates import on_budget, read_candidate
+from um2l_cvx.checking._candidates import layer_weights, on_budget, read_candidate
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem
 
 _DIVERGED = 1e69  # an entry this large leaves the range of a float once a penalty squares L'L
@@ -77,17 +77,23 @@ def track(
         raise InputError("Give one list: either iterates, or components=[L, ...] for M = L'L.")
     if not isinstance(solution, Solution | None):
         raise InputError(f"solution must come from solve, but it is a {type(solution).__name__}.")
-    with one_blas_thread():
-        scores = [
-            _score(problem, number, each, components is not None, rescale)
-            for number, each in enumerate(given)
-        ]
+    if isinstance(given, list | tuple) and (count := len(given) - len(set(map(_address, given)))):
+        warn(
+            f"{count} of the {len(given)} iterates share their memory with an earlier one, and so "
+            "have its values. Store a copy at each step, such as x.copy() or x.detach().clone()."
+        )
+    is_factor = components is not None
+    scores = [score_iterate(problem, n, x, is_factor, rescale) for n, x in enumerate(given)]
     if not scores:
         raise InputError("There are no iterates to track.")
-    objective, infeasibility = np.array(scores).T
     clock = None if times is None else _as_times(times, len(scores))
+    return track_of(problem, scores, clock, solution or solve(problem, tol=tol, max_time=max_time))
 
-    solution = solution or solve(problem, tol=tol, max_time=max_time)
+
+def track_of(
+    problem: Problem, scores: list[tuple[float, float]], times: Array | None, solution: Solution
+) -> Track:
+    objective, infeasibility = np.array(scores).T
     certificate = None
     if problem.has_bound and solution.certificate is not None:
         with one_blas_thread():
@@ -96,27 +102,36 @@ def track(
         objective=objective,
         excess=excess_of(problem, objective, certificate),
         infeasibility=infeasibility,
-        times=clock,
+        times=times,
         certificate=certificate,
         solution=solution,
         problem=problem,
     )
 
 
-def _score(
+def _address(iterate: Any) -> int:
+    if hasattr(iterate, "data_ptr"):  # a tensor
+        return int(iterate.data_ptr())
+    return iterate.ctypes.data if isinstance(iterate, np.ndarray) else id(iterate)
+
+
+def score_iterate(
     problem: Problem, number: int, iterate: Any, is_factor: bool, rescale: bool
 ) -> tuple[float, float]:
+    """Its objective and its infeasibility."""
     with suppress(TypeError, ValueError):  # it is no array, which is for read_candidate to judge
-        if np.ndim(iterate) and not (np.abs(iterate) < _DIVERGED).all():
+        values = np.asarray(without_tensors(layer_weights(iterate)))
+        if values.ndim and not (np.abs(values) < np.float64(_DIVERGED)).all():
             return math.nan, math.inf
     try:
         candidate = read_candidate(problem, *((None, iterate) if is_factor else (iterate, None)))
     except InputError as error:
         raise type(error)(f"Iterate {number}: {error}") from error
-    x = (on_budget(problem, candidate) if rescale else candidate).x
-    violation = problem.violation(x)
-    value = problem.value(problem.make_feasible(x)) if violation <= FEASIBILITY_TOL else math.nan
-    return value, violation
+    with one_blas_thread():
+        x = (on_budget(problem, candidate) if rescale else candidate).x
+        if not (violation := problem.violation(x)) <= FEASIBILITY_TOL:
+            return math.nan, violation
+        return problem.value(problem.make_feasible(x)), violation
 
 
 def _as_times(times: ArrayLike, count: int) -> Array:

@@ -26,6 +26,8 @@ class Verdict:
         better: For ``suboptimal``, a feasible point that is better by ``improvement[0]``.
         infeasibility: How far the candidate was from feasible, in whitened coordinates.
         repair_shift: How far its repair moved the objective, on the scale of the relative gap.
+        distance: From our own best point, in the Frobenius norm and as a fraction of that point's.
+            ``None`` if the judgement needed no such point.
         notes: The reasons for the status, and what to try next.
         hints: For ``suboptimal``, what was found to be wrong with the candidate. Each rests on a
             bound or on a better feasible point.
@@ -41,6 +43,7 @@ class Verdict:
     better: Array | None = None
     infeasibility: float = 0.0
     repair_shift: float = 0.0
+    distance: float | None = None
     notes: tuple[str, ...] = ()
     hints: tuple[str, ...] = ()
 
@@ -74,6 +77,8 @@ class Verdict:
             rows.append(("improvement", "{:.6g} to {:.6g}".format(*self.improvement)))
         elif self.better is not None:
             rows.append(("improvement", f"at least {self.improvement[0]:.6g}"))
+        if self.distance is not None:
+            rows.append(("distance", f"{_share(self.distance)} from our point"))
         if self.status == Status.INFEASIBLE:
             rows.append(("infeasibility", f"{self.infeasibility:.2g}"))
         elif self.infeasibility or self.repair_shift:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from um2l_cvx._base.checks import as_flag
 from um2l_cvx._base.errors import InfeasibleError, InputError, TooLargeError
-from um2l_cvx._base.solution import ZERO_TOL, Certificate, Status
+from um2l_cvx._base.solution import ZERO_TOL, Certificate, Solution, Status
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
 from um2l_cvx._conic import ConicProblem, as_problem
 from um2l_cvx._run import ZERO, Request
@@ -20,9 +21,10 @@ from um2l_cvx._solve import (
     one_blas_thread,
     require_solver,
     solve_quietly,
+    usual_solver,
     why_not,
 )
-from um2l_cvx.checking._candidates import Candidate, budget_spent, on_budget, read_candidate
+from um2l_cvx.checking._candidates import Candidate, on_budget, read_candidate
 from um2l_cvx.checking._conic_verdict import conic_verdict
 from um2l_cvx.checking._hints import find_hints
 from um2l_cvx.checking._verdict import Verdict
@@ -38,6 +40,11 @@ from um2l_cvx.solvers.outer.starts import descend
 
 _SECOND_OPINION = 20.0  # the least seconds allowed to the oracle when the first solver falls short
 _TIE_ROUNDS = 30
+_DISTANT = 0.01  # of a point's norm: far more than a tolerance moves a well-determined optimum
+_NOT_UNIQUE = (
+    "Our own point is as good and yet distant, so the problem does not determine x this closely. "
+    "Compare objectives, not matrices; extent bounds what it does determine."
+)
 _NOT_GLOBAL = "The problem is not convex: a better point may lie elsewhere."
 
 
@@ -71,24 +78,43 @@ def verify(
         random_state: Seeds the tie-breaks of a non-convex problem.
     """
     problem = as_problem(problem)
-    if solver == "fast" and why_not(solver, problem) and not why_not("exact", problem):
-        solver = "exact"  # a term of the caller's that has an expression, and no gradient
-    solver = require_solver(solver, problem)
+    solver = require_solver(usual_solver(problem) if solver == "fast" else solver, problem)
     request = make_request(problem, tol=tol, max_time=max_time, random_state=random_state)
-    if rescale not in (True, False):
-        raise InputError(f"rescale must be True or False, but it is {rescale!r}.")
+    return verdict_on(problem, x, components, as_flag(rescale, "rescale"), solver, request)
+
+
+def verdict_on(
+    problem: Problem,
+    x: Any,
+    components: Any,
+    rescale: bool,
+    solver: str,
+    request: Request,
+    known: Solution | None = None,
+) -> Verdict:
+    """``verify`` for checked options. A ``known`` solution of a convex problem saves a solve."""
     candidate = read_candidate(problem, x, components)
     with one_blas_thread():
         candidate = on_budget(problem, candidate) if rescale else candidate
-        verdict = _judge(problem, candidate, solver, request)
+        verdict = _judge(problem, candidate, solver, request, known)
         if isinstance(problem, ConicProblem):
             return conic_verdict(problem, x, verdict)
-        advice = () if verdict else _advice(problem, candidate, verdict, request)
         hints = find_hints(problem, verdict, x, components, solver, request)
-    return replace(verdict, notes=(*candidate.notes, *verdict.notes, *advice), hints=hints)
+    notes = [*candidate.notes, *verdict.notes]
+    if not verdict and isinstance(problem, BudgetProblem):
+        spent = problem.spent(candidate.x)
+        if spent > 0 and abs(spent - 1) > FEASIBILITY_TOL:
+            notes += [
+                f"It spends {spent:.6g} of a budget of 1. rescale=True judges it up to scale."
+            ]
+    if not verdict and verdict.status != Status.INFEASIBLE and request.expired():
+        notes.append("Time ran out. Raise max_time for a sharper verdict.")
+    return replace(verdict, notes=tuple(notes), hints=hints)
 
 
-def _judge(problem: Problem, candidate: Candidate, solver: str, request: Request) -> Verdict:
+def _judge(
+    problem: Problem, candidate: Candidate, solver: str, request: Request, known: Solution | None
+) -> Verdict:
     violation, x = problem.violation(candidate.x), problem.make_feasible(candidate.x)
     verdict = Verdict(
         status=Status.INFEASIBLE, objective=math.nan, x=x, tol=request.tol, infeasibility=violation
@@ -101,6 +127,10 @@ def _judge(problem: Problem, candidate: Candidate, solver: str, request: Request
         return replace(verdict, notes=(note,))
 
     evidence = _Evidence(problem, x, request.tol, _repair_shift(problem, candidate.x, x))
+    if known is not None:
+        ours = read_candidate(problem, known)
+        evidence.add_point(ours.x)
+        evidence.add_multipliers(ours.multipliers or {})
     if problem.is_convex or (isinstance(problem, UM2LProblem) and problem.collapses):
         status, notes = _judge_convex(evidence, candidate.multipliers, solver, request)
     elif isinstance(problem, MarginProblem) and problem.margins.rank is not None:
@@ -115,6 +145,8 @@ def _judge(problem: Problem, candidate: Candidate, solver: str, request: Request
     if status in (Status.OPTIMAL, Status.STATIONARY) and not shift < request.tol:
         notes = (f"The repaired point is {status}, but the repair moved the objective too far.",)
         status = Status.UNDECIDED
+    if status == Status.OPTIMAL and evidence.has_distant_equal:
+        notes = (*notes, _NOT_UNIQUE)
     return replace(
         verdict,
         status=status,
@@ -124,6 +156,7 @@ def _judge(problem: Problem, candidate: Candidate, solver: str, request: Request
         excess=evidence.excess,
         better=evidence.best if status == Status.SUBOPTIMAL else None,
         repair_shift=shift,
+        distance=evidence.distance,
         notes=(
             *notes,
             *problem.caveats,
@@ -160,6 +193,7 @@ class _Evidence:
         self.sign = -1.0 if self.problem.maximize else 1.0
         self.objective, self.error = self.problem.score(self.x)
         self.best, self.best_objective = self.x, self.objective
+        self.ours: tuple[float, Array] | None = None  # the best point offered, after its cost
         self.bound: float = -self.sign * math.inf
         self.multipliers: Multipliers = {}
         if self.problem.has_bound:
@@ -168,6 +202,8 @@ class _Evidence:
     def add_point(self, x: Array) -> None:
         x = self.problem.make_feasible(x)
         value = self.problem.value(x)
+        if self.ours is None or self.sign * value < self.ours[0]:
+            self.ours = self.sign * value, x
         if self.sign * value < self.sign * self.best_objective:
             self.best, self.best_objective = x, value
 
@@ -201,6 +237,25 @@ class _Evidence:
         if not self.problem.has_bound:
             largest = abs(self.best_objective)
         return least and _share(least, largest), most and _share(most, smallest)
+
+    @property
+    def distance(self) -> float | None:
+        """Of a conic program, only the caller's own variables count."""
+        if self.ours is None:
+            return None
+        own = self.problem.variables.values() if isinstance(self.problem, ConicProblem) else ()
+        part = slice(sum(each.size for each in own) or None)
+        apart, size = (np.linalg.norm(v[part]) for v in (self.x - self.ours[1], self.ours[1]))
+        return float(apart and _share(float(apart), float(size)))
+
+    @property
+    def has_distant_equal(self) -> bool:
+        """Where x = 0 is optimal, any two answers differ only by what their solvers left over."""
+        if self.ours is None or (self.distance or 0) <= _DISTANT:
+            return False
+        ours = self.problem.bracket(self.sign * self.ours[0], self.bound, {}, self.best)
+        at_zero = abs(self.objective - self.problem.objective_at_zero()) <= self.tol * self.scale
+        return ours.within(self.tol) and not at_zero
 
     @property
     def is_zero(self) -> bool:
@@ -355,18 +410,3 @@ def _judge_descent(evidence: _Evidence, solver: str, request: Request) -> _Findi
     if found.converged and svm is not None and svm.within(request.tol):
         return Status.STATIONARY, (_NOT_GLOBAL,)
     return Status.UNDECIDED, (f"The descent from it ended with status {found.status}.",)
-
-
-def _advice(
-    problem: Problem, candidate: Candidate, verdict: Verdict, request: Request
-) -> tuple[str, ...]:
-    advice = []
-    if isinstance(problem, BudgetProblem):
-        spent = budget_spent(problem, candidate.x)
-        if spent > 0 and abs(spent - 1) > FEASIBILITY_TOL:
-            advice.append(
-                f"It spends {spent:.6g} of a budget of 1. rescale=True judges it up to scale."
-            )
-    if verdict.status != Status.INFEASIBLE and request.expired():
-        advice.append("Time ran out. Raise max_time for a sharper verdict.")
-    return tuple(advice)

@@ -17,9 +17,7 @@ from um2l_cvx.cli._report import Report, bounds, working
 from um2l_cvx.cli._task import refuse_options
 from um2l_cvx.files._export import FORMATS, export, read_csdp_solution
 from um2l_cvx.problems.problem import Problem
-from um2l_cvx.testing._battery import battery
-from um2l_cvx.testing._benchmark import INDEX, write_benchmark
-from um2l_cvx.testing._check import Outcome, judge_solver
+from um2l_cvx.testing._cases import INDEX, Outcome, battery, judge_solver, write_benchmark
 
 _ANSWERS = ("csv", "npy", "npz", "mat", "sol")
 

@@ -1,25 +1,33 @@
 """What several metrics reveal: circles, feature patterns, views and missing labels, with plots.
 
-The plots need the ``plot`` extra, which is imported only when one is drawn.
+The plots need the ``plot`` extra, which is imported only when one is drawn. Each returns its
+figure, and draws on ``ax`` if that is given: one Axes, or one for each panel.
 """
 
 from um2l_cvx._base.forms import publish
-from um2l_cvx.discovery._circles import Circles, find_circles
-from um2l_cvx.discovery._features import (
+from um2l_cvx.discovery._links import (
+    Circles,
     FeaturePatterns,
-    active_features,
-    feature_weights,
+    balanced_error_rate,
+    find_circles,
     find_feature_patterns,
+    sample_triplets,
 )
-from um2l_cvx.discovery._labels import LabelCompletion, complete_labels
-from um2l_cvx.discovery._links import sample_triplets
-from um2l_cvx.discovery._plot_features import plot_feature_weights, plot_metric, plot_word_clouds
-from um2l_cvx.discovery._plot_path import plot_path
-from um2l_cvx.discovery._plot_points import plot_circles, plot_views
-from um2l_cvx.discovery._plot_solution import plot_convergence
-from um2l_cvx.discovery._plot_tracks import plot_tracks
-from um2l_cvx.discovery._scores import balanced_error_rate
-from um2l_cvx.discovery._views import project_views
+from um2l_cvx.discovery._metrics import (
+    LabelCompletion,
+    active_features,
+    complete_labels,
+    feature_weights,
+    project_views,
+)
+from um2l_cvx.discovery._plot_metrics import (
+    plot_circles,
+    plot_feature_weights,
+    plot_metric,
+    plot_views,
+    plot_word_clouds,
+)
+from um2l_cvx.discovery._plot_runs import plot_convergence, plot_path, plot_profile, plot_tracks
 
 __all__ = [
     "Circles",
@@ -36,6 +44,7 @@ __all__ = [
     "plot_feature_weights",
     "plot_metric",
     "plot_path",
+    "plot_profile",
     "plot_tracks",
     "plot_views",
     "plot_word_clouds",

@@ -4,6 +4,8 @@ import math
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import ArrayLike
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
 
 #: For any text that a caller wrote: "$" and "\\" mean themselves.
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
 
 
 def optional(module: str) -> Any:
@@ -25,16 +28,29 @@ def optional(module: str) -> Any:
         ) from error
 
 
-def panels(
-    count: int, size: tuple[float, float], *, columns: int = 3
-) -> "tuple[Figure, list[Axes]]":
-    """A pyplot figure of ``count`` panels, each of ``size`` inches, in even rows."""
-    rows = math.ceil(count / columns)
-    columns = math.ceil(count / rows)
-    figure = optional("matplotlib.pyplot").figure(
-        figsize=(size[0] * columns, size[1] * rows), layout="compressed"
-    )
-    return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
+def panels(count: int, size: tuple[float, float], ax: Any) -> "tuple[Figure, list[Axes]]":
+    """The caller's axes, or else a new figure with panels of ``size`` inches in even rows."""
+    if ax is None:
+        rows = math.ceil(count / 3)
+        columns = math.ceil(count / rows)
+        figure = optional("matplotlib.pyplot").figure(
+            figsize=(size[0] * columns, size[1] * rows), layout="compressed"
+        )
+        return figure, [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
+    axes, kind = list(np.ravel(ax)), optional("matplotlib.axes").Axes
+    if len(axes) not in (1, count) or not all(isinstance(each, kind) for each in axes):
+        raise InputError(f"ax must be one Axes, or one for each of the plot's {count} panels.")
+    if len(axes) < count:
+        axes[0].set_axis_off()
+        axes = [axes[0].inset_axes((k / count, 0, 0.75 / count, 1)) for k in range(count)]
+    return axes[0].figure, axes
+
+
+def legend(ax: "Axes", handles: list[Any], names: list[str], **options: Any) -> None:
+    """The names are set afterwards, since matplotlib would drop one that begins with "_"."""
+    texts = ax.legend(handles, [" "] * len(handles), **options).get_texts()
+    for text, name in zip(texts, names, strict=True):
+        text.set(text=name, **PLAIN)
 
 
 def as_names(names: ArrayLike | None, count: int, name: str = "feature_names") -> list[str]:

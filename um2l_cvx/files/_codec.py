@@ -31,6 +31,7 @@ RECORDS: dict[str, Any] = {
     "Comparison": checking.Comparison,
     "CrossCheck": checking.CrossCheck,
     "Verdict": checking.Verdict,
+    "Track": checking.Track,
     "Proof": checking.Proof,
     "Kappa": Kappa,
     "ClassKappa": ClassKappa,

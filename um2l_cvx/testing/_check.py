@@ -1,17 +1,32 @@
-"""Assertions and reports built on ``verify``."""
+"""Callers' solvers, judged by our bounds: one on a battery, or several in a benchmark."""
 
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from html import escape
-from typing import Any
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from um2l_cvx._base.checks import as_flag, as_number
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.errors import ConvergenceWarning, InputError, muted
+from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import ArrayLike, Seed
-from um2l_cvx.checking import Verdict, verify
+from um2l_cvx._conic import as_problem
+from um2l_cvx._solve import make_request, solve, usual_solver
+from um2l_cvx.checking import Track, Verdict, verify
+from um2l_cvx.checking._track import excess_of, score_iterate, track_of
+from um2l_cvx.checking._verify import verdict_on
 from um2l_cvx.problems import Problem
 from um2l_cvx.problems.models.budget import BudgetProblem
-from um2l_cvx.testing._battery import battery
+from um2l_cvx.testing._cases import battery
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Solver: TypeAlias = Callable[[Any], Any]
 
 
 def assert_optimal(
@@ -41,6 +56,8 @@ class Outcome:
     problem: Problem = field(repr=False)
     verdict: Verdict | None = None
     error: Exception | None = None
+    seconds: float = 0.0  # in the solver itself
+    track: Track | None = field(default=None, repr=False)  # if the solver yielded iterates
 
     @property
     def passed(self) -> bool:
@@ -96,7 +113,7 @@ class SolverReport:
 
 
 def check_solver(
-    fn: Callable[[Any], Any],
+    fn: Solver,
     model: str | type[Problem],
     *,
     tol: float = 1e-6,
@@ -112,6 +129,7 @@ def check_solver(
 
     Args:
         fn: Takes a problem, and returns a matrix M or anything else that ``verify`` takes as x.
+            It may yield iterates instead, as in ``benchmark``.
         model: A name such as ``"um2l"``, ``"lmnn"``, ``"pairs"`` or ``"gmkl"``; one given to
             ``register_model``; or the problem's class.
         tol: The relative distance from the optimum that passes.
@@ -133,31 +151,142 @@ def check_solver(
 
 
 def judge_solver(
-    fn: Callable[[Any], Any],
-    problems: Mapping[str, Problem],
-    *,
-    tol: float,
-    rescale: bool,
-    factor: bool,
+    fn: Solver, problems: Mapping[str, Problem], *, tol: float, rescale: bool, factor: bool
 ) -> SolverReport:
-    tol = as_number(tol, "tol", high=1.0)
-    if as_flag(factor, "factor") and any(len(each.shape) == 1 for each in problems.values()):
-        raise InputError("This model's answer is a vector of weights, which has no factor.")
-    if rescale and not all(isinstance(problem, BudgetProblem) for problem in problems.values()):
-        raise InputError("rescale is for MMC's budget, and this model has none.")
+    contests = [_Contest(name, each, tol, rescale, factor) for name, each in problems.items()]
+    return SolverReport(tuple(contest.attempt(fn) for contest in contests))
 
-    def attempt(name: str, problem: Problem) -> Outcome:
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Benchmark:
+    """Each solver's ``Outcome`` on each problem, as ``outcomes[problem, solver]``."""
+
+    outcomes: Mapping[tuple[str, str], Outcome]
+    tol: float
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        """A row for each outcome: its ``problem``, ``solver`` and ``status``, the most that its
+        ``excess`` can be, its ``seconds``, and its ``time_to_tol``, which is infinite if it failed.
+        """
+        import pandas as pd
+
+        rows = []
+        for (problem, solver), each in self.outcomes.items():
+            verdict, needed = each.verdict, each.seconds if each.passed else math.inf
+            status = "error" if verdict is None else str(verdict.status)
+            excess = math.nan if verdict is None or not verdict.certificate else verdict.excess[1]
+            rows.append((problem, solver, status, excess, each.seconds, needed))
+        columns = ["problem", "solver", "status", "excess", "seconds", "time_to_tol"]
+        return pd.DataFrame(rows, columns=columns)
+
+    def profile(self) -> "pd.DataFrame":
+        """Dolan and Moré's performance profile: for each ratio, the share of the problems on which
+        a solver reached ``tol`` within that multiple of the quickest solver's time."""
+        times = self.table.pivot(index="problem", columns="solver", values="time_to_tol")
+        ratios = times.div(times.min(axis=1), axis=0)
+        steps = np.unique([1.0, *ratios.to_numpy()[np.isfinite(ratios)]])
+        shares = ratios.apply(lambda own: (own.to_numpy() <= steps[:, None]).mean(axis=1).tolist())
+        return shares.set_axis(steps).rename_axis("ratio")
+
+    def __repr__(self) -> str:
+        return str(self.table.to_string(index=False))
+
+
+def benchmark(
+    solvers: Mapping[str, Solver],
+    problems: Mapping[str, Any] | str,
+    *,
+    tol: float = 1e-6,
+    factor: bool = False,
+    rescale: bool = False,
+    max_time: float = 60.0,
+) -> Benchmark:
+    """Time several solvers on several problems, and verify every answer against one bound.
+
+    A shortfall or a crash is reported, not raised. Our scoring is never on a solver's clock.
+
+    Args:
+        solvers: Functions by their names. Each takes a problem as it was given, and returns what
+            ``verify`` takes as x, or yields such iterates until one is within ``tol``. For a CVXPY
+            program it may just leave its answer in the variables, which are cleared beforehand.
+        problems: This package's problems or convex CVXPY programs, by their names; or the name of
+            a battery, as in ``check_solver``.
+        tol, factor, rescale: As in ``check_solver``.
+        max_time: Seconds after which a solver is asked for no more iterates, scoring included.
+    """
+    if not isinstance(solvers, Mapping) or not solvers or not all(map(callable, solvers.values())):
+        raise InputError(
+            "solvers must be a dictionary of functions of one problem, by their names."
+        )
+    named = battery(problems, {}, 0) if isinstance(problems, str | type) else problems
+    if not isinstance(named, Mapping) or not named:
+        raise InputError("problems must be a dictionary of problems by their names, or a battery.")
+    contests = [
+        _Contest(name, each, tol, rescale, factor, max_time) for name, each in named.items()
+    ]
+    outcomes = {(c.name, name): c.attempt(fn) for c in contests for name, fn in solvers.items()}
+    return Benchmark(outcomes, tol)
+
+
+class _Contest:
+    """One problem, which we solve once for all who attempt it."""
+
+    def __init__(
+        self, name: str, given: Any, tol: float, rescale: bool, factor: bool, max_time: float = 60.0
+    ) -> None:
+        self.name, self.given, self.problem = name, given, as_problem(given)
+        self.tol, self.max_time = as_number(tol, "tol", high=1.0), as_number(max_time, "max_time")
+        self.rescale, self.factor = as_flag(rescale, "rescale"), as_flag(factor, "factor")
+        self.solver = usual_solver(self.problem)
+        if factor and len(self.problem.shape) == 1:
+            raise InputError("This model's answer is a vector of weights, which has no factor.")
+        if rescale and not isinstance(self.problem, BudgetProblem):
+            raise InputError("rescale is for MMC's budget, and this model has none.")
+
+    @cached_property
+    def ours(self) -> Solution:
+        with muted(ConvergenceWarning):  # a verdict says so itself if the bounds are too wide
+            return solve(self.problem, self.solver, tol=self.tol / 10)
+
+    def attempt(self, fn: Solver) -> Outcome:
+        outcome, track = partial(Outcome, name=self.name, problem=self.problem), None
+        variables = [] if self.given is self.problem else self.given.variables()
+        for variable in variables:
+            variable.value = None
+        started = perf_counter()
         try:
-            answer = fn(problem)
+            answer = fn(self.given)
+            seconds = perf_counter() - started
+            if isinstance(answer, Iterator):
+                answer, seconds, track = self._follow(answer, seconds)
         except Exception as error:
-            return Outcome(name=name, problem=problem, error=error)
+            return outcome(error=error, seconds=perf_counter() - started)
+        if variables and (answer is None or isinstance(answer, float)):  # as program.solve() gives
+            answer = {each: each.value for each in variables if each.value is not None} or answer
         try:
             if answer is None:
                 raise InputError("The solver returned None.")
-            x, L = (None, answer) if factor else (answer, None)
-            verdict = verify(problem, x, components=L, tol=tol, rescale=rescale)
+            x, L = (None, answer) if self.factor else (answer, None)
+            known = self.ours if self.problem.is_convex else None
+            request = make_request(self.problem, tol=self.tol)
+            verdict = verdict_on(self.problem, x, L, self.rescale, self.solver, request, known)
         except InputError as error:  # NaN, or the wrong shape
-            return Outcome(name=name, problem=problem, error=error)
-        return Outcome(name=name, problem=problem, verdict=verdict)
+            return outcome(error=error, seconds=seconds, track=track)
+        return outcome(verdict=verdict, seconds=seconds, track=track)
 
-    return SolverReport(tuple(attempt(name, problem) for name, problem in problems.items()))
+    def _follow(self, iterates: Iterator[Any], seconds: float) -> tuple[Any, float, Track]:
+        """The last iterate that is asked for, and the solver's own time up to it."""
+        problem, bounds = self.problem, self.ours.certificate
+        scores, times, resumed = [], [], perf_counter()
+        deadline = resumed + self.max_time
+        for number, x in enumerate(iterates):
+            times.append(seconds := seconds + perf_counter() - resumed)
+            scores.append(score_iterate(problem, number, x, self.factor, self.rescale))
+            (excess,) = excess_of(problem, np.array(scores[-1][:1]), bounds)
+            if excess <= self.tol or math.isinf(scores[-1][1]) or perf_counter() > deadline:
+                break
+            resumed = perf_counter()
+        if not scores:
+            raise InputError("The solver yielded no iterate.")
+        return x, seconds, track_of(problem, scores, np.array(times), self.ours)

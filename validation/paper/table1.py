@@ -10,8 +10,7 @@ from sklearn.cluster import KMeans, SpectralClustering
 
 from um2l_cvx import discovery
 from um2l_cvx._numerics.linalg import gram_factor
-from um2l_cvx.discovery._circles import grow_circles
-from um2l_cvx.discovery._links import linked_pairs
+from um2l_cvx.discovery._links import grow_circles, linked_pairs
 from validation._common import markdown_table
 from validation.paper._ego import fit_ego
 from validation.paper._mac import fit_mac

@@ -14,7 +14,7 @@ from flint import arb, fmpq
 from numpy.random import Generator
 
 import um2l_cvx as um
-from um2l_cvx.testing.tables import spread_of
+from um2l_cvx.testing.batteries import spread_of
 from validation.referee._exact import (
     HUGE,
     Array,

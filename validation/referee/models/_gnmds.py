@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 import um2l_cvx as um
-from um2l_cvx.testing.tables import comparisons_of
+from um2l_cvx.testing.batteries import comparisons_of
 from validation.referee._exact import Array, Exact, Interval, distances, number
 from validation.referee._tables import Table, pick
 from validation.referee.models._margins import MarginStatement

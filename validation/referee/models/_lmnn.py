@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 import um2l_cvx as um
-from um2l_cvx.testing.tables import triplets_of
+from um2l_cvx.testing.batteries import triplets_of
 from validation.referee._exact import Array, Exact, Interval, distances, number
 from validation.referee._tables import Table
 from validation.referee.models._margins import ShapedStatement
