@@ -1,6 +1,8 @@
 """Ways to check an answer: against the other solver, against a bound, or by proof."""
 
 from um2l_cvx.checking._crosscheck import Comparison, CrossCheck, crosscheck
+from um2l_cvx.checking._explain import Explanation, explain
+from um2l_cvx.checking._extent import extent
 from um2l_cvx.checking._global import solve_global
 from um2l_cvx.checking._prove import CertificateWarning, Proof, prove
 from um2l_cvx.checking._track import Track, track
@@ -11,10 +13,13 @@ __all__ = [
     "CertificateWarning",
     "Comparison",
     "CrossCheck",
+    "Explanation",
     "Proof",
     "Track",
     "Verdict",
     "crosscheck",
+    "explain",
+    "extent",
     "prove",
     "solve_global",
     "track",

@@ -428,8 +428,8 @@ class _PenaltyTrial(_Trial):
             if not error.max() <= _EQUALITY * np.abs(G).max() + noise:
                 i, j = np.unravel_index(error.argmax(), M.shape)
                 raise _Failure(
-                    f"at {self.named(M)} its entry ({i}, {j}) is {claimed[i, j]:.6g}, but the slope "
-                    f"of value is {G[i, j]:.6g}."
+                    f"at {self.named(M)} its entry ({i}, {j}) is {claimed[i, j]:.6g}, but the "
+                    f"slope of value is {G[i, j]:.6g}."
                 )
 
     def prox(self) -> None:
