@@ -87,3 +87,13 @@ def test_the_plot_overlays_solvers_and_ours():
         plot_tracks({"a": one, "b": um.track(LMNN, MATRICES)})
     with pytest.raises(um.InputError, match="another problem"):
         plot_tracks({"a": one, "b": um.track(LMNN.replace(mu=0.3), MATRICES, [1, 2, 3])})
+
+
+def test_a_track_is_saved(tmp_path):
+    found = um.track(LMNN, MATRICES, [1, 2, 4])
+    um.save(found, tmp_path / "run.um2l")
+    again = um.load(tmp_path / "run.um2l")
+    for name in "objective", "excess", "infeasibility", "times":
+        assert np.array_equal(getattr(again, name), getattr(found, name))
+    assert again.certificate.lower == found.certificate.lower
+    assert again.problem.objective(again.solution.x) == found.solution.objective

@@ -2,30 +2,40 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from um2l_cvx._base.checks import as_floats, as_number
-from um2l_cvx._base.errors import ConvergenceWarning, InputError, UnboundedError, warn
-from um2l_cvx._base.solution import ZERO_TOL
-from um2l_cvx._base.types import Array, IntArray
+from um2l_cvx._base.errors import (
+    ConvergenceWarning,
+    DataWarning,
+    InputError,
+    TooLargeError,
+    UnboundedError,
+    muted,
+    warn,
+)
+from um2l_cvx._base.solution import ZERO_TOL, Solution
+from um2l_cvx._base.types import Array
 from um2l_cvx._conic import ConicProblem, as_problem, from_cvxpy
 from um2l_cvx._solve import formulate, make_request, solve_quietly, usual_solver
-from um2l_cvx.checking._hints import with_impostors
-from um2l_cvx.problems import LMNNProblem, Problem
+from um2l_cvx.problems import LinearConstraint, Problem
 from um2l_cvx.problems.ball import Ball
 
-_SLACK = 0.02  # the share of its distance from our point by which an end may overshoot
-_REACH = 0.2  # of a margin: impostors this far beyond it at the optimum are kept in the program
+_SLACK = 0.04  # the share of its distance from our point by which an end may overshoot
+_SOLVES = 30  # the most for one end
+_ENDLESS = 1e9  # times the size of the function's terms at our point
 
 
 def extent(problem: Problem, A: Any, *, tol: float = 1e-6) -> tuple[float, float]:
     """Bounds (low, high) on sum(A * x), over every x that is within ``tol`` of the optimum.
 
-    Each end is the certified bound of a conic program: the problem as ``formulate`` states it, with
-    the objective turned into a constraint. As in ``from_cvxpy``, its floats are taken as exact. An
-    end is infinite if there is no limit, and also, with a warning, if none could be proved.
+    Each end rests on a certificate. For one metric that can take ``constraints``, it shows that the
+    optimum under the constraint of lying beyond that end is too high. Otherwise it bounds the
+    program of ``formulate``, with the objective as a constraint, and as in ``from_cvxpy`` takes its
+    floats as exact. There is a warning if the ends may overshoot by a tenth of the true width.
 
     Args:
         problem: A convex problem of this package, or a ``cvxpy.Problem``.
@@ -35,22 +45,25 @@ def extent(problem: Problem, A: Any, *, tol: float = 1e-6) -> tuple[float, float
     """
     problem, tol = as_problem(problem), as_number(tol, "tol", high=1.0)
     problem.require_convex("extent")
-    weights = _weights(problem, A)
+    if not (weights := _weights(problem, A)).any():
+        return 0.0, 0.0
     found = solve_quietly(problem, usual_solver(problem), make_request(problem, tol=tol / 100))
     assert found.certificate is not None
     room = max(tol * abs(found.objective), ZERO_TOL * problem.zero_scale * found.certificate.zero)
-    level = Ball(-found.objective if problem.maximize else found.objective) + Ball.rounded(room)
+    level = (Ball.rounded(room) + (-1 if problem.maximize else 1) * found.objective).high
 
-    conic, variables = _stated(problem, found.x)
-    columns = np.concatenate([each.ravel() for each in variables])[: len(weights)]
-    c = np.bincount(columns + 1, weights, len(conic.c) + 1)[1:]  # -1 marks an entry that is zero
-    centre = float(weights @ found.x.ravel()[: len(weights)])
-    (low, inner_low), (high, inner_high) = (
-        _least(conic, sign * c, sign * centre, level) for sign in (1, -1)
-    )
-    if (inner_low - low) + (inner_high - high) > 0.1 * -(inner_low + inner_high):
+    # For -A and for A: a value that is about reached, and one that is proved not to be passed.
+    reached, proved = np.full(2, -math.inf), np.full(2, math.inf)
+    constrainable = hasattr(problem, "constraints") and len(weights) == problem.shape[-1] ** 2
+    for method in [_by_constraint] * constrainable + [_by_program]:
+        with suppress(*[TooLargeError] * constrainable):
+            ends = np.array([method(problem, sign * weights, found, level) for sign in (-1, 1)])
+            reached, proved = np.maximum(reached, ends[:, 0]), np.minimum(proved, ends[:, 1])
+        if proved.sum() <= 1.1 * reached.sum() or proved.sum() <= 0:
+            break
+    else:
         warn("The extent holds, but could not be shown to be tight.", ConvergenceWarning)
-    return low, -high
+    return 0.0 - float(proved[0]), float(proved[1])
 
 
 def _weights(problem: Problem, A: Any) -> Array:
@@ -68,34 +81,66 @@ def _weights(problem: Problem, A: Any) -> Array:
     return np.concatenate([part.ravel() for part in parts.values()])
 
 
-def _stated(problem: Problem, x: Array) -> tuple[ConicProblem, list[IntArray]]:
-    """A conic program, and the columns of its variables, of which the first make up x. Leaving out
-    distant impostors can only widen the extent."""
+def _by_constraint(
+    problem: Any, weights: Array, ours: Solution, level: float
+) -> tuple[float, float]:
+    """The optimum under <A, M> >= centre + step is convex in the step, and often quadratic."""
+    A, M = (each.reshape(problem.shape[-2:]) for each in (weights, ours.x))
+    root, room, centre = np.sqrt(M.diagonal()), level - ours.objective, float(np.vdot(A, M))
+    size, accuracy = float(root @ np.abs(A) @ root) or 1.0, room / level / 100 if level else 1e-8
+    proved = 0.0 if np.array_equal(A, np.diag(np.minimum(A.diagonal(), 0))) else math.inf
+    inside, outside, step = 0.0, proved - centre, 1e-3 * size
+    for _ in range(_SOLVES):
+        if inside > _ENDLESS * size:
+            return math.inf, math.inf
+        if not inside < (1 - _SLACK) * outside:
+            break
+        step = min(max(step, (1 + _SLACK) * inside), (1 - 0.9 * _SLACK) * outside)
+        try:
+            with muted(DataWarning):
+                limits = *problem.constraints, LinearConstraint(A, lower=centre + step)
+                beyond = problem.replace(constraints=limits)
+            request = make_request(beyond, tol=min(accuracy, 0.01), init=M.reshape(problem.shape))
+            known = solve_quietly(beyond, usual_solver(beyond), request).certificate
+            assert known is not None
+        except InputError:  # no point seems to lie there, but that is no certificate
+            outside, step = step, (inside + step) / 2
+            continue
+        rise = max(known.upper - ours.objective, 1e-4 * room, 1e-300)
+        inside = max(inside, step * min(room / rise, 1))
+        if known.lower > level:
+            outside, proved = step, centre + step
+        elif rise > (1 + _SLACK) * room:  # the solve fell short
+            break
+        step *= math.sqrt(room / rise)
+    return centre + inside, proved
+
+
+def _by_program(
+    problem: Problem, weights: Array, ours: Solution, level: float
+) -> tuple[float, float]:
+    """The program's first variables make up x, and its objective becomes one more linear row."""
     if isinstance(problem, ConicProblem):
-        return problem, list(problem.variables.values())
-    if isinstance(problem, LMNNProblem) and problem.triplets is None:
-        keys = problem.margins.scan(problem.stack(x), _REACH, 2**22)[1].keys
-        problem = with_impostors(problem, *np.divmod(keys, len(problem.X)))
-    program = formulate(problem)
-    conic, names = from_cvxpy(program.to_cvxpy()), (v.name() for v in program.variables.values())
-    return conic, [conic.variables[name] for name in names if name in conic.variables]
-
-
-def _least(conic: ConicProblem, c: Array, centre: float, level: Ball) -> tuple[float, float]:
-    """Bounds on the least c'v whose cost is within the level. The cost is one more linear row."""
-    given, at, sign = conic.arguments(), conic.cones["zero"], -1.0 if conic.maximize else 1.0
-    A, used = given["A"], np.flatnonzero(conic.c)
+        conic, names = problem, list(problem.variables)
+    else:
+        conic = from_cvxpy((program := formulate(problem)).to_cvxpy())
+        names = [each.name() for each in program.variables.values()]
+    columns = np.concatenate([np.ravel(conic.variables.get(name, -1)) for name in names])
+    c = np.bincount(columns[: len(weights)] + 1, weights, len(conic.c) + 1)[1:]  # -1 is no column
+    centre = float(weights @ ours.x.ravel()[: len(weights)])
+    A, at, sign = conic.A.tocoo(), conic.cones["zero"], -1.0 if conic.maximize else 1.0
     entries = {
-        "rows": np.r_[A["rows"] + (A["rows"] >= at), np.full(len(used), at)],
-        "columns": np.r_[A["columns"], used],
-        "values": np.r_[A["values"], sign * conic.c[used]],
+        "rows": np.r_[A.row + (A.row >= at), np.full(len(c), at)],
+        "columns": np.r_[A.col, : len(c)],
+        "values": np.r_[A.data, sign * conic.c],
     }
-    b = np.insert(conic.b, at, (level - sign * conic.offset).high)
+    b = np.insert(conic.b, at, (Ball(level) - sign * conic.offset).high)
     cones = {**conic.cones, "nonneg": conic.cones["nonneg"] + 1}
     try:
-        thin = ConicProblem(entries, b, c, cones=cones, offset=-centre)
-        known = solve_quietly(thin, "exact", make_request(thin, tol=_SLACK)).certificate
+        thin = ConicProblem(entries, b, c, cones=cones, offset=-centre, maximize=True)
+        known = solve_quietly(thin, "exact", make_request(thin, tol=_SLACK / 2)).certificate
     except UnboundedError:
-        return -math.inf, -math.inf
+        return math.inf, math.inf
     assert known is not None
-    return float((Ball(known.lower) + centre).low), known.upper + centre
+    proved = (Ball(known.upper) + centre).high if known.upper < math.inf else math.inf
+    return centre + max(known.lower, 0), proved

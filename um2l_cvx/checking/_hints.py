@@ -275,23 +275,15 @@ class _Pool:
         return np.array(sums) + problem.margins.penalty(M[None])
 
     def shortened(self, way: str, k: int) -> LMNNProblem:
-        anchors = self.problem.targets[:, 0]
-        target, place = np.nonzero(self.levels[way][anchors] <= k)
-        return with_impostors(self.problem, target, self.impostors[anchors[target], place])
-
-
-def with_impostors(problem: LMNNProblem, target: IntArray, impostor: IntArray) -> LMNNProblem:
-    """A problem from labels, with only these impostors against these of its ``targets``."""
-    pairs, y = problem.targets, np.asarray(problem.y)
-    # Every target needs a triplet, if only of weight zero, to stay in the pull.
-    idle = np.delete(pairs, target, axis=0)
-    stranger = np.where(y[idle[:, 0]] == y[0], np.argmax(y != y[0]), 0)
-    triplets = np.column_stack([np.r_[pairs[target], idle], np.r_[impostor, stranger]])
-    weights = np.ones(len(y)) if problem.weights is None else problem.weights
-    options = {key: v for key, v in problem.arguments().items() if key not in ("y", "targets")}
-    options["weights"] = np.r_[weights[pairs[target, 0]], np.zeros(len(idle))]
-    with muted(DataWarning):
-        return LMNNProblem(triplets=triplets, **options)
+        problem, anchors = self.problem, self.problem.targets[:, 0]
+        counts = self.levels[way][anchors] <= k
+        # Every target needs a triplet, if only of weight zero, to stay in the pull.
+        target, place = np.nonzero(counts | (np.arange(counts.shape[1]) == 0))
+        weights = 1.0 if problem.weights is None else problem.weights[anchors[target]]
+        triplets = np.c_[problem.targets[target], self.impostors[anchors[target], place]]
+        options = {key: v for key, v in problem.arguments().items() if key not in ("y", "targets")}
+        options |= {"triplets": triplets, "weights": counts[target, place] * weights}
+        return LMNNProblem(**options)
 
 
 def _ignored_impostors(case: _Case, best: Array) -> str | None:
