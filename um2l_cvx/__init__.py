@@ -33,6 +33,7 @@ __version__ = version("um2l-cvx")
 #: The packages of the names that load on first use, since scikit-learn is slow to import.
 _LAZY = {name: "estimators" for row in _catalogue.learners() for name in row.estimators}
 _LAZY |= dict.fromkeys(("export", "load", "read_problem", "save"), "files")
+_LAZY["benchmark"] = "testing"
 
 #: Only results refer to these classes. They are here since pickles name classes by this module.
 _UNLISTED = FactoredSolution, Factors, KernelRecipe, Mixture, Stack, SVMProblem
@@ -40,6 +41,7 @@ _UNLISTED = FactoredSolution, Factors, KernelRecipe, Mixture, Stack, SVMProblem
 if TYPE_CHECKING:
     from um2l_cvx.estimators import *
     from um2l_cvx.files import *
+    from um2l_cvx.testing import benchmark as benchmark
 else:
     _PUBLISHED = _forms.publish(__name__, globals().values())
     __all__ = sorted([*(each.__name__ for each in _PUBLISHED if each not in _UNLISTED), *_LAZY])

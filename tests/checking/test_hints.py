@@ -117,8 +117,9 @@ def test_silence_without_a_mistake(name):
         return
     L = factor(best) @ (np.eye(len(noise)) + 0.05 * noise)  # the rank stays
     L = L - L.mean(axis=1, keepdims=True) if name == "gnmds" else L
-    for scale in 1, 0.5:
-        assert hint(problem, components=scale * L, rescale=name == "mmc") == ""
+    assert hint(problem, components=L, rescale=name == "mmc") == ""
+    shrunk = hint(problem, components=L / 2, rescale=name == "mmc")
+    assert shrunk == "" or re.match(r"It is within \S+ of optimal after scaling by [34]", shrunk)
 
 
 def test_another_mu_is_no_ignored_impostor():
@@ -131,3 +132,16 @@ def test_hints_are_saved_and_escaped(tmp_path):
     um.save(verdict, tmp_path / "v.um2l")
     assert um.load(tmp_path / "v.um2l").hints == verdict.hints != ()
     assert "Hint: It is optimal as L L&#x27;" in verdict._repr_html_()
+
+
+def test_a_mistake_is_named_in_an_answer_that_is_only_roughly_right():
+    problem = PROBLEMS["lmnn"]
+    L = factor(optimum("lmnn")) @ np.diag([1.003, 1, 0.998, 1])
+    assert not um.verify(problem, components=L)
+    assert re.match(r"It is within \S+ of optimal as L L'", hint(problem, components=L.T))
+    assert re.match(
+        r"It is within \S+ of optimal after scaling by 4\. ", hint(problem, L.T @ L / 4)
+    )
+    assert "pass components=L" in um.verify(problem, L).notes[0]
+    with pytest.raises(um.InputError, match="comes first"):
+        um.verify(L, problem)

@@ -199,3 +199,10 @@ def test_an_item_is_not_its_own_neighbour():
 def test_bad_input_is_named(call, message):
     with pytest.raises(um.InputError, match=message):
         call()
+
+
+def test_links_between_two_sets_are_compared_with_the_other_set():
+    X, links = np.random.default_rng(0).normal(size=(20, 2)), [(i, 10 + i) for i in range(10)]
+    anchor, near, far = (discovery.sample_triplets(X, links) < 10).T
+    assert (anchor != near).all()
+    assert (near == far).all()

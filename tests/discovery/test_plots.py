@@ -139,3 +139,23 @@ def test_a_missing_extra_is_named(monkeypatch):
 def test_importing_loads_no_plotting_library():
     code = "import sys, um2l_cvx.discovery; print({'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_plots_draw_on_the_axes_that_they_are_given(count):
+    two, solution = [np.eye(2)] * 2, um.solve(um.LMNNProblem.from_labels(X8, Y8))
+    for draw in (
+        lambda ax: discovery.plot_metric(two, ax=ax),
+        lambda ax: discovery.plot_feature_weights([[1, 2], [2, 1]], ax=ax),
+        lambda ax: discovery.plot_word_clouds([[1, 2], [2, 1]], ["a", "b"], ax=ax),
+        lambda ax: discovery.plot_views(X8, two, color=Y8, ax=ax),
+        lambda ax: discovery.plot_convergence(solution, ax=ax),
+    ):
+        figure = matplotlib.figure.Figure()
+        axes = figure.subplots(1, count)
+        assert draw(axes) is figure
+        drawn = axes.child_axes if count == 1 else axes
+        assert [each.has_data() or bool(each.patches) for each in drawn] == [True, True]
+        assert not plt.get_fignums()
+    with pytest.raises(um.InputError, match="2 panels"):
+        draw(figure.subplots(1, 3))

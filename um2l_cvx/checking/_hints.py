@@ -4,7 +4,7 @@ The tests reuse what the verdict already holds, and cost some tens of scores of 
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,8 +27,8 @@ from um2l_cvx.problems.models.bilinear import BilinearProblem
 from um2l_cvx.problems.models.budget import BudgetProblem
 from um2l_cvx.problems.problem import FEASIBILITY_TOL
 
-_GOLDEN = (3 - math.sqrt(5)) / 2
-_SCALE_BRACKETS, _SCALE_STEPS = 6, 40  # the most scores spent on bracketing a scale, and within it
+_NEAR, _NEARER = 0.01, 10  # a mended candidate counts within this excess, if so many times nearer
+_SCALE_STEPS = 40
 _SAME_SCALE = 0.01  # a factor this near 1 is an inaccuracy, and not another convention
 #: An eigenvalue below the first share of the largest is absent, and above the second, present.
 _ABSENT, _PRESENT = 1e-6, 1e-4
@@ -70,13 +70,18 @@ class _Case:
             return -math.inf
         return -known.upper if self.problem.maximize else known.lower
 
-    def is_optimal(self, cost: float) -> bool:
-        if not (math.isfinite(cost) and math.isfinite(self.bound)):
-            return False
+    def quality(self, x: Array) -> str | None:
+        """How good a mended candidate is, if the mending explains nearly all of the shortfall."""
+        if not (math.isfinite(cost := self.cost(x)) and math.isfinite(self.bound)):
+            return None
         own = self.problem.bracket(
             self.sign * cost, self.sign * self.bound, {}, self.verdict.better
         )
-        return own.within(self.request.tol)
+        if own.within(self.request.tol):
+            return "optimal"
+        before = self.sign * self.verdict.objective - self.bound  # NaN if it is infeasible
+        is_near = own.within(_NEAR) and not _NEARER * own.gap > before
+        return f"within {own.relative_gap:.1e} of optimal" if is_near else None
 
     @cached_property
     def units(self) -> Array:
@@ -116,62 +121,38 @@ def _misread_factor(case: _Case, factor: Any) -> str | None:
         transposed = read_candidate(problem, None, L.swapaxes(-1, -2))
     except (InputError, np.exceptions.AxisError):  # there is no factor, or it is not square
         return None
-    if case.is_optimal(case.cost(transposed.x)):
-        return "It is optimal as L L' rather than L'L. Transpose the factor."
-    if case.is_optimal(case.cost(L)):
-        return "The factor is itself an optimal matrix. Pass it as M, and not as components."
-    if isinstance(problem, BudgetProblem) and case.verdict.certificate is not None:
-        spent = on_budget(problem, transposed).x
-        if case.is_optimal(case.cost(spent)):
-            return "Up to scale, it is optimal as L L' rather than L'L. Transpose the factor."
+    if quality := case.quality(transposed.x):
+        return f"It is {quality} as L L' rather than L'L. Transpose the factor."
+    if quality := case.quality(L):
+        return f"The factor is itself {quality}. Pass it as M, and not as components."
+    spends = isinstance(problem, BudgetProblem) and case.verdict.certificate is not None
+    if spends and (quality := case.quality(on_budget(problem, transposed).x)):
+        return f"Up to scale, it is {quality} as L L' rather than L'L. Transpose the factor."
     return None
 
 
 def _scaled(case: _Case, best: Array) -> str | None:
+    """The search starts where x is as large as the best point, if that gains half the shortfall."""
+    from scipy.optimize import minimize_scalar  # slow to import
+
     x, sizes = case.verdict.x, (case.size(best), case.size(case.verdict.x))
     if x.size == 1 or not (min(sizes) > 0 and math.isfinite(case.bound)):
         return None  # any one number is a multiple of the optimum
     guess = sizes[0] / sizes[1]
-    slack = case.request.tol * case.problem.gap_scale(case.bound)
-    for c, cost in _line_search(lambda c: case.cost(c * x), guess, case.bound + 2 * slack):
-        if not case.is_optimal(cost):
-            continue
-        if abs(c - 1) < _SAME_SCALE:
-            return None
-        short = (f"{c:.{digits}g}" for digits in range(1, 10))
-        near = (text for text in short if abs(float(text) / c - 1) < _SAME_SCALE)
-        text = next((text for text in near if case.is_optimal(case.cost(float(text) * x))), repr(c))
-        return (
-            f"It is optimal after scaling by {text}. Look for another convention in the margin, "
-            "the weights or the distance."
-        )
-    return None
-
-
-def _line_search(
-    cost: Callable[[float], float], guess: float, goal: float
-) -> Iterator[tuple[float, float]]:
-    """Points c > 0 near the least of a convex cost, until it is known to stay above the goal."""
-    known: dict[float, float] = {}
-    trials = [guess, guess / 1.02, guess * 1.02]
-    for step in range(_SCALE_BRACKETS + _SCALE_STEPS):
-        for c in trials:
-            known[c] = cost(c)
-            yield c, known[c]
-        points = sorted(known)
-        at = int(np.argmin([known[c] for c in points]))
-        m = points[at]
-        if at in (0, len(points) - 1):
-            if step >= _SCALE_BRACKETS:
-                return
-            trials = [m * (m / points[at - 1 if at else 1]) ** 2]
-            continue
-        a, b = points[at - 1], points[at + 1]
-        # A convex function lies above each of its chords, beyond the chord's ends.
-        dips = (known[a] - known[m]) * (b - m) / (m - a), (known[b] - known[m]) * (m - a) / (b - m)
-        if known[m] - max(dips) > goal:
-            return
-        trials = [m + _GOLDEN * (b - m if b - m > m - a else a - m)]
+    if not case.cost(0.999 * guess * x) < (case.sign * case.verdict.objective + case.bound) / 2:
+        return None
+    search = {"bounds": (guess / 2, guess * 2), "options": {"maxiter": _SCALE_STEPS, "xatol": 0}}
+    # An infeasible multiple is taken to be too large, as it is under a budget.
+    c = float(minimize_scalar(lambda c: min(case.cost(c * x), 1e100 * c / guess), **search).x)
+    tried = [c, *(float(f"{c:.{digits}g}") for digits in range(1, 7))]
+    qualities = {each: case.quality(each * x) for each in tried if abs(each / c - 1) < _SAME_SCALE}
+    c = min(qualities, key=lambda c: (qualities[c] != "optimal", not qualities[c], len(str(c))))
+    if abs(c - 1) < _SAME_SCALE or not qualities[c]:
+        return None
+    return (
+        f"It is {qualities[c]} after scaling by {c:.12g}. Look for another convention in the "
+        "margin, the weights or the distance."
+    )
 
 
 def _low_rank(case: _Case, best: Array) -> str | None:

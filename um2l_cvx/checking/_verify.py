@@ -77,6 +77,8 @@ def verify(
         max_time: Seconds after which to judge by the evidence so far.
         random_state: Seeds the tie-breaks of a non-convex problem.
     """
+    if isinstance(x, Problem):
+        raise InputError("The problem comes first: verify(problem, x).")
     problem = as_problem(problem)
     solver = require_solver(usual_solver(problem) if solver == "fast" else solver, problem)
     request = make_request(problem, tol=tol, max_time=max_time, random_state=random_state)
@@ -124,6 +126,13 @@ def _judge(
             f"It must be {problem.feasible_set}, to within {FEASIBILITY_TOL:g}. "
             "verdict.x is a feasible point near it."
         )
+        given = candidate.x
+        if (
+            given.ndim > 1
+            and given.shape[-1] == given.shape[-2]
+            and not np.allclose(given, given.mT)
+        ):
+            note += " If it is a factor, pass components=L, with M = L'L."
         return replace(verdict, notes=(note,))
 
     evidence = _Evidence(problem, x, request.tol, _repair_shift(problem, candidate.x, x))

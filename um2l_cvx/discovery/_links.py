@@ -14,12 +14,12 @@ from scipy.optimize import linear_sum_assignment
 from um2l_cvx._base.checks import as_choice, as_count, as_floats, as_generator, as_number, as_points
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.solution import Solution
-from um2l_cvx._base.triplets import as_adjacency
+from um2l_cvx._base.triplets import as_adjacency, linked_sets
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray, Seed
 from um2l_cvx._solve import solve
 from um2l_cvx.discovery._metrics import active_features, as_groups
 from um2l_cvx.estimators._base import column_scales
-from um2l_cvx.estimators._pairs import best_threshold
+from um2l_cvx.estimators.metric.components import best_threshold
 from um2l_cvx.problems import UM2LProblem
 from um2l_cvx.problems.points import Points
 
@@ -42,13 +42,15 @@ def sample_triplets(
     pairs = np.concatenate([pairs, pairs[:, ::-1]])
     pairs = pairs[np.lexsort(pairs.T[::-1])]
     starts = np.searchsorted(pairs[:, 0], np.arange(n + 1))
-    usable = pairs[np.diff(starts)[pairs[:, 0]] < n - 1]
+    sets = linked_sets(links, n)  # if the links join two sets, only the other set can be unlinked
+    candidates = np.bincount(sets + 1, minlength=3)[1 - sets] - (sets == 0)
+    usable = pairs[(np.diff(starts) < candidates)[pairs[:, 0]]]
     if len(usable) == 0:
         raise InputError("No triplets: no row has both a linked and an unlinked row.")
     anchor, near = usable[np.sort(rng.integers(len(usable), size=count))].T
     far = []
     for row, draws in zip(*np.unique(anchor, return_counts=True), strict=True):
-        unlinked = np.ones(n, dtype=bool)
+        unlinked = sets == -sets[row]
         unlinked[row] = unlinked[pairs[starts[row] : starts[row + 1], 1]] = False
         far.append(rng.choice(np.flatnonzero(unlinked), draws))
     return np.column_stack([anchor, near, np.concatenate(far)])
