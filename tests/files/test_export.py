@@ -39,9 +39,9 @@ PROBLEMS = {
 
 
 def _equal(a, b):
-    """Whether two problems would be saved alike."""
+    """Whether two problems have the same arguments."""
     one, other = Encoder(), Encoder()
-    same = one.encode(a) == other.encode(b)
+    same = type(a) is type(b) and one.encode(a.arguments()) == other.encode(b.arguments())
     return same and all(map(np.array_equal, one.arrays, other.arrays))
 
 

@@ -17,7 +17,8 @@ from um2l_cvx.cli._report import Report, bounds, working
 from um2l_cvx.cli._task import refuse_options
 from um2l_cvx.files._export import FORMATS, export, read_csdp_solution
 from um2l_cvx.problems.problem import Problem
-from um2l_cvx.testing._cases import INDEX, Outcome, battery, judge_solver, write_benchmark
+from um2l_cvx.testing._cases import INDEX, battery, write_benchmark
+from um2l_cvx.testing._check import Outcome, judge_solver
 
 _ANSWERS = ("csv", "npy", "npz", "mat", "sol")
 

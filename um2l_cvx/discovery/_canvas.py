@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.types import ArrayLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +52,7 @@ def legend(ax: "Axes", handles: list[Any], names: list[str], **options: Any) -> 
         text.set(text=name, **PLAIN)
 
 
-def as_names(names: ArrayLike | None, count: int, name: str = "feature_names") -> list[str]:
+def as_names(names: Any, count: int, name: str = "feature_names") -> list[str]:
     """One line of text for each feature; by default its number."""
     if isinstance(names, str):
         raise InputError(f"{name} must be a list with one entry for each feature, not one string.")
