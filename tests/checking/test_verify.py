@@ -162,7 +162,7 @@ def test_factors_and_estimators(lmnn):
 
 
 def test_our_own_estimators(lmnn):
-    fitted = um.LMNN().fit(X8, Y8)
+    fitted = um.LMNN(penalty=None, standardize=False).fit(X8, Y8)
     assert um.verify(fitted.problem_, fitted).status == "optimal"
     assert um.verify(lmnn[0], fitted).status == "optimal"
     machine = um.GMKLClassifier().fit(X8, Y8)

@@ -132,7 +132,11 @@ def test_zero_rows_are_judged_within_each_metric():
 
 def test_a_matrix_a_solution_and_an_estimator_are_all_metrics():
     solution = um.solve(um.LMNNProblem.from_labels(X8, Y8))
-    for form in (solution, solution.x.tolist(), um.LMNN().fit(X8, Y8)):
+    for form in (
+        solution,
+        solution.x.tolist(),
+        um.LMNN(penalty=None, standardize=False).fit(X8, Y8),
+    ):
         weights = discovery.feature_weights(form)
         np.testing.assert_allclose(weights**2, [np.diag(solution.x)], atol=0.02)
 

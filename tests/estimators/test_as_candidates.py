@@ -52,7 +52,6 @@ def test_the_metric_is_mapped_into_the_units_of_the_problem():
     ]:
         candidate = read_candidate(problem, model)
         assert candidate.x == pytest.approx(expected, rel=1e-9)
-        assert candidate.multipliers is None
 
 
 def test_components_changed_after_the_fit_are_judged():

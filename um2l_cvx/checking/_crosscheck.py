@@ -24,12 +24,17 @@ _OUTSIDE = 1e-2  # no conic solver that has converged misses a constraint by thi
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """Both solvers' answers to one convex problem."""
+    """Both solvers' answers to one convex problem.
+
+    Attributes:
+        program_value: The CVXPY objective at the oracle's point.
+        faults: Why they do not agree.
+    """
 
     fast: Solution
     oracle: Solution
-    program_value: float  # the CVXPY objective at the oracle's point
-    faults: tuple[str, ...]  # why they do not agree
+    program_value: float
+    faults: tuple[str, ...]
 
     @property
     def agree(self) -> bool:
@@ -38,10 +43,14 @@ class Comparison:
 
 @dataclass(frozen=True, eq=False)
 class CrossCheck:
-    """One comparison for a convex problem; one for each subproblem of a non-convex one."""
+    """One comparison for a convex problem; one for each subproblem of a non-convex one.
+
+    Attributes:
+        solution: The fast solver's; for an outer loop, where it ended.
+    """
 
     steps: tuple[Comparison, ...]
-    solution: Solution = field(repr=False)  # the fast solver's; for an outer loop, where it ended
+    solution: Solution = field(repr=False)
 
     @property
     def agree(self) -> bool:

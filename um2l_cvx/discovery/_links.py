@@ -82,11 +82,17 @@ def explain_links(
 
 @dataclass(frozen=True, eq=False)
 class Circles:
-    """Circle k is grown from a close-knit group among the links that metric k explains."""
+    """Circle k is grown from a close-knit group among the links that metric k explains.
 
-    members: BoolArray = field(repr=False)  # (K, n): a friend may be in several circles, or in none
-    metrics: Array = field(repr=False)  # (K, d, d), in the units of X
-    threshold: float  # a metric explains a link whose squared distance is at most this
+    Attributes:
+        members: (K, n): a friend may be in several circles, or in none.
+        metrics: (K, d, d), in the units of X.
+        threshold: A metric explains a link whose squared distance is at most this.
+    """
+
+    members: BoolArray = field(repr=False)
+    metrics: Array = field(repr=False)
+    threshold: float
     solution: Solution
 
 
@@ -177,11 +183,17 @@ def _dense_core(pairs: IntArray, n: int) -> tuple[float, BoolArray]:
 
 @dataclass(frozen=True, eq=False)
 class FeaturePatterns:
-    """Pattern k holds the features behind the links that metric k explains."""
+    """Pattern k holds the features behind the links that metric k explains.
 
-    features: BoolArray = field(repr=False)  # (K, d)
-    metrics: Array = field(repr=False)  # (K, d, d), in the units of X
-    solution: Solution  # in those of the standardised columns, on which rows are judged
+    Attributes:
+        features: (K, d).
+        metrics: (K, d, d), in the units of X.
+        solution: In the units of the standardised columns, on which rows are judged.
+    """
+
+    features: BoolArray = field(repr=False)
+    metrics: Array = field(repr=False)
+    solution: Solution
 
 
 def find_feature_patterns(

@@ -105,12 +105,19 @@ def project_views(X: ArrayLike, metrics: Metrics, *, n_components: int = 2) -> A
 
 @dataclass(frozen=True, eq=False)
 class LabelCompletion:
-    """How near each item is to each label's items. Columns follow ``classes``."""
+    """How near each item is to each label's items. Columns follow ``classes``.
 
-    classes: NDArray[Any]  # sorted
-    suggested: NDArray[Any] = field(repr=False)  # (n,): the nearest label but the item's own
-    distances: Array = field(repr=False)  # (n, C); infinite where a label has no other item
-    metric: IntArray = field(repr=False)  # (n, C): the metric that gave each distance
+    Attributes:
+        classes: The labels, sorted.
+        suggested: (n,): the nearest label but the item's own.
+        distances: (n, C); infinite where a label has no other item.
+        metric: (n, C): the metric that gave each distance.
+    """
+
+    classes: NDArray[Any]
+    suggested: NDArray[Any] = field(repr=False)
+    distances: Array = field(repr=False)
+    metric: IntArray = field(repr=False)
 
 
 def complete_labels(

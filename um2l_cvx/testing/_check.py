@@ -50,14 +50,19 @@ def assert_optimal(
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Outcome:
-    """One case: the verdict on the solver's answer, or the error that left it without one."""
+    """One case: the verdict on the solver's answer, or the error that left it without one.
+
+    Attributes:
+        seconds: The time spent in the solver itself.
+        track: The scores of its iterates, if it yielded any.
+    """
 
     name: str
     problem: Problem = field(repr=False)
     verdict: Verdict | None = None
     error: Exception | None = None
-    seconds: float = 0.0  # in the solver itself
-    track: Track | None = field(default=None, repr=False)  # if the solver yielded iterates
+    seconds: float = 0.0
+    track: Track | None = field(default=None, repr=False)
 
     @property
     def passed(self) -> bool:
