@@ -15,16 +15,16 @@ ZERO_TOL = 1e-8
 
 
 class Status(StrEnum):
-    """How a solve ended, or what ``verify`` found."""
+    """How a solve ended, or what ``verify`` found. The manual says what each one promises."""
 
-    OPTIMAL = "optimal"  # the recomputed gap is within the tolerance
-    STATIONARY = "stationary"  # non-convex: optimal for its own convex subproblem
-    INACCURATE = "inaccurate"  # the solver stopped short of the tolerance
+    OPTIMAL = "optimal"  #: The recomputed gap is within the tolerance.
+    STATIONARY = "stationary"  #: Not convex, and optimal for its own convex subproblem.
+    INACCURATE = "inaccurate"  #: The solver stopped short of the tolerance.
     TIME_LIMIT = "time_limit"
     ITERATION_LIMIT = "iteration_limit"
-    SUBOPTIMAL = "suboptimal"  # verify holds a better feasible point
-    INFEASIBLE = "infeasible"  # verify found the candidate outside the feasible set
-    UNDECIDED = "undecided"  # verify has neither a close bound nor a better point
+    SUBOPTIMAL = "suboptimal"  #: ``verify`` holds a better feasible point.
+    INFEASIBLE = "infeasible"  #: ``verify`` found the candidate outside the feasible set.
+    UNDECIDED = "undecided"  #: ``verify`` has neither a close bound nor a better point.
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +32,15 @@ class Certificate:
     """``lower <= optimum <= upper``, with every rounding error allowed for.
 
     One bound is the objective at a feasible point. The other is
-    ``problem.dual_bound(multipliers)``, which anyone can recompute.
+    ``problem.dual_bound(multipliers)``, which anyone can recompute. ``scale`` is the size of the
+    objective, and ``zero`` says that the optimum is shown to be 0 and that ``upper`` is negligible.
     """
 
     lower: float
     upper: float
-    scale: float  # |objective|
+    scale: float
     multipliers: Multipliers = field(default_factory=dict, repr=False)
-    zero: bool = field(default=False, repr=False)  # the optimum is 0, and upper is negligible
+    zero: bool = field(default=False, repr=False)
 
     @property
     def gap(self) -> float:
@@ -63,28 +64,33 @@ class Step:
 
     For a convex problem, the best bounds so far, without their multipliers. For a non-convex one,
     a round of the outer loop: the true objective, and the certificate of that round's subproblem.
+    ``elapsed`` is in seconds, and ``reassigned`` counts the pairs whose metric the round changed.
     """
 
     iteration: int
     objective: float
     certificate: Certificate | None
-    elapsed: float  # seconds since the solve began
-    reassigned: int = 0  # pairs whose metric changed in this round
+    elapsed: float
+    reassigned: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """A feasible point, its objective rescored from the data, and how good it is known to be."""
+    """A feasible point, its objective rescored from the data, and how good it is known to be.
+
+    ``certificate`` is None where no global bound is known. ``notes`` names the reductions that were
+    used, what the bounds take on trust, and any trouble that was met.
+    """
 
     x: Array = field(repr=False)
     objective: float
     status: Status
-    certificate: Certificate | None  # None when no global bound is known
+    certificate: Certificate | None
     history: tuple[Step, ...] = field(default=(), repr=False)
     solver: str = ""
     n_iter: int = 0
     elapsed: float = 0.0
-    notes: tuple[str, ...] = ()  # reductions that were used, and trouble that was met
+    notes: tuple[str, ...] = ()
 
     @property
     def converged(self) -> bool:
