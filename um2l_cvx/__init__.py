@@ -13,6 +13,7 @@ from um2l_cvx._base.errors import (
     InfeasibleError,
     InputError,
     TooLargeError,
+    TuningWarning,
     UnboundedError,
 )
 from um2l_cvx._base.solution import Certificate, FactoredSolution, Factors, Solution, Status, Step

@@ -126,6 +126,7 @@ METHODS = (
     Method("ste", estimator=_ESTIMATOR + "STE", inputs=("comparisons",)),
     Method("tste", estimator=_ESTIMATOR + "TSTE", inputs=("comparisons",)),
     Method("ckl", estimator=_ESTIMATOR + "CKL", inputs=("comparisons",)),
+    Method("individual_maps", estimator=_ESTIMATOR + "IndividualMaps", inputs=("comparisons",)),
 )
 
 #: Rows added by ``register_model``, by their saved names.

@@ -57,7 +57,7 @@ def test_flags_state_the_problem_for_every_command(name, model):
     assert run(f"verify {name} t.csv M.npy {flags}")["status"] == "optimal"
     checked = run(f"crosscheck {name} t.csv {flags}")
     assert (checked["agree"], checked["objective"]) == (True, pytest.approx(expected, rel=2e-6))
-    assert run("predict m t.csv")["predictions"] == model.predict_labels(X).tolist()
+    assert run("predict m t.csv")["predictions"] == model.predict(X).tolist()
 
 
 @pytest.mark.parametrize("column", ["trust", "4"])

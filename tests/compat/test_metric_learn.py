@@ -14,7 +14,15 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import um2l_cvx as um
-from um2l_cvx.compat import ITML, LMNN, MMC, Constraints, ITML_Supervised, MMC_Supervised
+from um2l_cvx.compat import (
+    ITML,
+    LMNN,
+    MMC,
+    Constraints,
+    ITML_Supervised,
+    MMC_Supervised,
+    wrap_pairs,
+)
 
 X, y = blobs(0, spread=1.5)
 ROWS = np.random.default_rng(0).permutation(np.column_stack(np.triu_indices(len(X), 1)))[:90]
@@ -129,3 +137,18 @@ def test_keeping_a_model(tmp_path):
         um.save(model, tmp_path / "model.um2l")
     um.save(model.estimator_, tmp_path / "model.um2l")
     assert np.array_equal(um.load(tmp_path / "model.um2l").transform(X), model.transform(X))
+
+
+def test_triplets_and_wrapped_pairs_keep_the_callers_row_numbers():
+    rows, labels = np.array([[0.0], [9], [1], [3], [10], [5], [12]]), [7, 2, 7, 7, 2, -1, 2]
+    constraints = Constraints(labels)
+    assert constraints.generate_knntriplets(rows, 1, 2).tolist() == [
+        *([1, 4, 3], [1, 4, 2], [4, 1, 3], [4, 1, 2], [6, 4, 3], [6, 4, 2]),
+        *([0, 2, 1], [0, 2, 4], [2, 0, 1], [2, 0, 4], [3, 2, 1], [3, 2, 4]),
+    ]
+    a, b, c, d = constraints.positive_negative_pairs(4)
+    pairs, signs = wrap_pairs(rows, (a, b, c[:3], d[:3]))
+    assert signs.tolist() == [1] * 4 + [-1] * 3
+    assert np.array_equal(pairs, np.stack([rows[np.r_[a, c[:3]]], rows[np.r_[b, d[:3]]]], axis=1))
+    with pytest.raises(um.InputError, match="7 labels"):
+        constraints.generate_knntriplets(rows[:5], 1, 1)

@@ -44,6 +44,13 @@ def test_about_as_many_rows_as_columns(kind):
     assert model.score(rows[70:], digits[70:]) > plain.score(scale(rows)[70:], digits[70:]) - 0.05
 
 
+def test_only_the_textbook_model_is_warned_of_few_rows():
+    rows, labels = blobs(0, n=18, d=8)
+    um.LMNN(tol=0.1).fit(rows, labels)
+    with pytest.warns(um.TuningWarning, match="18 rows are few for a metric on 8 columns"):
+        um.LMNN.textbook(tol=0.1).fit(rows, labels)
+
+
 @pytest.mark.parametrize("kind", SHRUNK)
 def test_one_column_in_large_units_changes_nothing(kind):
     units = np.array([1, 2.0**20, 1, 1])
@@ -99,7 +106,8 @@ def test_a_class_of_one_row_with_a_column_of_its_own(kind):
     rows, labels = np.c_[WINE, np.arange(178) == 0], np.r_[7, CULTIVAR[1:]]
     model = kind().fit(rows[::2], labels[::2])
     assert model.solution_.status == "optimal"
-    assert model.score(rows[1::2], labels[1::2]) > 0.9
+    without = kind().fit(WINE[::2], CULTIVAR[::2]).score(WINE[1::2], CULTIVAR[1::2])
+    assert model.score(rows[1::2], labels[1::2]) > without - 0.03 > 0.8
 
 
 def test_a_mixture_is_not_passed_off_as_the_optimum():

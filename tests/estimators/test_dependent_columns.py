@@ -1,4 +1,4 @@
-"""Columns that repeat others up to the data's precision are left out, and nothing else is."""
+"""Columns that repeat others are left out if they spoil a certificate, and nothing else is."""
 
 import io
 import warnings
@@ -11,11 +11,12 @@ from sklearn.preprocessing import scale
 
 import um2l_cvx as um
 from um2l_cvx.estimators._labels import read_labels
-from um2l_cvx.estimators.metric.redundancy import find_redundancy
+from um2l_cvx.estimators.metric.redundancy import redundant_columns
+from um2l_cvx.estimators.metric.supervision import Supervision
 
 N = 90
 y = np.arange(N) % 3
-NOTE = "precision of the data"
+NOTE = "too small to certify"
 
 
 def features(rng, d=3):
@@ -63,10 +64,14 @@ FORMS = {
 KINDS = [shares, embedding, mean, taxed]
 
 
-def left_out(X, labels=y):
+def kept_by_a_fit(X):
+    return um.LMNN.textbook(tol=1e-4).fit(X, y).problem_.X.any(axis=0)
+
+
+def left_out(X, labels=y, **given):
     X = np.asarray(X, dtype=float)
-    found = find_redundancy(X, membership=read_labels(labels, len(X)).membership(len(X)))
-    return [] if found is None else found.columns
+    given = given or {"labels": read_labels(labels, len(X))}
+    return redundant_columns(Supervision(X, np.arange(len(X)), len(X), **given), 3e-4).tolist()
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -75,10 +80,13 @@ def test_lmnn_and_mmc_end_certified(kind, form):
     X, redundant = kind(np.random.default_rng(list(FORMS).index(form)))
     X = FORMS[form](X)
     for model in um.LMNN.textbook(), um.MMC.textbook(n_constraints=200):
-        with pytest.warns(um.DataWarning, match=NOTE):
+        with warnings.catch_warnings(record=True, action="always") as caught:
             model.fit(X, y)
         assert model.solution_.status == "optimal"
-        assert NOTE in model.solution_.notes[0]
+        assert np.sum(~model.problem_.X.any(axis=0)) == redundant * len(caught)
+        if not caught:
+            continue
+        assert NOTE in model.solution_.notes[-1]
         assert np.sum(~model.components_.any(axis=0)) == redundant
         on_all_columns = model.problem_.replace(X=X).objective(model.get_mahalanobis_matrix())
         assert on_all_columns == pytest.approx(model.solution_.objective, rel=1e-9)
@@ -91,8 +99,8 @@ def test_itml_under_the_covariance_needs_nothing_left_out(kind):
 
 
 def test_the_note_names_columns_and_the_targets_are_those_of_all_columns():
-    frame = pd.DataFrame(taxed(np.random.default_rng(0))[0], columns=["net", "a", "b", "gross"])
-    with pytest.warns(um.DataWarning, match=r"Column 'gross' is a combination of others \('net'\)"):
+    frame = pd.DataFrame(mean(np.random.default_rng(0))[0], columns=["a", "b", "c", "mean"])
+    with pytest.warns(um.DataWarning, match=r"columns \('mean'\) are combinations"):
         model = um.LMNN.textbook().fit(frame, y)
     assert np.array_equal(model.problem_.targets, um.LMNNProblem.from_labels(frame, y).targets)
     assert np.array_equal(um.LMNN.textbook().pose(frame, y).X, frame)
@@ -118,10 +126,10 @@ def test_a_fee_of_one_cent_in_one_class_is_kept(form):
     assert left_out(X) == []
     pairs = np.column_stack(np.triu_indices(N, 1))
     alike = y[pairs[:, 0]] == y[pairs[:, 1]]
-    assert find_redundancy(X, pairs=(pairs[alike], pairs[~alike])) is None
+    assert left_out(X, pairs=(pairs[alike], pairs[~alike])) == []
 
 
-def test_a_direction_well_above_the_precision_is_kept():
+def test_a_small_direction_that_is_telling_exact_or_certifiable_is_kept():
     rng = np.random.default_rng(0)
     X, noise = features(rng), rng.normal(size=N)
     start = rng.integers(10**9, 2 * 10**9, N)
@@ -129,21 +137,21 @@ def test_a_direction_well_above_the_precision_is_kept():
     sentinel = X.astype("float32")
     sentinel[[5, 9]] = 1e9
     for table in [
-        np.column_stack([X, X[:, 0] + 1e-7 * noise]),
-        np.column_stack([X, y == 0, X[:, 0] + 5 * (y == 0) + 1e-7 * noise]),
-        np.column_stack([X, X[:, 0] + 1e-4 * noise]).astype("float32"),
+        np.column_stack([X, X[:, 0] + 1e-7 * (noise + 3 * (y == 0))]),
         np.column_stack([X, start, start + rng.integers(0, 2, N)]),
         np.column_stack([counts, counts.sum(axis=1) + (noise > 1)]),
         sentinel,
     ]:
         assert left_out(table) == []
+    assert kept_by_a_fit(np.column_stack([X, X[:, 0] + 1e-4 * noise]).astype("float32")).all()
 
 
 def test_noise_is_found_beside_a_real_small_direction():
     rng = np.random.default_rng(0)
     X = features(rng)
     X = np.column_stack([X, X[:, 0] + 1e-4 * rng.normal(size=N)])
-    assert len(left_out(np.column_stack([X, X.mean(axis=1)]).astype("float32"))) == 1
+    with pytest.warns(um.DataWarning, match=NOTE):
+        assert kept_by_a_fit(np.column_stack([X, X.mean(axis=1)]).astype("float32")).sum() == 4
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits"])

@@ -8,8 +8,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.metrics import log_loss
 
 import um2l_cvx as um
-from um2l_cvx.problems.kernels import recipe
-from um2l_cvx.problems.models import gmkl, product_gmkl
+from um2l_cvx.problems.kernels import base_kernels
+from um2l_cvx.problems.kernels import stack as stacks
+from um2l_cvx.problems.models import product_gmkl
 
 
 def classes(n, count=2, seed=0):
@@ -19,7 +20,7 @@ def classes(n, count=2, seed=0):
 
 @pytest.mark.parametrize(("d", "offset"), [(1, 0.0), (3, 1e7), (400, 3.0)])
 def test_built_kernels_would_pass_their_test_unchanged(monkeypatch, d, offset):
-    monkeypatch.setattr(recipe, "_TILE", 16)
+    monkeypatch.setattr(base_kernels, "_TILE", 16)
     X = np.repeat(np.random.default_rng(d).normal(size=(20, d)), 2, axis=0) + offset
     widths = [{"kernel": "rbf", "sigma": sigma} for sigma in (1e-3, 1.0, 1e4)]
     bank = ["linear", {"kernel": "polynomial", "degree": 4}, *widths]
@@ -30,12 +31,12 @@ def test_built_kernels_would_pass_their_test_unchanged(monkeypatch, d, offset):
         tested = kind(built.copy(), problem.y)
         assert np.array_equal(tested.stack.matrices, built)
         assert tested.caveats == ()
-        assert np.allclose(built, recipe.base_matrices(model.kernels_, X, X), rtol=1e-12)
+        assert np.allclose(built, base_kernels.base_matrices(model.kernels_, X, X), rtol=1e-12)
 
 
 @pytest.mark.parametrize("kernels", ["auto", "product"])
 def test_classes_share_untested_kernels_and_files_hold_none(monkeypatch, tmp_path, kernels):
-    monkeypatch.setattr(gmkl, "_as_kernel", None)
+    monkeypatch.setattr(stacks, "_as_kernel", None)
     monkeypatch.setattr(product_gmkl, "_as_distances", None)
     X, y = classes(150, 3)
     model = um.GMKLClassifier(kernels=kernels, tol=1e-2).fit(X, y)

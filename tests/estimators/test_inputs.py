@@ -159,8 +159,8 @@ def test_a_fold_of_unseen_classes_is_refused(model):
         cross_val_score(model, IRIS, SPECIES, cv=KFold(3), error_score="raise")
 
 
-def test_stratified_folds_score_a_transformer():
-    assert cross_val_score(LMNN(tol=1e-2), IRIS, SPECIES, cv=StratifiedKFold(3)).mean() > 0.94
+def test_the_default_folds_of_sorted_rows_are_stratified():
+    assert cross_val_score(LMNN(tol=1e-2), IRIS, SPECIES, cv=3).mean() > 0.94
 
 
 def test_row_numbers_in_a_fold_are_refused():

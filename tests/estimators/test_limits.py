@@ -11,7 +11,8 @@ import um2l_cvx as um
 from um2l_cvx._base import workers
 from um2l_cvx.estimators import _base, _limits
 from um2l_cvx.estimators.metric import base as metric
-from um2l_cvx.estimators.metric import remining, um2l
+from um2l_cvx.estimators.metric import um2l
+from um2l_cvx.estimators.tuning import task
 from um2l_cvx.solvers.special import transductive_mkl
 
 X, y = load_iris(return_X_y=True)
@@ -40,7 +41,7 @@ def test_the_solve_gets_what_posing_left(monkeypatch):
 
 def test_the_classifier_keeps_its_first_triplets_if_it_cannot_mine_again(monkeypatch):
     first = um.UM2LClassifier(remine=False).pose(X[::3], y[::3]).triplets
-    monkeypatch.setattr(remining, "spread", lambda task, parts, *_: [None] * len(parts))
+    monkeypatch.setattr(task, "spread", lambda task, parts, *_: [None] * len(parts))
     assert np.array_equal(um.UM2LClassifier().pose(X[::3], y[::3]).triplets, first)
 
 
@@ -102,13 +103,6 @@ def test_a_fit_keeps_time_for_factoring_its_metrics(monkeypatch):
     monkeypatch.setattr(_base, "solve", lambda *a, **k: given.append(k) or solve(*a, **k))
     um.UM2L(n_metrics=2, kappa="rgs", max_time=100, tol=1e-2).fit(X, y)
     assert given[0]["max_time"] == pytest.approx(75.3)
-
-
-def test_mining_again_from_products_finds_the_same_triplets(monkeypatch):
-    noisy = X + np.random.default_rng(0).normal(scale=0.01, size=X.shape)
-    by_differences = um.UM2LClassifier().pose(noisy[::3], y[::3]).triplets
-    monkeypatch.setattr(remining, "_LARGE_IMAGE", 0)
-    assert np.array_equal(um.UM2LClassifier().pose(noisy[::3], y[::3]).triplets, by_differences)
 
 
 @pytest.mark.parametrize("solver", ["fast", "first_order"])

@@ -134,3 +134,77 @@ def test_an_object_in_no_comparison_goes_to_the_origin():
 def test_refusals(attempt, message):
     with pytest.raises(um.InputError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize("model", [um.SOE(), um.TSTE(), um.GNMDS(2, tol=1e-2)], ids=repr)
+def test_new_objects_are_placed_and_the_others_stay(model):
+    old = TRAIN.max(axis=1) < 37
+    E = model.fit_transform(TRAIN[old])
+    placed = model.place(TRAIN)
+    assert np.array_equal(model.embedding_, E)
+    assert np.array_equal(placed, model.place(TRAIN[~old][:, [0, 2, 1]], np.zeros(np.sum(~old))))
+    a, b, c = np.r_[E, placed][TEST[TEST.max(axis=1) >= 37].T]
+    assert np.mean(((a - b) ** 2).sum(axis=1) < ((a - c) ** 2).sum(axis=1)) > 0.92
+
+
+def test_a_placed_object_is_named_and_minimises_the_map_s_objective():
+    names, old = np.array([*"bcdefghij", "a"]), FEW.max(axis=1) < 9
+    model = um.STE().set_output(transform="pandas").fit(names[FEW[old]])
+    placed = model.place(pd.DataFrame(names[FEW], columns=["anchor", "near", "far"]))
+    assert placed.index.tolist() == ["a"]
+    least = by_the_paper(um.STE, np.r_[model.embedding_, placed], FEW, 0.1)
+    for other in placed.to_numpy() + np.random.default_rng(0).normal(size=(50, 1, 2)) ** 3:
+        assert by_the_paper(um.STE, np.r_[model.embedding_, other], FEW, 0.1) > least
+    for useless in [["b", "c", "d"]], [["x", "y", "z"]]:
+        with pytest.raises(um.InputError, match="both a new object and one of the map's"):
+            model.place(useless)
+
+
+@pytest.mark.parametrize("kind", [um.STE, um.TSTE, um.CKL])
+def test_choice_probabilities_are_the_paper_s(kind):
+    model = kind(3).fit(FEW)
+    against, holds = model.predict_proba(FEW).T
+    assert -np.log(holds).sum() == pytest.approx(by_the_paper(kind, model.embedding_, FEW, 0))
+    assert model.predict_proba(FEW[:, [0, 2, 1]]) == pytest.approx(np.c_[holds, against])
+    odd = pd.DataFrame([[0, 1, 2], [1, 2, 0], [2, 0, 1]], columns=["odd", "a", "b"])
+    assert model.predict_proba(odd)[:, 1].sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "model", [um.STE("auto"), um.GNMDSCV([1, 2, 3], lam=1, loss="logistic", cv=2, tol=0.1)]
+)
+def test_the_dimension_of_a_plane_is_found(model, tmp_path):
+    um.save(model.fit(planar(15, 500, 2)), tmp_path / "m")
+    model = um.load(tmp_path / "m")
+    assert model.best_params_["n_components"] == model.embedding_.shape[1] == 2
+    assert {1, 2, 3} <= set(model.cv_results_["param_n_components"])
+
+
+def test_each_subject_gets_the_metric_of_their_own_answers(tmp_path):
+    rng = np.random.default_rng(0)
+    points = np.mgrid[:4, :4].reshape(2, 16).T + 0.2 * rng.normal(size=(16, 2))
+    asked = np.argsort(rng.random((1200, 16)))[:, :3]
+    who = np.array(["both", "height", "width"])[(kind := np.arange(1200) % 3)]
+    a, b, c = points[asked.T] * np.array([[1, 1], [0.1, 1], [1, 0.1]])[kind]
+    holds = ((a - b) ** 2).sum(axis=1) < ((a - c) ** 2).sum(axis=1)
+    model = um.IndividualMaps(2, cv=2).fit(asked[:900], holds[:900], subjects=who[:900])
+    um.save(model, tmp_path / "m")
+    model, test = um.load(tmp_path / "m"), (asked[900:], holds[900:])
+    assert model.score(*test, subjects=who[900:]) > max(0.92, model.score(*test) + 0.08)
+    assert um.verify(model.problem_, model).status == model.solution_.status == "optimal"
+    assert (np.linalg.cond(model.metrics_) > 5).tolist() == [False, True, True]
+
+    a, b, c = model.transform(subject="width")[asked.T]
+    leads = ((a - c) ** 2).sum(axis=1) - ((a - b) ** 2).sum(axis=1)
+    assert model.decision_function(asked, subjects=["width"] * 1200) == pytest.approx(leads)
+    chances = model.predict_proba(asked[:900], subjects=who[:900])[range(900), 1 * holds[:900]]
+    pull = model.best_params_["shrinkage"] * np.sum((model.metrics_ - np.eye(2)) ** 2)
+    assert pull - np.log(chances).sum() == pytest.approx(900 * model.solution_.objective)
+
+    with pytest.warns(um.DataWarning, match="such as 'new'"):
+        found = model.decision_function(asked[:2], subjects=["new", "width"])
+    assert found == pytest.approx([model.decision_function(asked)[0], leads[1]])
+    with pytest.raises(um.InputError, match="gave no answer"):
+        model.score(asked, subjects=kind)
+    with pytest.raises(um.InputError, match="subjects"):
+        model.fit(asked, subjects=who[:5])

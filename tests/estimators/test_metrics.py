@@ -115,7 +115,7 @@ def test_pairs_as_points_or_as_row_numbers(kind):
     assert np.mean(formed.predict(PAIRS) == indexed.predict_pairs(PAIRS)) > 0.95
     assert formed.score(PAIRS, SIGNS) > roc_auc_score(SIGNS, -pdist(X))
     assert np.array_equal(formed.decision_function(PAIRS), formed.pair_score(PAIRS))
-    assert not hasattr(indexed, "predict")
+    assert not hasattr(indexed, "decision_function")
     with pytest.raises(um.InputError, match=r"pass X\[pairs\]"):
         formed.pair_distance(INDEX)
     with pytest.raises(um.InputError, match="not both"):

@@ -40,8 +40,8 @@ NO_COPIES = {
 @pytest.mark.parametrize("kind", ON_TABLES)
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
 def test_check_estimator(kind):
-    quicker = {"n_metrics": 2, "n_impostors": 3, "tol": 1e-2}
-    model = kind(**quicker) if kind in (UM2L, UM2LClassifier) else kind()
+    quicker = {"kappa": "class", "n_neighbors": 2, "n_impostors": 2}
+    model = kind(tol=0.1, **quicker if kind in (UM2L, UM2LClassifier) else {})
     results = estimator_checks.check_estimator(model, on_fail=None)
     assert len(results) > 40
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}

@@ -8,9 +8,12 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import um2l_cvx as um
 from um2l_cvx.estimators import UM2LClassifier
-from um2l_cvx.estimators.metric import remining
+from um2l_cvx.estimators._labels import read_labels
+from um2l_cvx.estimators.metric import um2l_classifier as remining
+from um2l_cvx.estimators.metric.supervision import Supervision
 
 X, y = blobs(2, n=45)
+DATA = Supervision(X, np.arange(45), 45, read_labels(y, 45))
 
 
 def test_the_defaults_see_through_noisy_columns():
@@ -61,14 +64,14 @@ def test_mining_again_measures_as_the_vote_does(kappa):
         for far in order[y[order] != y[i]][:3]
     ]
     problem = um.UM2LProblem(X, [[0, 3, 1]], n_metrics=3, kappa=kappa)
-    assert remining.mine_again(problem, L @ L.swapaxes(1, 2), y, 2, 3).tolist() == expected
+    assert remining.mine_again(DATA, problem, L @ L.swapaxes(1, 2), 2, 3).rows.tolist() == expected
 
 
 @pytest.mark.parametrize("n_impostors", [4, None])
 def test_zero_metrics_leave_the_euclidean_triplets(n_impostors):
     triplets = um.make_triplets(X, y, n_impostors=n_impostors)
     problem = um.UM2LProblem(X, triplets)
-    again = remining.mine_again(problem, np.zeros(problem.shape), y, 3, n_impostors)
+    again = remining.mine_again(DATA, problem, np.zeros(problem.shape), 3, n_impostors or 200).rows
     assert sorted(again.tolist()) == sorted(triplets.tolist())
 
 

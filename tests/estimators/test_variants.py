@@ -42,7 +42,7 @@ def test_rows_of_weight_zero_are_as_if_absent(model):
     assert weighted.transform(X) == pytest.approx(short.transform(X), abs=1e-3)
     assert weighted.threshold_ == pytest.approx(short.threshold_, rel=1e-3)
     assert weighted.classes_.tolist() == [0, 1, 2]
-    assert np.array_equal(weighted.predict_labels(X), short.predict_labels(X))
+    assert np.array_equal(weighted.predict(X), short.predict(X))
 
 
 @pytest.mark.parametrize("model", ON_ROWS[1:], ids=repr)

@@ -39,6 +39,10 @@ class SmallClassWarning(DataWarning):
     """A class has too few rows for the number of neighbours."""
 
 
+class TuningWarning(DataWarning):
+    """On new rows the fit may be worse than no learning at all."""
+
+
 class VanishingMetricWarning(DataWarning):
     """The penalty lets a metric fall to zero, where it calls every pair similar."""
 

@@ -33,9 +33,9 @@ def predictions(model: Any, X: Array) -> NDArray[Any]:
     """A label or a value for each row."""
     if model.__sklearn_tags__().estimator_type in ("classifier", "regressor"):
         return model.predict(X)
-    if not hasattr(model, "predict_labels"):
+    if not hasattr(model, "predict"):
         raise InputError(f"{type(model).__name__} predicts no labels or values for rows.")
-    return model.predict_labels(X)
+    return model.predict(X)
 
 
 def solutions(model: Any) -> list[Solution]:

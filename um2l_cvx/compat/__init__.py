@@ -6,7 +6,7 @@ Each fitted one keeps the estimator that did the work as ``estimator_``.
 from um2l_cvx._base.forms import publish
 from um2l_cvx.compat._cblearn import CKL, GNMDS, SOE, STE, TSTE
 from um2l_cvx.compat._easy_mkl import Combination, EasyMKL, _Task
-from um2l_cvx.compat._from_labels import LFDA, LMNN, RCA, Constraints, RCA_Supervised
+from um2l_cvx.compat._from_labels import LFDA, LMNN, RCA, Constraints, RCA_Supervised, wrap_pairs
 from um2l_cvx.compat._from_tuples import (
     ITML,
     LSML,
@@ -42,6 +42,7 @@ __all__ = [
     "RCA_Supervised",
     "SCML_Supervised",
     "SDML_Supervised",
+    "wrap_pairs",
 ]
 
 publish(__name__, [*map(globals().get, __all__), Combination, _Task])

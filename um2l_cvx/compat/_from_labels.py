@@ -1,13 +1,15 @@
 """metric-learn's LMNN, RCA and LFDA, and its pairs and chunks from labels."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from um2l_cvx import estimators
-from um2l_cvx._base.checks import as_count, as_generator, as_number
+from um2l_cvx._base.checks import as_count, as_generator, as_indices, as_number, as_points
 from um2l_cvx._base.errors import InputError, warn
+from um2l_cvx._base.triplets import make_triplets
 from um2l_cvx._base.types import ArrayLike, IntArray, Seed
 from um2l_cvx.compat._adapter import seed, their_options
 from um2l_cvx.compat._metric_learn import LabelAdapter
@@ -18,7 +20,7 @@ UNKNOWN = -1
 
 
 class Constraints:
-    """Draws pairs and chunks among the rows whose label is not negative."""
+    """Draws pairs, triplets and chunks among the rows whose label is not negative."""
 
     def __init__(self, partial_labels: ArrayLike) -> None:
         self.partial_labels = with_one_marker(partial_labels)
@@ -39,6 +41,14 @@ class Constraints:
         (a, b), (c, d) = (p[: fewest if same_length else None].T for p in (similar, dissimilar))
         return a, b, c, d
 
+    def generate_knntriplets(self, X: ArrayLike, k_genuine: int, k_impostor: int) -> IntArray:
+        """Row numbers of each row, its nearest classmates and its nearest rows of other classes."""
+        points = as_points(X)
+        labels = read_labels(self.partial_labels, len(points), UNKNOWN)
+        known, y = points[labels.rows], labels.classes[labels.codes]
+        found = make_triplets(known, y, n_neighbors=k_genuine, n_impostors=k_impostor)
+        return labels.rows[found[np.argsort(labels.codes[found[:, 0]], kind="stable")]]
+
     def chunks(
         self, n_chunks: int = 100, chunk_size: int = 2, random_state: Seed = None
     ) -> IntArray:
@@ -56,6 +66,13 @@ class Constraints:
         chunks = np.full(len(self.partial_labels), UNKNOWN)
         chunks[rng.permutation(groups)[:count]] = np.arange(count)[:, None]
         return chunks
+
+
+def wrap_pairs(X: ArrayLike, constraints: Sequence[ArrayLike]) -> tuple[NDArray[Any], IntArray]:
+    """The pairs of points that ``positive_negative_pairs`` numbers, and +1 or -1 for each."""
+    a, b, c, d = constraints
+    pairs = as_indices(np.c_[np.r_[a, c], np.r_[b, d]], "constraints", size=len(X), widths=(2,))
+    return np.asarray(X)[pairs], np.repeat([1, -1], [len(a), len(c)])
 
 
 def with_one_marker(y: ArrayLike) -> NDArray[Any]:

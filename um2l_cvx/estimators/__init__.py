@@ -2,6 +2,7 @@
 
 from um2l_cvx._base.forms import publish
 from um2l_cvx.estimators.embedding.gnmds import GNMDS
+from um2l_cvx.estimators.embedding.individual import IndividualMaps
 from um2l_cvx.estimators.embedding.maps import CKL, SOE, STE, TSTE
 from um2l_cvx.estimators.kernel.gmkl import GMKLClassifier, GMKLRegressor
 from um2l_cvx.estimators.kernel.mkl import EasyMKLClassifier, TransductiveMKLClassifier
@@ -46,6 +47,7 @@ __all__ = [
     "EasyMKLClassifier",
     "GMKLClassifier",
     "GMKLRegressor",
+    "IndividualMaps",
     "TransductiveMKLClassifier",
     "UM2LClassifier",
     "UM2LClassifierCV",

@@ -1,22 +1,24 @@
 """What every estimator does: read its input, pose its problem, solve it, and keep the evidence."""
 
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from um2l_cvx._base.checks import as_floats, as_points
 from um2l_cvx._base.errors import InputError, TooLargeError, warn
+from um2l_cvx._base.memory import require_memory
 from um2l_cvx._base.solution import Certificate, Solution, Status, in_units, point_of
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._solve import solve
 from um2l_cvx.estimators._labels import Labels, read_labels, require_classes
-from um2l_cvx.estimators._limits import after_posing, within_limits
+from um2l_cvx.estimators._limits import interrupted, time_left, wind_up, within_limits
 from um2l_cvx.problems.problem import Problem
 
 #: Entries in the dense arrays that define a model: its matrices, its kernels or its data.
@@ -24,6 +26,8 @@ MAX_ENTRIES = 500_000_000
 #: A metric counts as 0 if no squared distance reaches this share of the margin; or the second
 #: share, if it also scores no better than 0, as where a loose ``tol`` stops short of it.
 _NEGLIGIBLE, _SMALL = 1e-6, 1e-2
+#: How many arrays as large as X are held at once, in posing a problem and in using a fit.
+_FIT_COPIES, _USE_COPIES = 8, 2
 _SOLVE_OPTIONS = ("tol", "max_iter", "max_time", "n_init", "n_jobs", "random_state")
 
 T = TypeVar("T")
@@ -53,7 +57,11 @@ class Estimator(BaseEstimator):
     ``_read``, ``_pose``, ``_solve`` and ``_adopt``. ``_learn`` joins the last three.
 
     Beyond scikit-learn's interface, other packages may use ``saved_attributes``, ``textbook``,
-    ``pose``, the fitted attributes, and a metric learner's ``predict_labels``.
+    ``pose``, ``start_from`` and the fitted attributes.
+
+    Ctrl-C in ``fit`` leaves any earlier fit as it was. If the last solve had begun, the
+    ``KeyboardInterrupt`` has its best point as ``solution``, and a copy of the estimator that uses
+    that point as ``estimator``, which can be saved.
     """
 
     #: The fitted attributes that ``save`` keeps. Predictions may depend on nothing else.
@@ -72,6 +80,9 @@ class Estimator(BaseEstimator):
     unlabeled: object = None
     rank: int | None = None
     prints_progress = False  # whether ``verbose`` prints lines, instead of drawing one
+    _takes_a_start: ClassVar[bool] = True
+    _takes_label_sets: ClassVar[bool] = False
+    _rescales: ClassVar[bool] = True  # whether x is a metric of ``X / scale_``, given a scale
 
     @classmethod
     def textbook(cls, **options: Any) -> Self:
@@ -96,6 +107,16 @@ class Estimator(BaseEstimator):
         self._begin()
         return self._pose(self._read(X, y, **constraints))
 
+    def start_from(self, other: Self) -> Self:
+        """Let the next ``fit`` go on from where another estimator of this class ended."""
+        name = type(self).__name__
+        if not self._takes_a_start:
+            raise InputError(f"{name} has no single descent that could go on from another fit.")
+        if not (isinstance(other, type(self)) and other.__sklearn_is_fitted__()):
+            raise InputError(f"{name} can start only from a fitted {name}, and not from {other!r}.")
+        self._given_start = vars(other) | {"required": True}
+        return self
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An option that is newer than the pickle takes its textbook value, or its default."""
         super().__setstate__(self._textbook | state)
@@ -109,9 +130,19 @@ class Estimator(BaseEstimator):
         return tags
 
     def _fit(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Self:
-        earlier = self._begin()
-        with within_limits(self):
-            self._fit_data(self._read(X, y, **arguments), earlier)
+        before = vars(self).copy()
+        try:
+            earlier = self._begin() | vars(self).pop("_given_start", {})
+            with within_limits(self) as fit:
+                self._fit_data(self._read(X, y, **arguments), earlier)
+        except KeyboardInterrupt as interrupt:
+            vars(interrupt).clear()  # what it holds is for a fold, or a pilot
+            self.__dict__ = before
+            raise
+        if fit.interrupt is not None:
+            vars(fit.interrupt).update(solution=self.solution_, estimator=copy(self))
+            self.__dict__ = before
+            raise fit.interrupt
         return self
 
     def _begin(self) -> dict[str, Any]:
@@ -142,20 +173,31 @@ class Estimator(BaseEstimator):
         """The earlier solution, in the units of this problem; None if it has another shape."""
         solution = earlier.get("solution_")
         if solution is None or point_of(solution).shape != problem.shape:
+            if "required" in earlier:
+                raise InputError(
+                    "The fit to start from does not suit these data: it has another number of "
+                    f"columns, metrics, kernels or objects than x of shape {problem.shape} needs."
+                )
             return None
-        if "scale_" not in earlier or np.array_equal(earlier["scale_"], self.scale_):
+        if not self._rescales or np.array_equal(earlier.get("scale_"), vars(self).get("scale_")):
             return solution
-        return in_units(point_of(solution), self.scale_ / earlier["scale_"])
+        return in_units(point_of(solution), self.scale_ / earlier.get("scale_", 1.0))
 
     def _solve(self, problem: Problem, init: Any = None, **changes: Any) -> Solution:
         params = self.get_params(deep=False) | changes
         given = {name: params[name] for name in _SOLVE_OPTIONS if name in params}
-        if "max_time" not in changes:
-            given["max_time"] = after_posing(given.get("max_time"))
-        return solve(problem, self.solver, init=init, progress=bool(self.verbose), **given)
+        if "max_time" not in changes or interrupted():
+            given["max_time"] = time_left(given.get("max_time"))
+        try:
+            return solve(problem, self.solver, init=init, progress=bool(self.verbose), **given)
+        except KeyboardInterrupt as interrupt:
+            if (best := vars(interrupt).get("solution")) is None:
+                raise
+            wind_up(interrupt)
+            return best
 
-    def _keep(self, data: Any, problem: Problem, solution: Solution) -> None:
-        notes = self._adopt(data, problem, solution)
+    def _keep(self, data: Any, problem: Problem, solution: Solution, *notes: str) -> None:
+        notes += self._adopt(data, problem, solution)
         self.problem_, self.solution_ = problem, noted(solution, *notes)
 
     def _adopt(self, data: Any, problem: Any, solution: Solution) -> tuple[str, ...]:
@@ -179,7 +221,9 @@ class Estimator(BaseEstimator):
             names = getattr(self, "feature_names_in_", None)  # the command line's coded columns
             X = as_fitted(X, self.reading_, names, self.n_features_in_)
         if sparse.issparse(X):
-            require_room(X.shape[0] * X.shape[-1], "X as a dense array", "Select fewer columns.")
+            what, remedy = f"A dense copy of X {X.shape}", "Reduce it first, by TruncatedSVD."
+            require_room(entries := X.shape[0] * X.shape[-1], what, remedy)
+            require_memory(8 * entries * (_FIT_COPIES if reset else _USE_COPIES), what, remedy)
         if np.ma.is_masked(X):
             as_floats(X, "X")
         try:
@@ -207,14 +251,14 @@ class Estimator(BaseEstimator):
         weights: Array | None = None,
         X: Array | None = None,
     ) -> Labels:
-        """Labels to learn from, of at least two classes. A classifier takes at most one a row."""
+        """Labels to learn from, of at least two classes."""
         self._require_target(y, alternative)
         labels = read_labels(y, n_rows, self.unlabeled)
         if weights is not None:
             labels = labels.among(weights > 0)
-        if labels.several and is_classifier(self):
+        if labels.several and not self._takes_label_sets:
             raise InputError(
-                f"{type(self).__name__} predicts one class, but y has several labels a row. "
+                f"{type(self).__name__} needs one label a row, but y has several labels. "
                 "LMNN, MMC, ITML and UM2L learn from those."
             )
         if len(labels.classes) > 1 or not hasattr(self, "classes_"):  # a stream knows further ones
@@ -222,16 +266,25 @@ class Estimator(BaseEstimator):
         return labels
 
 
-class Classifier(ClassifierMixin):
-    unlabeled: object
+@options
+class Classifier(ClassifierMixin, Estimator):
+    unlabeled: object = "auto"
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy on the rows that have a label."""
-        predicted = self.predict(X)
-        labels = read_labels(y, len(predicted), self.unlabeled)
+        return self._accuracy(self.predict(X), y, sample_weight)
+
+    def _accuracy(self, answers: NDArray[Any], y: ArrayLike, sample_weight: ArrayLike) -> float:
+        """An answer is right if it fits any label of its row."""
+        self._require_target(y)
+        labels = read_labels(y, len(answers), self.unlabeled)
         codes = codes_among(self.classes_, labels)
-        right = (codes >= 0) & (predicted[labels.rows] == self.classes_[codes])
-        return mean_score(right, sample_weight, len(predicted), labels.rows)
+        hits = self._fits(answers[labels.rows], codes) & (codes >= 0)
+        right = np.bincount(labels.rows, hits)[labels.known] > 0
+        return mean_score(right, sample_weight, len(answers), labels.known)
+
+    def _fits(self, answers: NDArray[Any], codes: IntArray) -> Any:
+        return answers == self.classes_[codes]
 
 
 def noted(solution: Solution, *notes: str) -> Solution:
@@ -247,7 +300,7 @@ def vanishes(problem: Problem, solution: Solution, longest: float) -> bool:
 
 
 def cut_short(solution: Solution) -> bool:
-    return solution.status in (Status.TIME_LIMIT, Status.ITERATION_LIMIT)
+    return solution.status in (Status.TIME_LIMIT, Status.ITERATION_LIMIT) or interrupted()
 
 
 def codes_among(classes: NDArray[Any], labels: Labels) -> IntArray:
@@ -257,10 +310,7 @@ def codes_among(classes: NDArray[Any], labels: Labels) -> IntArray:
     count = len(labels.known)
     if new := count - len(np.unique(labels.rows[codes >= 0])):
         fault = f"{new} of {count} rows have only labels that fit never saw"
-        remedy = (
-            "In a cross-validation pass cv=StratifiedKFold(...): scikit-learn gives a transformer "
-            "plain folds, which leave classes out if the rows are sorted."
-        )
+        remedy = "In a cross-validation of sorted rows, pass cv=StratifiedKFold(...)."
         if 2 * new > count:
             raise InputError(f"{fault}, so an accuracy would mean nothing. {remedy}")
         warn(f"{fault}, and count as wrong. {remedy}")

@@ -106,7 +106,8 @@ class Weighted:
         return type(self)(np.vstack(parts), None if plain else np.r_[self.counts, other.counts])
 
     def among(self, chosen: BoolArray) -> Self:
-        return type(self)(self.rows[chosen], None if self.weights is None else self.weights[chosen])
+        weights, origin = (None if a is None else a[chosen] for a in (self.weights, self.origin))
+        return type(self)(self.rows[chosen], weights, origin, self.n_given)
 
     @property
     def counts(self) -> Array:

@@ -1,4 +1,4 @@
-"""``max_time``, ``n_jobs`` and ``verbose`` for the whole of a fit, and not only its solve."""
+"""``max_time``, ``n_jobs``, ``verbose`` and Ctrl-C for the whole of a fit, not only its solve."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,28 +15,43 @@ from um2l_cvx._base.workers import announce, as_jobs, cutoff_for, working
 @dataclass
 class _Fit:
     started: float
-    posing: float | None = None  # the seconds before its first solve
     closing: float = 0.0  # the seconds that it will need after its last
+    interrupt: KeyboardInterrupt | None = None  # to be raised once the fit has wound up
 
 
 _CURRENT: ContextVar[_Fit | None] = ContextVar("fit", default=None)
 
 
 @contextmanager
-def within_limits(estimator: Any) -> Iterator[None]:
+def within_limits(estimator: Any) -> Iterator[_Fit]:
     now, conditions = perf_counter(), dict[str, Any]()
     if (seconds := getattr(estimator, "max_time", None)) is not None:
         conditions["cutoff"] = cutoff_for(now, now + as_number(seconds, "max_time", closed=True))
     if (n_jobs := getattr(estimator, "n_jobs", None)) is not None:
         conditions["n_jobs"] = as_jobs(n_jobs)
     draws = getattr(estimator, "verbose", False) and not estimator.prints_progress
-    token = _CURRENT.set(_Fit(now))
+    token = _CURRENT.set(fit := _Fit(now))
     try:
         with working(**conditions), progress_line() if draws else nullcontext():
             announce("posing the problem")
-            yield
+            yield fit
+    except Exception as error:
+        if fit.interrupt is None:
+            raise
+        raise fit.interrupt from error
     finally:
         _CURRENT.reset(token)
+
+
+def wind_up(interrupt: KeyboardInterrupt) -> None:
+    """Let the fit end as if its time were up. A second interrupt does not wait."""
+    if (fit := _CURRENT.get()) is None or fit.interrupt is not None:
+        raise interrupt
+    fit.interrupt = interrupt
+
+
+def interrupted() -> bool:
+    return (fit := _CURRENT.get()) is not None and fit.interrupt is not None
 
 
 def set_aside(seconds: float) -> None:
@@ -45,19 +60,10 @@ def set_aside(seconds: float) -> None:
         fit.closing = seconds
 
 
-def after_posing(max_time: float | None) -> float | None:
-    """What is left for a solve, once the fit has chosen its neighbours and posed its problem."""
-    if max_time is None or (fit := _CURRENT.get()) is None:
-        return max_time
-    if fit.posing is None:
-        fit.posing = perf_counter() - fit.started
-    return max(as_number(max_time, "max_time", closed=True) - fit.posing - fit.closing, 0.0)
-
-
 def time_left(max_time: float | None, parts: int = 1) -> float | None:
     """What is left of a fit's time now, shared among so many solves."""
-    if max_time is None:
-        return None
+    if max_time is None or interrupted():
+        return 0.0 if interrupted() else None
     spent = 0.0 if (fit := _CURRENT.get()) is None else perf_counter() - fit.started + fit.closing
     return max(as_number(max_time, "max_time", closed=True) - spent, 0.0) / parts
 

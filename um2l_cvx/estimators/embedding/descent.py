@@ -12,17 +12,19 @@ from um2l_cvx._base.errors import DataWarning, muted
 from um2l_cvx._base.solution import ZERO_TOL, Solution, Status, Step
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.lbfgs import minimize
+from um2l_cvx._numerics.linalg import principal_factor
 from um2l_cvx._numerics.stress import Stress
+from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Request
 from um2l_cvx._solve import solve_quietly
-from um2l_cvx.estimators.embedding.base import leading_coordinates, upright
+from um2l_cvx.estimators._limits import interrupted, wind_up
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
 
 # A start needs only the convex solution's leading axes, which settle long before its last digits.
 _START_TOL, _START_STEPS, _START_TIME = 0.05, 100, 0.5
 _START_COMPARISONS = 100  # for each object; more are thinned out
 _ROUND = 50  # steps of L-BFGS between two looks at the gain
-SPARE_AXES = 4
+SPARE_AXES, _PLACINGS = 4, 6
 _PRESSURES = np.geomspace(0.03, 15, 10)  # on the spare axes, as shares of the objective
 _MOST_CONVEX = 1000  # objects; each step of the convex solver costs their number cubed
 MOST_OBJECTS = 1_000_000
@@ -66,24 +68,32 @@ def sized(stress: Stress, E: Array, unit: float, rng: np.random.Generator) -> Ar
     return min((unit * size * E for size in _SIZES), key=lambda each: stress(each)[0])
 
 
-def descend(stress: Stress, E: Array, request: Request) -> Solution:
-    """Rounds of L-BFGS, each begun afresh, until one gains less than ``tol``. x is the map."""
+def descend(stress: Stress, E: Array, request: Request, free: Array | float = 1.0) -> Solution:
+    """Rounds of L-BFGS, each begun afresh, until one gains less than ``tol``. x is the map, in
+    which an object stays where it is if ``free`` is 0 in its row."""
     assert request.max_iter is not None
     steps = stress.steps[:, None]
 
     def scaled(z: Array) -> tuple[float, Array]:
         value, gradient = stress(z.reshape(E.shape) * steps)
-        return value, (gradient * steps).ravel()
+        return value, (gradient * steps * free).ravel()
+
+    def is_late() -> bool:
+        return request.expired() or interrupted()
 
     z, done, status = (E / steps).ravel(), 0, None
     history = [Step(0, scaled(z)[0], None, perf_counter() - request.started)]
     while status is None:
         allowed = min(_ROUND, request.max_iter - done)
-        z, taken = minimize(scaled, z, max_iter=allowed, reduction=1e-9, interrupt=request.expired)
+        try:
+            z, taken = minimize(scaled, z, max_iter=allowed, reduction=1e-9, interrupt=is_late)
+        except KeyboardInterrupt as interrupt:
+            wind_up(interrupt)
+            taken = 0
         done, value, before = done + taken, scaled(z)[0], history[-1].objective
         history.append(Step(done, value, None, perf_counter() - request.started))
         whole_round = allowed == _ROUND or taken < allowed
-        if request.expired():
+        if is_late():
             status = Status.TIME_LIMIT
         elif value <= ZERO_TOL or (whole_round and before - value <= request.tol * value):
             status = Status.STATIONARY
@@ -91,6 +101,24 @@ def descend(stress: Stress, E: Array, request: Request) -> Solution:
             status = Status.ITERATION_LIMIT
     x = z.reshape(E.shape) * steps
     return Solution(x, value, status, None, tuple(history), "lbfgs", done, history[-1].elapsed)
+
+
+def placed(stress: Stress, quadruplets: IntArray, known: Array) -> Array:
+    """The coordinates of the objects that follow the ``known`` ones. Each starts a last descent
+    from wherever its own comparisons cost least, of a few descents from known objects."""
+    rng, count = np.random.default_rng(0), len(stress.degrees) - len(known)
+    free = np.r_[np.zeros(len(known)), np.ones(count)][:, None]
+    stress, request = stress.with_lam(stress.lam * free), Request(tol=1e-6, max_iter=20 * _ROUND)
+    best, least = np.zeros((count, known.shape[1])), np.full(count, np.inf)
+    with one_blas_thread():
+        for _ in range(_PLACINGS):
+            start = rng.choice(known, count) + 0.01 * known.std() * rng.normal(size=best.shape)
+            E = descend(stress, np.r_[known, start], replace(request, max_iter=_ROUND), free).x
+            a, b, c, d = E[quadruplets.T]
+            each = stress.weights * stress.loss(*np.square([a - b, c - d]).sum(axis=2))[0]
+            costs = np.bincount(quadruplets.ravel(), each.repeat(4), len(E))[len(known) :]
+            best[costs < least], least = E[len(known) :][costs < least], np.minimum(costs, least)
+        return descend(stress, np.r_[known, best], request, free).x[len(known) :]
 
 
 def flattened(stress: Stress, E: Array, count: int, request: Request) -> Array:
@@ -122,3 +150,23 @@ def starts(
     while True:
         yield flattened(stress, sized(stress, axes @ mixture, unit, rng), count, request)
         mixture = rng.normal(size=(wide, wide))
+
+
+def leading_coordinates(gram: Array, count: int | None) -> Array:
+    """The objects on the ``count`` leading axes of a Gram matrix; by default, on all in use."""
+    axes = principal_factor(gram)
+    values = (axes**2).sum(axis=0)
+    count = min(count or max(int((values > 1e-9 * values.max(initial=0)).sum()), 1), len(gram))
+    return _signed(np.pad(axes[:, :count], ((0, 0), (0, max(count - len(values), 0)))))
+
+
+def upright(E: Array) -> Array:
+    """Centred, and turned so that the first axis is the longest. No distance changes."""
+    E = E - E.mean(axis=0)
+    return _signed(E @ np.linalg.eigh(E.T @ E)[1][:, ::-1])
+
+
+def _signed(coordinates: Array) -> Array:
+    """With each axis pointing to its furthest object, so that a map is the same on every run."""
+    furthest = coordinates[np.abs(coordinates).argmax(axis=0), np.arange(coordinates.shape[1])]
+    return coordinates * np.where(furthest < 0, -1, 1)

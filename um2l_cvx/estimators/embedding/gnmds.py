@@ -9,19 +9,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_flag
+from um2l_cvx._base.checks import as_count, as_flag
 from um2l_cvx._base.errors import ConvergenceWarning, warn
 from um2l_cvx._base.forms import overrides
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike
-from um2l_cvx._numerics.stress import Stress, Terms, as_quadruplets
+from um2l_cvx._numerics.stress import PairLoss, Stress, Terms, as_quadruplets
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Request
 from um2l_cvx.estimators._base import SolverOptions, cut_short, options, vanishes
 from um2l_cvx.estimators._comparisons import Constraints, as_list
 from um2l_cvx.estimators._limits import time_left
 from um2l_cvx.estimators.embedding import descent
-from um2l_cvx.estimators.embedding.base import Answers, Embedding, leading_coordinates, upright
+from um2l_cvx.estimators.embedding.base import Answers, Embedding
+from um2l_cvx.estimators.embedding.descent import leading_coordinates, upright
 from um2l_cvx.problems.loss import Hinge, Loss
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
 
@@ -30,8 +31,45 @@ _WIDTHS = 1.0, 0.3, 0.1, 0.03, 0.01, 0.001
 _TOL, _STEPS = 1e-4, 1000  # for each descent
 
 
+class GramMap(Embedding):
+    """What ``GNMDS`` and ``GNMDSCV`` share: ``problem_`` is a ``GNMDSProblem``."""
+
+    problem_: GNMDSProblem
+
+    def _adopt(self, data: Answers, problem: Any, solution: Solution) -> tuple[str, ...]:
+        if vanishes(problem, solution, np.diag(solution.x).max()) and not cut_short(solution):
+            cause = "No map gains as much on the comparisons as its size costs. Lower lam."
+            self._refuse_zero("map", cause)
+        count = vars(self).get("best_params_", {}).get("n_components", self.n_components)
+        self.embedding_, self.stress_ = self._embed(problem, solution, count)
+        return ()
+
+    def _embed(self, problem: GNMDSProblem, solution: Solution, cut: Any) -> tuple[Array, float]:
+        """The coordinates, in at most ``cut`` dimensions, and their objective."""
+        count = cut or min(problem.rank or 0, problem.n_objects)
+        E = leading_coordinates(solution.x, count)
+        if not cut or np.vdot(E, E) >= (1 - 1e-9) * np.trace(solution.x):
+            return E, solution.objective
+        if self.refine and not overrides(problem.margins.fit.loss, Loss, "gradient", "prox"):
+            warn("The embedding is only cut, and not refined: the loss has no gradient or prox.")
+        elif self.refine:
+            left = time_left(self.max_time)
+            request = Request(deadline=math.inf if left is None else perf_counter() + left)
+            with one_blas_thread():
+                E = E if left == 0 else _refined(problem, solution.x, count, request)
+            if request.expired() and solution.converged:
+                message = "The time ran out while the embedding was being refined. Raise max_time."
+                warn(message, ConvergenceWarning)
+        return E, _objective(problem, E)
+
+    def _terms(self) -> tuple[PairLoss, float]:
+        fit = self.problem_.margins.fit
+        loss = partial(_rounded, fit.loss, _WIDTHS[2] * fit.unit)
+        return partial(_of_shortfalls, loss, np.mean(fit.margin)), self.problem_.lam
+
+
 @options
-class GNMDS(Embedding, SolverOptions):
+class GNMDS(GramMap, SolverOptions):
     """Generalised non-metric multidimensional scaling.
 
     A triplet (a, b, c) says that a is nearer to b than to c, and a quadruplet (a, b, c, d) that
@@ -73,43 +111,15 @@ class GNMDS(Embedding, SolverOptions):
         """
         return self._fit(X, y, sample_weight=sample_weight)
 
-    def fit_transform(  # type: ignore[override]
-        self, X: ArrayLike, y: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
-    ) -> Array:
-        return self.fit(X, y, sample_weight=sample_weight).transform()
-
     def _pose(self, data: Answers) -> GNMDSProblem:
         as_flag(self.refine, "refine")
+        if self.n_components is not None:
+            as_count(self.n_components, "n_components")  # GNMDSCV can choose it
         given = data.given.options(self.margin) | self._params("lam", "loss", "rank")
         given["constraints"] = as_list(self.constraints)
         problem = GNMDSProblem(data.given.rows, n_objects=data.size, **given)
         self._number_objects(data.size)
         return problem
-
-    def _adopt(self, data: Answers, problem: Any, solution: Solution) -> tuple[str, ...]:
-        if vanishes(problem, solution, np.diag(solution.x).max()) and not cut_short(solution):
-            cause = "No map gains as much on the comparisons as its size costs. Lower lam."
-            self._refuse_zero("map", cause)
-        self.embedding_, self.stress_ = self._embed(problem, solution)
-        return ()
-
-    def _embed(self, problem: GNMDSProblem, solution: Solution) -> tuple[Array, float]:
-        """The coordinates, and their objective."""
-        count = self.n_components or min(problem.rank or 0, problem.n_objects)
-        E = leading_coordinates(solution.x, count)
-        if not self.n_components or np.vdot(E, E) >= (1 - 1e-9) * np.trace(solution.x):
-            return E, solution.objective
-        if self.refine and not overrides(problem.margins.fit.loss, Loss, "gradient", "prox"):
-            warn("The embedding is only cut, and not refined: the loss has no gradient or prox.")
-        elif self.refine:
-            left = time_left(self.max_time)
-            request = Request(deadline=math.inf if left is None else perf_counter() + left)
-            with one_blas_thread():
-                E = E if left == 0 else _refined(problem, solution.x, count, request)
-            if request.expired() and solution.converged:
-                message = "The time ran out while the embedding was being refined. Raise max_time."
-                warn(message, ConvergenceWarning)
-        return E, _objective(problem, E)
 
 
 def _objective(problem: GNMDSProblem, E: Array) -> float:
@@ -148,9 +158,10 @@ def _rounded(loss: Loss, width: float, r: Array) -> tuple[Array, Array]:
 
 def _stress(problem: GNMDSProblem, loss: Callable[[Array], tuple[Array, Array]]) -> Stress:
     fit, rows = problem.margins.fit, as_quadruplets(problem.comparisons)
-
-    def terms(near: Array, far: Array) -> Terms:
-        values, slopes = loss(fit.margin + near - far)
-        return values, slopes, -slopes
-
+    terms = partial(_of_shortfalls, loss, fit.margin)
     return Stress(rows, fit.weigh(np.ones(len(rows))), problem.n_objects, terms, problem.lam)
+
+
+def _of_shortfalls(loss: Callable[..., Any], margin: ArrayLike, near: Array, far: Array) -> Terms:
+    values, slopes = loss(margin + near - far)
+    return values, slopes, -slopes

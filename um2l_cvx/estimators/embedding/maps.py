@@ -4,10 +4,12 @@ import sys
 from abc import abstractmethod
 from dataclasses import field, replace
 from functools import partial
+from numbers import Integral
 from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
 from um2l_cvx._base.checks import as_comparisons, as_count, as_floats, as_generator, as_number
 from um2l_cvx._base.errors import ConvergenceWarning, InputError, warn
@@ -17,20 +19,21 @@ from um2l_cvx._numerics import stress as losses
 from um2l_cvx._numerics.stress import PairLoss, Stress, as_quadruplets
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Request
-from um2l_cvx.estimators._base import options
+from um2l_cvx.estimators._base import noted, options
 from um2l_cvx.estimators._limits import time_left
 from um2l_cvx.estimators.embedding import descent
-from um2l_cvx.estimators.embedding.base import Answers, Embedding, upright
+from um2l_cvx.estimators.embedding.base import Answers, Embedding, MapFold, choose_dimension
+from um2l_cvx.estimators.tuning.search import FOLD_TOL, SEARCH_ATTRIBUTES, Deadline, Search
 
 NO_CERTIFICATE = "The objective is not convex, and there is no certificate: a better map may exist."
 
 
 @options
 class _Map(Embedding):
-    saved_attributes = (*Embedding.saved_attributes, "comparisons_")
+    saved_attributes = (*Embedding.saved_attributes, "comparisons_", *SEARCH_ATTRIBUTES)
     prints_progress = True
 
-    n_components: int = field(default=2, kw_only=False)
+    n_components: Any = field(default=2, kw_only=False)
     lam: float = 0.01
     n_objects: int | None = None
     n_init: int = 1
@@ -48,18 +51,37 @@ class _Map(Embedding):
         sample_weight: ArrayLike | None = None,
         init: ArrayLike | None = None,
         n_objects: int | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Learn from comparisons, given as for ``GNMDS``.
 
         ``init`` has coordinates for each of ``objects_``, and takes the place of the first start.
-        ``n_objects`` takes the place of the constructor's.
+        ``n_objects`` takes the place of the constructor's. ``groups`` has a label for each row of
+        X, and no fold that chooses the dimension splits a group.
         """
-        return self._fit(X, y, sample_weight=sample_weight, init=init, n_objects=n_objects)
+        given = {"init": init, "n_objects": n_objects, "groups": groups}
+        return self._fit(X, y, sample_weight=sample_weight, **given)
+
+    def _fit_data(self, data: Answers, earlier: dict[str, Any]) -> None:
+        notes: tuple[str, ...] = ()
+        if not isinstance(self.n_components, Integral):
+            rough = clone(self).set_params(n_objects=data.size, tol=FOLD_TOL, verbose=False)
+            folds = MapFold.all_of(rough, data, None, as_generator(self.random_state))
+            search = Search(folds, Deadline.after(time_left(self.max_time, 2)), None, self.verbose)
+            notes = search.record(self, choose_dimension(search, self._dimensions(data.size), {}))
+        self._learn(data, earlier)
+        self.solution_ = noted(self.solution_, *notes)
+
+    @property
+    def _dimension(self) -> Any:
+        return vars(self).get("best_params_", vars(self))["n_components"]
+
+    def _terms(self) -> tuple[PairLoss, float]:
+        return self._loss(), as_number(self.lam, "lam", closed=True)
 
     def _learn(self, data: Answers, earlier: dict[str, Any]) -> None:
-        request, count = self._request(), as_count(self.n_components, "n_components")
-        loss, lam = self._loss(), as_number(self.lam, "lam", closed=True)
-        given, size, init = data.given, data.size, data.init
+        request, count, (loss, lam) = self._request(), self._dimension, self._terms()
+        given, size, init = data.given, data.size, earlier.get("embedding_", data.init)
         rows = as_comparisons(
             given.rows.copy(), "comparisons", size=size, widths=(3, 4), counted="objects"
         )
@@ -71,7 +93,7 @@ class _Map(Embedding):
         with one_blas_thread():
             found = self._search(stress, quadruplets, first, request)
         self.embedding_ = np.zeros((size, count))
-        self.embedding_[present] = upright(found.x)
+        self.embedding_[present] = descent.upright(found.x)
         self.stress_, self.comparisons_ = stress(self.embedding_[present])[0], rows
         self.solution_ = replace(
             found,
@@ -87,12 +109,6 @@ class _Map(Embedding):
                 f"still falling. Raise {limit}, or continue with fit(..., init=model.embedding_).",
                 ConvergenceWarning,
             )
-
-    def _pose(self, data: Answers) -> Any:
-        raise InputError(
-            f"{type(self).__name__} poses no problem that can be bounded, verified or exported. "
-            "GNMDS learns from the same comparisons, and has a certificate."
-        )
 
     @abstractmethod
     def _loss(self) -> PairLoss: ...
@@ -121,13 +137,13 @@ class _Map(Embedding):
     ) -> Solution:
         """The best of ``n_init`` descents."""
         found: list[Solution] = []
-        starts = descent.starts(stress, quadruplets, self.n_components, self._unit(), request)
+        starts = descent.starts(stress, quadruplets, self._dimension, self._unit(), request)
         for number in range(as_count(self.n_init, "n_init")):
             start = next(starts) if number or first is None else first
             found.append(descent.descend(stress, start, request))
             if self.verbose:
                 print(f"start {number + 1}: objective {found[-1].objective:.7g}", file=sys.stderr)
-            if request.expired():
+            if found[-1].status == Status.TIME_LIMIT:
                 break
         return min(found, key=lambda each: each.objective)
 
@@ -153,7 +169,7 @@ def _checked_start(init: ArrayLike, shape: tuple[int, int]) -> Array:
             f"init needs a row for each object and a column for each component, {shape}, but its "
             f"shape is {start.shape}."
         )
-    if not 1e-30 < np.ptp(start, axis=0).min() <= np.abs(start).max() < 1e30:
+    if np.ptp(start, axis=0).min() <= 1e-30 or np.abs(start).max() >= 1e30:
         raise InputError(
             "A column of init is constant, or of a size beyond 1e-30 to 1e30, and no descent can "
             "start there. Spread the objects out, or leave init out."
@@ -161,8 +177,14 @@ def _checked_start(init: ArrayLike, shape: tuple[int, int]) -> Array:
     return start
 
 
+class _ChoiceModel(_Map):
+    def predict_proba(self, X: ArrayLike) -> Array:
+        """For each comparison, the probabilities that a person reverses it and that they agree."""
+        return self._chances(X)
+
+
 @options
-class STE(_Map):
+class STE(_ChoiceModel):
     """Stochastic triplet embedding: min sum w log(1 + exp(d_near - d_far)) + lam |E|².
 
     Here d is a squared distance in the map E. It takes comparisons and votes as ``GNMDS`` does, and
@@ -170,7 +192,9 @@ class STE(_Map):
     descent's history. It is at best ``stationary``, and ``certificate_`` is ``None``.
 
     Args:
-        n_components: Dimensions of the map.
+        n_components: Dimensions of the map. Of a list, or with ``"auto"`` from 1 to 24, it takes
+            the fewest that hold about as many held-out comparisons as the best. ``best_params_``,
+            ``best_score_`` and ``cv_results_`` are then as in ``GNMDSCV``.
         lam: The weight of the squared coordinates, which keeps objects from drifting away.
         n_objects: The number of objects, if the last ones may be in no comparison.
         n_init: Starts, of which the one that ends lowest is kept.
@@ -188,7 +212,7 @@ class STE(_Map):
 
 
 @options
-class TSTE(_Map):
+class TSTE(_ChoiceModel):
     """t-STE: as STE, with (1 + d / alpha)^(-(alpha + 1) / 2) in the place of exp(-d).
 
     Its heavy tail gives up on comparisons that the others contradict, which suits noisy answers.
@@ -202,13 +226,13 @@ class TSTE(_Map):
     alpha: float | None = None
 
     def _loss(self) -> PairLoss:
-        given = max(self.n_components - 1, 1) if self.alpha is None else self.alpha
+        given = max(self._dimension - 1, 1) if self.alpha is None else self.alpha
         alpha = as_number(given, "alpha", low=1e-12, high=1e12)
         return partial(losses.heavy_tailed, shift=alpha, power=(alpha + 1) / 2)
 
 
 @options
-class CKL(_Map):
+class CKL(_ChoiceModel):
     """The crowd kernel: min -sum w log((mu + d_far) / (2 mu + d_near + d_far)) + lam |E|².
 
     Args:

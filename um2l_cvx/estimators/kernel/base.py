@@ -54,6 +54,7 @@ class KernelMachine(Estimator, SolverOptions):
     )
     #: Whether rows without a target are kept, and count for z-scores and default widths.
     _keeps_all_rows: ClassVar[bool] = False
+    _rescales = False
 
     kernels: Kernels = "auto"
     standardize: bool = True
@@ -116,9 +117,10 @@ class KernelMachine(Estimator, SolverOptions):
         problems[0].footprint().require()
         problems[0].stack.matrices  # noqa: B018 (built here, so that no class pays for all)
         starts = earlier.get("solutions_", ())
+        starts = starts if len(starts) == len(problems) else [None] * len(problems)
         seconds = self.max_time and self.max_time * self._solving_share
         for k, problem in enumerate(problems):
-            warm = {"solution_": starts[k]} if len(starts) == len(problems) else {}
+            warm = earlier | {"solution_": starts[k]}
             share = time_left(seconds, len(problems) - k)
             solutions.append(self._solve(problem, self._warm_start(warm, problem), max_time=share))
         machines = list(map(self._machine, problems, solutions))
@@ -193,8 +195,6 @@ class KernelClassifier(Classifier, KernelMachine):
     saved_attributes = (*KernelMachine.saved_attributes, "classes_")
     #: Whether the problems also hold the rows without a label, whose target is then 0.
     _transductive: ClassVar[bool] = False
-
-    unlabeled: object = "auto"
 
     def decision_function(self, X: ArrayLike) -> Array:
         """For two classes one value a row, positive for ``classes_[1]``; else one for each class.

@@ -9,7 +9,6 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx.estimators._base import options
-from um2l_cvx.estimators._limits import time_left
 from um2l_cvx.estimators.kernel.base import KernelClassifier, Training
 from um2l_cvx.problems.kernels.stack import Stack
 from um2l_cvx.problems.models.easy_mkl import EasyMKLProblem
@@ -108,7 +107,7 @@ class EasyMKLClassifier(_BankClassifier):
         weights = problem.weights(solution.x)
         combined = np.tensordot(weights[None], problem.kernels, 1)  # PSD, since its parts are
         final = problem.replace(kernels=Stack("kernels", combined))
-        found = self._solve(final, solution.x, max_time=time_left(self.max_time))
+        found = self._solve(final, solution.x)
         if found.certificate is not None and found.certificate.zero:
             raise InputError("The classes' hulls meet, so lam=0 gives no boundary. Raise lam.")
         beta = final.y * found.x

@@ -1,30 +1,34 @@
 """What a learned metric offers: projections, distances, and verdicts on pairs and triplets."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.metrics import roc_auc_score
-from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from um2l_cvx._base.checks import as_count, as_number
-from um2l_cvx._base.errors import ConvergenceWarning, InputError, warn
+from um2l_cvx._base.errors import (
+    ConvergenceWarning,
+    DataWarning,
+    InputError,
+    TuningWarning,
+    muted,
+    warn,
+)
 from um2l_cvx._base.solution import Factors, Solution
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._base.workers import Alarm
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx.estimators._base import (
-    Estimator,
     NothingLearned,
     SolverOptions,
-    codes_among,
     column_scales,
     cut_short,
     mean_score,
@@ -34,8 +38,8 @@ from um2l_cvx.estimators._base import (
     vanishes,
 )
 from um2l_cvx.estimators._comparisons import as_list, as_signs, holds_tuples
-from um2l_cvx.estimators._labels import is_auto, read_labels
-from um2l_cvx.estimators._votes import nearest, vote
+from um2l_cvx.estimators._labels import is_auto
+from um2l_cvx.estimators._votes import Neighbours, Voter, nearest_under
 from um2l_cvx.estimators.metric.components import (
     FormedWhenRead,
     best_threshold,
@@ -43,8 +47,8 @@ from um2l_cvx.estimators.metric.components import (
     with_zeros,
 )
 from um2l_cvx.estimators.metric.kernel_map import KernelChoice, KernelMap, apply_map, fit_map
-from um2l_cvx.estimators.metric.redundancy import find_redundancy
-from um2l_cvx.estimators.metric.supervision import Supervised, Supervision, draw_pairs, in_order
+from um2l_cvx.estimators.metric.redundancy import REMAINDERS, redundancy_note, redundant_columns
+from um2l_cvx.estimators.metric.supervision import Supervision, draw_pairs, in_order
 from um2l_cvx.problems.margins.constraints import LinearConstraint, as_constraints
 from um2l_cvx.problems.problem import Problem
 
@@ -57,6 +61,8 @@ _THRESHOLD_PAIRS = 2000
 _ROWS_AT_HALF = 6
 #: A kernel can make any class a point, so its scatter is shrunk at least this far.
 _KERNEL_SHRINKAGE = 0.1
+#: So many rows for each column are too few without shrinkage, except in a tiny worked example.
+_FEW_ROWS, _FEW_COLUMNS = 3, 4
 _REDRAWN = (
     "The classes overlap so much that 0 was the best metric against the nearest impostors, so "
     "these were drawn at random."
@@ -66,7 +72,6 @@ _REDRAWN = (
 @options
 class MetricOptions:
     kernel: KernelChoice = None
-    unlabeled: object = "auto"
     n_components: int | None = None
 
 
@@ -79,7 +84,7 @@ def _fitted_on_tuples(model: "MetricLearner") -> bool:
     return getattr(model, "tuple_size_", None) is not None
 
 
-class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervised):
+class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
     """A Mahalanobis metric, or K of them. Everything here is in the units of the caller's X.
 
     A subclass that takes ``kernel`` sees only ``kernel_features(X)``, since ``_read`` and
@@ -87,19 +92,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervise
     """
 
     saved_attributes = (
-        *Estimator.saved_attributes,
-        "components_",
-        "thin_components_",
-        "threshold_",
-        "tuple_size_",
-        "classes_",
-        "train_points_",
-        "train_classes_",
-        "train_rows_",
-        "train_labels_",
-        "problem_rows_",
-        "kernel_map_",
+        *Voter.saved_attributes,
+        *("components_", "thin_components_", "threshold_", "tuple_size_", "kernel_map_"),
+        *("train_points_", "train_labels_", "problem_rows_"),
     )
+    _takes_label_sets = True
 
     #: Why a fit may end at M = 0, and what to do.
     _why_zero: ClassVar[str] = "No direction brings the similar rows closer than the others."
@@ -157,10 +154,6 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervise
         """+1 where the first two points are closer than the last two, and otherwise -1."""
         return np.where(self._leads(quadruplets, 4) > 0, 1, -1)
 
-    def predict_labels(self, X: ArrayLike) -> NDArray[Any]:
-        """After a fit on labels: each row's label, by a vote of its three nearest training rows."""
-        return self._classify(X)
-
     def set_threshold(self, threshold: float) -> Self:
         check_is_fitted(self)
         self.threshold_ = as_number(threshold, "threshold", closed=True)
@@ -185,13 +178,13 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervise
         self.threshold_ = best_threshold(distances, similar, strategy, min_rate, beta)
         return self
 
-    @available_if(_fitted_on_tuples)
-    def predict(self, X: ArrayLike) -> IntArray:
-        """After a fit on tuples of points: ``predict_pairs``, ``predict_triplets`` or
-        ``predict_quadruplets``."""
-        if self.tuple_size_ == 2:
-            return self.predict_pairs(X)
-        return np.where(self.decision_function(X) > 0, 1, -1)
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """For rows, the vote of their nearest training rows. For tuples of points,
+        ``predict_pairs``, ``predict_triplets`` or ``predict_quadruplets``."""
+        size = getattr(self, "tuple_size_", None) or (holds_tuples(X) and np.shape(X)[1])
+        if size in (3, 4):
+            return np.where(self._leads(X, size) > 0, 1, -1)
+        return self.predict_pairs(X) if size else super().predict(X)
 
     @available_if(_fitted_on_tuples)
     def decision_function(self, X: ArrayLike) -> Array:
@@ -200,40 +193,28 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervise
         return self.pair_score(X) if self.tuple_size_ == 2 else self._leads(X, self.tuple_size_)
 
     def score(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, sample_weight: ArrayLike | None = None
+        self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
         """Higher is better.
 
-        For labelled rows, the accuracy of a vote among the three nearest training rows; with
-        several labels a row, the share that have a label of the nearest training row. For labelled
-        pairs of points, the area under the ROC curve. For triplets or quadruplets, the share that
-        hold.
+        For labelled rows, the accuracy of the vote; with several labels a row, the share that have
+        a label of the nearest training row. For labelled pairs of points, the area under the ROC
+        curve. For triplets or quadruplets, the share that hold.
         """
         if not holds_tuples(X):
-            return self._score_rows(X, y, sample_weight)
+            several = hasattr(self, "train_labels_")
+            answers = self._nearest(X, 1)[1][:, 0] if several else self.predict(X)
+            return self._accuracy(answers, y, sample_weight)
         if (size := np.shape(X)[1]) in (3, 4):
             return mean_score(self._leads(X, size) > 0, sample_weight, len(X))
         scores = self.pair_score(X)
         return float(roc_auc_score(as_signs(y, len(scores)), scores, sample_weight=sample_weight))
 
-    def _score_rows(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike) -> float:
-        several = hasattr(self, "train_labels_")
-        found = self._neighbors(X, 1)[1][:, 0] if several else self._shares(X).argmax(axis=1)
-        self._require_target(y)
-        labels = read_labels(y, len(found), self.unlabeled)
-        codes = codes_among(self.classes_, labels)
-        if several:
-            width = len(self.classes_)
-            hits = np.isin(found[labels.rows] * width + codes, self.train_labels_ @ [width, 1])
-        else:
-            hits = found[labels.rows] == codes
-        right = np.bincount(labels.rows, hits & (codes >= 0))[labels.known] > 0
-        return mean_score(right, sample_weight, len(found), labels.known)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
+    def _fits(self, answers: NDArray[Any], codes: IntArray) -> Any:
+        if not hasattr(self, "train_labels_"):
+            return super()._fits(answers, codes)
+        width = len(self.classes_)
+        return np.isin(answers * width + codes, self.train_labels_ @ [width, 1])
 
     @property
     def _n_features_out(self) -> int:
@@ -341,27 +322,25 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervise
         if len(data.rows) < data.n_given:
             self.problem_rows_ = data.rows
         if (labels := data.labels) is None:
+            if data.tuple_size and not hasattr(self, "classes_"):
+                self.classes_ = np.array([-1, 1])  # what predict gives, for scikit-learn's scorers
             return
+        self._keep_labels(labels, data.rows)
         known = labels.known
-        self.classes_, self.train_rows_ = labels.classes, data.rows[known]
         self.train_points_ = data.X if len(known) == len(data.X) else data.X[known]
         vars(self).pop("train_classes_" if labels.several else "train_labels_", None)
         if labels.several:
-            self.train_labels_ = np.column_stack(
-                [np.searchsorted(known, labels.rows), labels.codes]
-            )
-        else:
-            self.train_classes_ = labels.codes
-
-    def _training_numbers(self) -> IntArray:
-        """``train_rows_``, which a model saved by version 0.1 lacks."""
-        return getattr(self, "train_rows_", np.arange(len(self.train_points_)))
+            self.train_labels_ = np.c_[np.searchsorted(known, labels.rows), labels.codes]
 
     def _fit_data(self, data: Supervision, earlier: dict[str, Any]) -> None:
         if self._ignores_units() and not self._has_kernel:  # whose components are uncorrelated
-            membership = data.labels and data.labels.membership(len(data.X))
-            found = find_redundancy(data.X, membership=membership, pairs=data.sides)
-            data = replace(data, redundancy=found)
+            self._warn_if_few_rows(data.in_use)
+            for columns in (redundant_columns(data, share) for share in REMAINDERS):
+                if len(columns) > len(data.left_out):  # only if there is no certificate with them
+                    with muted(ConvergenceWarning, DataWarning), suppress(InputError):
+                        if (found := self._solve(self._pose(data))).converged or cut_short(found):
+                            break
+                    data = replace(data, left_out=tuple(columns))
         try:
             self._learn(data, earlier)
         except NothingLearned:
@@ -369,6 +348,16 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervise
                 raise
             self._learn(replace(data, random_impostors=True), {})
             self.solution_ = noted(self.solution_, _REDRAWN)
+
+    def _warn_if_few_rows(self, X: Array) -> None:
+        columns = np.count_nonzero(np.ptp(X, axis=0))
+        if columns > _FEW_COLUMNS and len(X) < _FEW_ROWS * columns and self.rank is None:
+            warn(
+                f"{len(X):,} rows are few for a metric on {columns:,} columns that nothing holds "
+                "back: it can fit them exactly and still lose to Euclidean distance on new rows. "
+                f"The defaults of um2l_cvx.{type(self).__name__}() shrink it.",
+                TuningWarning,
+            )
 
     def _may_redraw_impostors(self) -> bool:
         """Whether a metric of 0 is due to the impostors that we chose, not to the caller's lam."""
@@ -379,11 +368,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervise
         the others of no use: a penalty, a diagonal or a constraint tells it from them."""
         return False
 
-    def _keep(self, data: Supervision, problem: Problem, solution: Solution) -> None:
-        if data.redundancy is not None:
-            warn(note := data.redundancy.note(list(getattr(self, "feature_names_in_", []))))
-            solution = noted(solution, note)
-        super()._keep(data, problem, solution)
+    def _keep(self, data: Supervision, problem: Problem, solution: Solution, *notes: str) -> None:
+        if data.left_out:
+            notes += (redundancy_note(data.left_out, list(getattr(self, "feature_names_in_", []))),)
+            warn(notes[-1])
+        super()._keep(data, problem, solution, *notes)
 
     def _scaled_constraints(self) -> list[LinearConstraint]:
         """``constraints``, for the metric of ``X / scale_``."""
@@ -435,36 +424,12 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Supervise
         self.threshold_ = best_threshold(distances, alike, counts=counts)
         return float(np.sqrt(max(part.max() for part in squared)))
 
-    def _neighbors(self, X: ArrayLike, count: int) -> tuple[Array, IntArray]:
-        """The distinct training rows nearest under the smallest of the K distances."""
-        points = self.kernel_features(X)
-        if not hasattr(self, "train_points_"):
-            raise InputError("This model was fitted without labels, so it cannot predict them.")
-        centre = self.train_points_.mean(axis=0)
-        known = [(self.train_points_ - centre) @ L.T for L in self._factors]
-        measured = self._rows_of_each_metric()
-        found = []
-        for part in blocks(len(points), len(self.train_points_), entries=2**21):
-            squared = np.full((part.stop - part.start, len(self.train_points_)), np.inf)
-            for L, rows, which in zip(self._factors, known, measured, strict=True):
-                under = cdist((points[part] - centre) @ L.T, rows[which], "sqeuclidean")
-                squared[:, which] = np.minimum(squared[:, which], under)
-            found.append(nearest(squared, count))
-        distances, indices = zip(*found, strict=True)
-        return np.sqrt(np.concatenate(distances)), np.concatenate(indices)
+    def _neighbors(self, points: Array, count: int) -> Neighbours:
+        known, measured = self.train_points_, self._rows_of_each_metric()
+        return nearest_under(self._factors, self._mapped(points), known, measured, count)
 
-    def _rows_of_each_metric(self) -> list[Any]:
-        return [slice(None)] * len(self._factors)
-
-    def _shares(self, X: ArrayLike, n_votes: int = 3) -> Array:
-        _, rows = self._neighbors(X, n_votes)
-        if not hasattr(self, "train_classes_"):
-            raise InputError("This model was fitted on several labels a row, and cannot pick one.")
-        return vote(self.train_classes_[rows], len(self.classes_))
-
-    def _classify(self, X: ArrayLike, n_votes: int = 3) -> NDArray[Any]:
-        winners = self._shares(X, n_votes).argmax(axis=1)
-        return self.classes_[winners]
+    def _rows_of_each_metric(self) -> list[IntArray]:
+        return [np.arange(len(self.train_points_))] * len(self._factors)
 
 
 def threshold_pairs(codes: IntArray) -> tuple[IntArray, IntArray]:

@@ -1,6 +1,6 @@
 """A learned similarity that need not be a distance."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -15,8 +15,6 @@ from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._solve import solve
 from um2l_cvx.estimators._base import (
-    Classifier,
-    Estimator,
     SolverOptions,
     column_scales,
     mean_score,
@@ -26,8 +24,8 @@ from um2l_cvx.estimators._base import (
 from um2l_cvx.estimators._comparisons import Weighted, holds_tuples
 from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators._limits import time_left
-from um2l_cvx.estimators._votes import nearest, vote
-from um2l_cvx.estimators.metric.supervision import Supervised, Supervision
+from um2l_cvx.estimators._votes import Neighbours, Voter, nearest
+from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.tuning.scoring import Exam, TripletExam, exams_of
 from um2l_cvx.estimators.tuning.search import (
     FOLD_TOL,
@@ -40,19 +38,18 @@ from um2l_cvx.estimators.tuning.search import (
 from um2l_cvx.estimators.tuning.task import Ruler, Task
 from um2l_cvx.problems.measures import unit_rows
 from um2l_cvx.problems.models.bilinear import BilinearProblem
-from um2l_cvx.problems.problem import Problem
 
-_VOTES = 3
 #: For rows of length 1. The first leaves W the identity, to a thousandth of any row's lead.
 _LAMS = 1e3, 1e-1, 1e-2, 1e-3, 1e-4
 _UNCHANGED = "No W was clearly better than the identity on held-out anchors, so lam holds it there."
 
 
 @options
-class Bilinear(Classifier, Supervised, SolverOptions):
+class Bilinear(Voter, SolverOptions):
     """The similarity s(query, item) = query' W item, with W in ``matrix_``.
 
-    By default it leaves the cosine only as far as held-out anchors clearly gain.
+    By default it leaves the cosine only as far as held-out anchors clearly gain. The distances of
+    ``kneighbors`` are negated similarities.
 
     Args:
         lam: The price of leaving W = I. ``"auto"`` chooses it on three folds.
@@ -65,10 +62,8 @@ class Bilinear(Classifier, Supervised, SolverOptions):
     The other arguments are those of ``LMNN``.
     """
 
-    saved_attributes = (
-        *Estimator.saved_attributes,
-        *("classes_", "train_rows_", "train_classes_", "mean_", "scale_"),
-    )
+    saved_attributes = (*Voter.saved_attributes, "mean_", "scale_")
+    _rescales = False
     _textbook: ClassVar = {"lam": 1e-3, "standardize": False}
 
     lam: float | str = "auto"
@@ -76,7 +71,6 @@ class Bilinear(Classifier, Supervised, SolverOptions):
     normalize: bool = True
     n_neighbors: int = 3
     n_impostors: int = 10
-    unlabeled: object = "auto"
     warm_start: bool = False
     problem_: BilinearProblem = field(init=False)
 
@@ -106,17 +100,9 @@ class Bilinear(Classifier, Supervised, SolverOptions):
         return np.where(near > far, 1, -1)
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        """For rows, the vote of the three most similar training rows. For triplets of points,
+        """For rows, the vote of the most similar training rows. For triplets of points,
         ``predict_triplets``."""
-        if holds_tuples(X):
-            return self.predict_triplets(X)
-        points = self._points(X)
-        if not hasattr(self, "train_rows_"):
-            raise InputError("This model was fitted without labels, so it cannot predict them.")
-        queries, items = self._scaled(points) @ self.matrix_, self.problem_.rows[self.train_rows_]
-        parts = blocks(len(queries), len(items), entries=2**21)
-        voters = np.vstack([nearest(-queries[part] @ items.T, _VOTES)[1] for part in parts])
-        return self.classes_[vote(self.train_classes_[voters], len(self.classes_)).argmax(axis=1)]
+        return self.predict_triplets(X) if holds_tuples(X) else super().predict(X)
 
     def score(
         self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
@@ -124,8 +110,13 @@ class Bilinear(Classifier, Supervised, SolverOptions):
         """For labelled rows, the accuracy. For triplets of points, the share satisfied."""
         if holds_tuples(X):
             return mean_score(self.predict_triplets(X) == 1, sample_weight, len(X))
-        self._require_target(y)
         return super().score(X, y, sample_weight)
+
+    def _neighbors(self, points: Array, count: int) -> Neighbours:
+        queries, items = self._scaled(points) @ self.matrix_, self.problem_.rows[self.train_rows_]
+        parts = blocks(len(queries), len(items), entries=2**17)
+        unlike, rows = zip(*(nearest(-queries[p] @ items.T, count) for p in parts), strict=True)
+        return np.vstack(unlike), np.vstack(rows)
 
     def _scaled(self, X: Array) -> Array:
         X = (X - self.mean_) / self.scale_ if hasattr(self, "mean_") else X
@@ -136,9 +127,6 @@ class Bilinear(Classifier, Supervised, SolverOptions):
         first, *others = map(self._scaled, self._tuples(tuples, size).swapaxes(0, 1))
         return [np.einsum("ij,ij->i", first @ self.matrix_, other) for other in others]
 
-    def _warm_start(self, earlier: dict[str, Any], problem: Problem) -> Any:
-        return super()._warm_start({"solution_": earlier.get("solution_")}, problem)
-
     def _pose(self, data: Supervision) -> BilinearProblem:
         data.refuse_counts()
         X, normalize = data.X, as_flag(self.normalize, "normalize")
@@ -148,8 +136,8 @@ class Bilinear(Classifier, Supervised, SolverOptions):
             self.mean_, self.scale_, X = mean, scale, (X - mean) / scale
         if data.labels is not None:
             labels = data.labels.among(X.any(axis=1)) if normalize else data.labels
-            data, self.classes_ = replace(data, labels=labels), labels.classes
-            self.train_rows_, self.train_classes_ = labels.rows, labels.codes
+            data = replace(data, labels=labels)
+            self._keep_labels(labels, data.rows)
         Z = self._rows(X)
         rows = data.all_triplets(Z, self.n_neighbors, self.n_impostors).rows
         if not is_auto(self.lam, "lam"):
@@ -201,15 +189,12 @@ class Bilinear(Classifier, Supervised, SolverOptions):
 class _Similarity(Ruler):
     """The negated similarity. Its two images are the rows times W, and the rows."""
 
-    def between(self, anchors: IntArray, others: IntArray) -> Iterator[tuple[IntArray, Array]]:
-        queries, items = self.images[0], self.images[1][others]
-        for block in blocks(len(anchors), len(others), entries=2**20):
-            yield anchors[block], -queries[anchors[block]] @ items.T
+    def apart(self, anchors: IntArray, others: IntArray) -> Array:
+        return -self.images[0][anchors] @ self.images[1][others].T
 
     def within(self, pairs: IntArray) -> Array:
-        return -np.einsum("ij,ij->i", self.images[0][pairs[:, 0]], self.images[1][pairs[:, 1]])[
-            None
-        ]
+        queries, items = self.images[0][pairs[:, 0]], self.images[1][pairs[:, 1]]
+        return -np.einsum("ij,ij->i", queries, items)[None]
 
 
 class _RetrievalExam:

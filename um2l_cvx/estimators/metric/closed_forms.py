@@ -31,6 +31,7 @@ class _ClosedForm(MetricLearner, MetricOptions):
 
     _textbook: ClassVar[dict[str, Any]] = {"shrinkage": 0.0}
     _tuple_sizes = ()
+    _takes_a_start = _takes_label_sets = False
 
     shrinkage: float | str | None = "auto"
 
@@ -47,8 +48,6 @@ class _ClosedForm(MetricLearner, MetricOptions):
 
     def _learn(self, data: Supervision, earlier: dict[str, Any]) -> None:
         self._require_room(1, self._width)  # the components are square, however few the rows
-        if hasattr(self, "train_labels_"):
-            raise InputError(f"{type(self).__name__} needs one label a row, but y has several.")
         X, codes, count = self.train_points_, self.train_classes_, self._n_directions()
         centred = X - X.mean(axis=0)
         span = row_span(np.where(np.ptp(X, axis=0) > 0, centred, 0), size=np.abs(X).max(axis=0))
@@ -99,7 +98,7 @@ class RCA(_ClosedForm):
         n_components: Keep the directions in which all rows spread most against that covariance.
         shrinkage: In [0, 1]: how far that covariance is moved towards a multiple of the columns'
             variances. ``"auto"`` is 6d / (6d + n), for d columns and n more rows than classes.
-        kernel, unlabeled: As in ``LMNN``.
+        kernel, unlabeled, n_votes: As in ``LMNN``.
     """
 
     def _scatters(self, X: Array, Z: Array, classes: list[IntArray]) -> tuple[Array, Array]:
@@ -130,7 +129,7 @@ class LFDA(_ClosedForm):
             every s_i from the distances to a single row, so the order of the rows matters; it
             keeps ``n_neighbors`` below the number of columns; and it adds 2 to each eigenvalue.
         standardize: Take the affinities among z-scored rows.
-        shrinkage, kernel, unlabeled: As in ``RCA``.
+        shrinkage, kernel, unlabeled, n_votes: As in ``RCA``.
     """
 
     _textbook: ClassVar = {"shrinkage": 0.0, "standardize": False}

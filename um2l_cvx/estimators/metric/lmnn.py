@@ -92,6 +92,7 @@ class LMNN(LMNNLearner, SolvedMetricOptions):
         unlabeled: The value of y, such as -1, for a row whose label is not known. ``None`` makes
             every value a class, and so does ``"auto"``, but it refuses a -1 that may be either.
         n_components: Keep only this many directions of the solution.
+        n_votes: The number of nearest training rows that vote in ``predict`` and ``score``.
         solver, tol, max_iter, max_time, n_jobs: As in ``solve``. The last two also cover the
             choice of neighbours.
         warm_start: Start from the last fit's solution.

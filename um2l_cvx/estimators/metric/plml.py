@@ -4,7 +4,6 @@ from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.utils.validation import check_is_fitted
@@ -15,19 +14,16 @@ from um2l_cvx._numerics import neighbours
 from um2l_cvx._numerics.linalg import blocks, gram_factor
 from um2l_cvx._numerics.pairs import distinct_pairs
 from um2l_cvx.estimators._base import (
-    Classifier,
-    Estimator,
     SolverOptions,
     column_scales,
     cut_short,
-    noted,
     options,
     require_room,
 )
 from um2l_cvx.estimators._comparisons import squared_distances
 from um2l_cvx.estimators._limits import time_left
-from um2l_cvx.estimators._votes import nearest, vote
-from um2l_cvx.estimators.metric.supervision import Supervised, Supervision
+from um2l_cvx.estimators._votes import Neighbours, Voter, nearest
+from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.problems.models.plml import PLMLProblem
 from um2l_cvx.problems.models.plml_weights import PLMLWeightsProblem
 
@@ -35,12 +31,13 @@ _SAMPLE = 100  # rows for each anchor that k-means sees
 
 
 @options
-class PLML(Classifier, Supervised, SolverOptions):
+class PLML(Voter, SolverOptions):
     """Parametric local metric learning (Wang, Woznica and Kalousis, 2012).
 
     Each row has its own metric, a convex combination of K basis metrics. The weights are solved
     for first, without labels, and then the metrics. Each of the two problems is certified; nothing
-    is claimed of the pair. A new row takes the weights of the nearest training row.
+    is claimed of the pair. A new row takes the weights of the nearest training row, and
+    finds its voters under that metric.
 
     ``problem_`` and ``solution_`` are those of the metrics, and ``weights_problem_`` and
     ``weights_solution_`` those of the weights. All four are in the units of ``X / scale_``.
@@ -62,15 +59,7 @@ class PLML(Classifier, Supervised, SolverOptions):
         verbose: Show progress on standard error.
     """
 
-    saved_attributes = (
-        *Estimator.saved_attributes,
-        "weights_problem_",
-        "weights_solution_",
-        "scale_",
-        "classes_",
-        "train_rows_",
-        "train_classes_",
-    )
+    saved_attributes = (*Voter.saved_attributes, "weights_problem_", "weights_solution_", "scale_")
     _tuple_sizes = ()
 
     n_metrics: int = 20
@@ -81,30 +70,13 @@ class PLML(Classifier, Supervised, SolverOptions):
     n_links: int = 6
     n_neighbors: int = 3
     n_impostors: int | None = 3
-    n_votes: int = 3
     standardize: bool = True
-    unlabeled: object = "auto"
     tol: float = 1e-3
     random_state: Seed = 0
     problem_: PLMLProblem = field(init=False)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         return self._fit(X, y)
-
-    def predict(self, X: ArrayLike) -> NDArray[Any]:
-        winners = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[winners]
-
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """The share of the votes for each of ``classes_``."""
-        _, voters = self._neighbors(X, as_count(self.n_votes, "n_votes"))
-        return vote(self.train_classes_[voters], len(self.classes_))
-
-    def kneighbors(self, X: ArrayLike, n_neighbors: int | None = None) -> tuple[Array, IntArray]:
-        """The distances and row numbers of the nearest labelled rows, under each row's metric."""
-        count = self.n_votes if n_neighbors is None else n_neighbors
-        distances, found = self._neighbors(X, as_count(count, "n_neighbors"))
-        return distances, self.train_rows_[found]
 
     def local_weights(self, X: ArrayLike) -> Array:
         """(n, K): each row's weights on the basis metrics."""
@@ -117,24 +89,22 @@ class PLML(Classifier, Supervised, SolverOptions):
 
     def _learn(self, data: Supervision, earlier: dict[str, Any]) -> None:
         problem = self._pose(data)
-        solution = self._solve(problem, max_time=time_left(self.max_time))
+        start = self._warm_start(earlier, problem)
+        solution = self._solve(problem, start)
         if not (solution.x.any() or cut_short(solution)):
             cause = "No metric gains as much on the triplets as its pull costs. Lower pull."
             self._refuse_zero("metric", cause)
-        if not (weights := self.weights_solution_).converged:
-            note = f"The metrics are for local weights whose own solve ended {weights.status}."
-            solution = noted(solution, note)
-        self._keep(data, problem, solution)
+        weights = self.weights_solution_
+        note = f"The metrics are for local weights whose own solve ended {weights.status}."
+        self._keep(data, problem, solution, *(() if weights.converged else (note,)))
 
     def _pose(self, data: Supervision) -> PLMLProblem:
         """Stating the problem for the metrics takes the solution of that for the weights."""
-        as_count(self.n_votes, "n_votes")
         X, labels, (n, d) = data.X, data.labels, data.X.shape
         assert labels is not None
         K = min(as_count(self.n_metrics, "n_metrics"), n)
         require_room(K * d * d, f"{K} metrics on {d:,} features", "Reduce them first, by PCA.")
-        self.classes_, self.train_rows_ = labels.classes, labels.rows
-        self.train_classes_ = labels.codes
+        self._keep_labels(labels, data.rows)
         self.scale_ = np.ones(d)
         if as_flag(self.standardize, "standardize"):
             self.scale_ = column_scales(X) * np.sqrt(np.count_nonzero(np.ptp(X, axis=0)) or 1)
@@ -161,9 +131,8 @@ class PLML(Classifier, Supervised, SolverOptions):
         rows = [cdist(Z[part], known, "sqeuclidean").argmin(axis=1) for part in parts]
         return self.problem_.local_weights[np.concatenate(rows)]
 
-    def _neighbors(self, X: ArrayLike, count: int) -> tuple[Array, IntArray]:
-        Z = self._points(X) / self.scale_
-        known = self.problem_.X[self.train_rows_]
+    def _neighbors(self, points: Array, count: int) -> Neighbours:
+        Z, known = points / self.scale_, self.problem_.X[self.train_rows_]
         centre, found = known.mean(axis=0), []
         factors = [gram_factor(M) for M in self.solution_.x]
         images = [(known - centre) @ L for L in factors]

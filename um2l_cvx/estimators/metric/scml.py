@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from scipy.linalg import eigh
+from scipy.linalg import eigh, orth
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
 from um2l_cvx._base.checks import as_count, as_flag, as_generator
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.solution import Factors, Solution
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx.estimators._base import options, require_room
@@ -20,6 +20,7 @@ from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators.metric.base import MetricLearner, SolvedMetricOptions
 from um2l_cvx.estimators.metric.supervision import Supervision, sides_of
 from um2l_cvx.problems.models.scml import SCMLProblem
+from um2l_cvx.solvers.presolve.reductions import WIDE
 
 _SIZES = 10, 20  # a region is looked at twice: with so many rows of each class, or so many anchors
 _WIDE, _WIDE_SIZES = 50, (20, 50)  # with more columns than this
@@ -85,8 +86,10 @@ class SCML(MetricLearner, SolvedMetricOptions):
         return SCMLProblem(data.X, rows, basis, self.lam)
 
     def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
-        M, sides = problem.metric(solution.x), sides_of(problem.triplets)
-        self._set_metric(M, problem, solution, problem.X, sides)
+        root = problem.basis[solution.x > 0].T * np.sqrt(solution.x[solution.x > 0])
+        wide, shape = len(root) >= WIDE and root.size > 0, (len(root),) * 2
+        M = Factors((root,), orth(root), (False,), shape) if wide else problem.metric(solution.x)
+        self._set_metric(M, problem, solution, problem.X, sides_of(problem.triplets))
         return ()
 
 

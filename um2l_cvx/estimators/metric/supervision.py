@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from um2l_cvx._base.checks import as_count, as_indices, as_labels
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.triplets import (
-    as_adjacency,
+    as_links,
     make_triplets,
     triplets_from_label_sets,
     triplets_from_links,
@@ -29,7 +29,6 @@ from um2l_cvx.estimators._comparisons import (
     refuse_in_a_fold,
 )
 from um2l_cvx.estimators._labels import Labels
-from um2l_cvx.estimators.metric.redundancy import Redundancy
 
 _TRIES = 10  # pairs tried for each dissimilar one that is wanted, where rows have several labels
 
@@ -44,20 +43,21 @@ class Supervision:
     labels: Labels | None = None
     listed: Weighted | None = None  # the caller's triplets or quadruplets
     extra: Weighted | None = None
-    links: sparse.csr_array | None = None
+    links: sparse.csr_array | None = None  # each in the order given
     pairs: tuple[IntArray, IntArray] | None = None  # the caller's similar and dissimilar ones
     row_weights: Array | None = None
     tuple_size: int | None = None  # if X came as tuples of points
     signs: BoolArray | None = None  # for pairs of points: which of them are similar
     groups: IntArray | None = None  # of the caller's rows, or tuples of points
     idle: BoolArray | None = None  # rows that only vote
-    redundancy: Redundancy | None = None
+    left_out: tuple[int, ...] = ()  # columns that add only rounding error
     random_impostors: bool = False
 
     @property
     def columns(self) -> Array:
-        """X, with zeros in any columns that add only rounding error."""
-        return self.X if self.redundancy is None else self.redundancy.without(self.X)
+        """X, with zeros in the columns that are left out."""
+        gone = np.isin(np.arange(self.X.shape[1]), self.left_out)
+        return np.where(gone, 0.0, self.X) if self.left_out else self.X
 
     @property
     def in_use(self) -> Array:
@@ -169,7 +169,7 @@ class Supervised(Estimator):
                 by_row
             )
         if "links" in given:
-            found["links"] = as_adjacency(given["links"], n)
+            found["links"] = as_links(given["links"], n)
         if y is not None or not given.keys() - {"extra_triplets"}:
             found["labels"] = self._labels(y, n, alternative, by_row, X)
         if self._tuple_sizes == (2,):

@@ -74,7 +74,7 @@ class MultiMetricLearner(MetricLearner):
         kappa = self.problem_.resolved_kappa
         return getattr(np, kappa.far) if isinstance(kappa, Kappa) else np.min
 
-    def _rows_of_each_metric(self) -> list[Any]:
+    def _rows_of_each_metric(self) -> list[IntArray]:
         kappa, rows = self.problem_.resolved_kappa, self._training_numbers()
         if not isinstance(kappa, ClassKappa):
             return super()._rows_of_each_metric()
@@ -190,7 +190,7 @@ class UM2L(UM2LLearner):
         rank: Fit metrics of at most this rank, which is not convex. Each has that many components.
         n_neighbors, n_impostors: As in ``make_triplets``.
         standardize: Divide each column by its standard deviation, ``scale_``.
-        kernel, unlabeled, warm_start, verbose: As in ``LMNN``.
+        kernel, unlabeled, n_votes, warm_start, verbose: As in ``LMNN``.
         n_components: Keep only this many directions of each metric.
         solver, tol, max_iter, max_time, n_init, n_jobs, random_state: As in ``solve``.
     """
@@ -233,12 +233,14 @@ class UM2L(UM2LLearner):
         triplets: ArrayLike | None = None,
         links: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        classes: ArrayLike | None = None,
     ) -> Self:
         """One pass of the paper's stochastic method over a batch, given as for ``fit``.
 
         The first batch, or an earlier ``fit``, sets ``scale_`` and K. ``problem_`` and
         ``solution_`` then describe the latest batch, and there is no certificate. The rows of each
-        class that vote are its latest, as many as it has had in any one batch.
+        class that vote are its latest, as many as it has had in any one batch. A class may first
+        appear in any batch, so ``classes``, which scikit-learn passes, is not needed.
         """
         if self.rank is not None:
             raise InputError("partial_fit cannot hold a rank. Use fit, or cut with n_components.")

@@ -1,31 +1,50 @@
 """Classification under the metrics of UM²L, as in section 4.2 of the paper."""
 
-from contextlib import nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from um2l_cvx._base.checks import as_choice, as_count
-from um2l_cvx._base.errors import SmallClassWarning, TiedMetricsWarning, muted
+from um2l_cvx._base.errors import (
+    DataWarning,
+    InputError,
+    SmallClassWarning,
+    TiedMetricsWarning,
+    VanishingMetricWarning,
+    muted,
+)
 from um2l_cvx._base.solution import Factors, point_of
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
-from um2l_cvx._solve import make_request
-from um2l_cvx.estimators._base import Classifier, noted, options
+from um2l_cvx._base.workers import Alarm
+from um2l_cvx._numerics.linalg import blocks
+from um2l_cvx._run import Request
+from um2l_cvx._solve import make_request, solve_quietly
+from um2l_cvx.estimators._base import noted, options
 from um2l_cvx.estimators._comparisons import Weighted
 from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators._limits import share_of_time, time_left
-from um2l_cvx.estimators.metric import remining
 from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.metric.um2l import UM2LLearner
+from um2l_cvx.estimators.tuning.task import Ruler, Task, never_zero
+from um2l_cvx.problems import Penalty
+from um2l_cvx.problems.loss import Loss
+from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, ClassKappa
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.solvers.outer.assignments import tied_metrics
 
+#: The weight of the mean penalty of the K metrics, in units in which the mean squared distance of
+#: the far pairs is 2.
+_WEIGHT = 1e-3
+_START_TOL = 3e-2
+PILOT_TOL, _PILOT_ROUNDS = 1e-2, 2
+
 
 @options
-class UM2LClassifier(Classifier, UM2LLearner):  # type: ignore[misc]  # score needs y
+class UM2LClassifier(UM2LLearner):
     """A vote among the distinct training rows nearest under the smallest of K learned distances.
 
     A tied vote goes to the class of the nearest voter. Units are as in ``UM2L``.
@@ -38,7 +57,6 @@ class UM2LClassifier(Classifier, UM2LLearner):  # type: ignore[misc]  # score ne
             beyond 1,250, and as many as there are in a small class.
         remine: Choose the triplets again under the metrics of a rough first fit, and solve the
             problem that those pose. Triplets given to ``fit`` are always kept.
-        n_votes: The number of rows that vote.
         init: ``"auto"`` starts ADS from one metric for each class if K is the number of classes.
             Otherwise, and with ``"anneal"``, a non-convex problem starts as in ``solve``.
 
@@ -46,11 +64,11 @@ class UM2LClassifier(Classifier, UM2LLearner):  # type: ignore[misc]  # score ne
     """
 
     usual_penalty = "frobenius"
+    _takes_label_sets = False
 
     lam: float | str = "auto"  # type: ignore[assignment]
     n_neighbors: int | str = "auto"  # type: ignore[assignment]
     remine: bool = True
-    n_votes: int = 3
     tol: float = 1e-3
     init: str = "auto"
 
@@ -71,21 +89,7 @@ class UM2LClassifier(Classifier, UM2LLearner):  # type: ignore[misc]  # score ne
         given = {"triplets": triplets, "extra_triplets": extra_triplets}
         return self._fit(X, y, sample_weight=sample_weight, **given)
 
-    def predict(self, X: ArrayLike) -> NDArray[Any]:
-        return self._classify(X, as_count(self.n_votes, "n_votes"))
-
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """The share of the votes for each of ``classes_``."""
-        return self._shares(X, as_count(self.n_votes, "n_votes"))
-
-    def kneighbors(self, X: ArrayLike, n_neighbors: int | None = None) -> tuple[Array, IntArray]:
-        """The distances and row numbers of the voters, or of another number of nearest rows."""
-        count = self.n_votes if n_neighbors is None else n_neighbors
-        distances, found = self._neighbors(X, as_count(count, "n_neighbors"))
-        return distances, self._training_numbers()[found]
-
     def _read(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Supervision:
-        as_count(self.n_votes, "n_votes")
         self._require_target(y)
         return super()._read(X, y, **arguments)
 
@@ -95,8 +99,8 @@ class UM2LClassifier(Classifier, UM2LLearner):  # type: ignore[misc]  # score ne
         if (warm := self._warm_start(earlier, problem)) is not None:
             start = warm
         with muted(TiedMetricsWarning) if self.n_metrics is None else nullcontext():
-            solution = self._solve(problem, start, max_time=time_left(self.max_time))
-        small = remining.in_their_span(problem, point_of(solution))
+            solution = self._solve(problem, start)
+        small = in_their_span(problem, point_of(solution))
         if not problem.has_bound and (tie := tied_metrics(*small)):
             note = f"Metrics {tie[0]} and {tie[1]} are tied, so fewer would vote alike."
             solution = noted(solution, note)
@@ -115,24 +119,21 @@ class UM2LClassifier(Classifier, UM2LLearner):  # type: ignore[misc]  # score ne
         assert data.labels is not None
         classes = data.labels.by_row(len(problem.X))
         request = make_request(
-            problem, tol=remining.PILOT_TOL, max_time=half, random_state=self.random_state
+            problem, tol=PILOT_TOL, max_time=half, random_state=self.random_state
         )
-        solver = self.solver if remining.has_own_terms(problem) else "fast"
-        x = remining.class_start(problem, classes, solver, request) if by_class else None
+        solver = self.solver if has_own_terms(problem) else "fast"
+        x = class_start(problem, classes, solver, request) if by_class else None
         if not self.remine or data.listed is not None or data.random_impostors:
             return problem, x
         if x is None or not request.expired():
-            x = remining.pilot(problem, x, solver, request)
+            x = pilot(problem, x, solver, request)
         with share_of_time(self.max_time, 2):
-            mined = remining.mine_again(problem, x, classes, self._targets(), self.n_impostors)
-        if mined is None:
-            return problem, x
-        triplets = Weighted(mined).by_rows(data.row_weights)
-        return self._problem(data, problem.X, triplets, problem.lam), x
+            mined = mine_again(data, problem, x, self._targets(), self.n_impostors or len(classes))
+        return problem if mined is None else self._problem(data, problem.X, mined, problem.lam), x
 
     def _targets(self) -> int:
         if is_auto(self.n_neighbors, "n_neighbors"):
-            return remining.target_count(len(self.train_classes_))
+            return target_count(len(self.train_classes_))
         return as_count(self.n_neighbors, "n_neighbors")
 
     def _mine(self, data: Supervision, Z: Array) -> Weighted:
@@ -142,5 +143,85 @@ class UM2LClassifier(Classifier, UM2LLearner):  # type: ignore[misc]  # score ne
 
     def _problem(self, data: Supervision, Z: Array, triplets: Weighted, lam: Any) -> UM2LProblem:
         if is_auto(lam, "lam"):
-            lam = remining.natural_lam(super()._problem(data, Z, triplets, 1.0))
+            lam = natural_lam(super()._problem(data, Z, triplets, 1.0))
         return super()._problem(data, Z, triplets, lam)
+
+
+def target_count(n_rows: int) -> int:
+    """Ten targets steady the metrics of a small set; a large one has enough triplets with three."""
+    return min(max(5000 // n_rows, 3), 10)
+
+
+def natural_lam(problem: UM2LProblem) -> float:
+    """A lam that penalises equally whatever K, the number of columns and their common unit."""
+    X, far = problem.X, problem.triplets[:, [0, 2]]
+    weights = np.ones(len(far)) if problem.weights is None else problem.weights
+    total = sum(
+        float(np.sum(weights[part, None] * (X[far[part, 0]] - X[far[part, 1]]) ** 2))
+        for part in blocks(len(far), X.shape[1])
+    )
+    unit = total / (2 * float(weights.sum())) or 1.0
+    quadratic = all(choice in ("frobenius", "identity") for choice in _penalties(problem))
+    return _WEIGHT * unit * (unit if quadratic else 1.0) / problem.n_metrics
+
+
+def _penalties(problem: UM2LProblem) -> list[object]:
+    sums = (each if isinstance(each, Mapping) else {each: 1} for each in problem.penalty_choices)
+    return [choice for each in sums for choice, weight in each.items() if weight]
+
+
+def has_own_terms(problem: UM2LProblem) -> bool:
+    """A caller's loss or penalty may be written for only one of the solvers."""
+    return any(isinstance(term, Loss | Penalty) for term in (problem.loss, *_penalties(problem)))
+
+
+def class_start(
+    problem: UM2LProblem, classes: IntArray, solver: str, request: Request
+) -> Array | Factors | None:
+    """A loose solution in which metric k measures the near pairs of class k's anchors.
+
+    That subproblem lies above the ADS objective, so no metric can shrink to nothing unpunished.
+    There is none unless the problem is ADS with a metric for each class, and every anchor has a
+    class: ``classes`` is -1 for a row that has none.
+    """
+    if problem.resolved_kappa != NAMED_KAPPAS["ads"] or problem.n_metrics != classes.max() + 1:
+        return None
+    anchors = classes[problem.triplets[:, 0]]
+    if (anchors < 0).any():
+        return None
+    subproblem = problem.fix(near=anchors)
+    return point_of(solve_quietly(subproblem, solver, replace(request, tol=_START_TOL)))
+
+
+def pilot(
+    problem: UM2LProblem, start: Array | Factors | None, solver: str, request: Request
+) -> Array | Factors:
+    """Metrics that are good enough to choose neighbours with."""
+    rounds = None if problem.has_bound else _PILOT_ROUNDS
+    given: Any = {"factors" if isinstance(start, Factors) else "init": start}
+    asked = replace(request, max_iter=rounds, **given)
+    with muted(TiedMetricsWarning, VanishingMetricWarning):  # the final solve speaks for itself
+        return point_of(solve_quietly(problem, solver, asked))
+
+
+def in_their_span(problem: UM2LProblem, x: Array | Factors) -> tuple[UM2LProblem, Array]:
+    """A problem and matrices that measure the same distances, without forming those of factors."""
+    if not isinstance(x, Factors):
+        return problem, x
+    with muted(DataWarning):
+        return problem.replace(X=problem.margins.points.centred @ x.axes), x.seen_from(x.axes)
+
+
+def mine_again(
+    data: Supervision, problem: UM2LProblem, point: Array | Factors, *counts: int
+) -> Weighted | None:
+    """So many targets and impostors under the distance that the classifier would vote with, given
+    metrics. None if the time runs out."""
+    problem, x = in_their_span(problem, point)
+    kappa, clock = problem.resolved_kappa, Alarm()
+    measures = kappa.weights.T > 0 if isinstance(kappa, ClassKappa) else None
+    with suppress(InputError):  # the clock's
+        if not clock.rings():
+            ruler = Ruler.of(problem.X, never_zero(x), measures)
+            return Task.of(data, problem.X).triplets(counts[0], counts[1], ruler)
+    return None

@@ -2,30 +2,42 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_choice, as_generator, as_number
-from um2l_cvx._base.errors import ConvergenceWarning, InputError, warn
+from um2l_cvx._base.checks import as_choice, as_count, as_generator, as_number
+from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike, Seed
 from um2l_cvx._solve import SOLVERS
-from um2l_cvx.estimators._base import Estimator, noted, options
+from um2l_cvx.estimators._base import Estimator, options
 from um2l_cvx.estimators._limits import time_left
+from um2l_cvx.estimators._votes import pooled
 from um2l_cvx.estimators.metric.base import MetricLearner
 from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.tuning.scoring import Exam, standard_scales
-from um2l_cvx.estimators.tuning.search import Deadline, Fold, Marks, Search, Setting, Trial
+from um2l_cvx.estimators.tuning.search import (
+    SEARCH_ATTRIBUTES,
+    Deadline,
+    Fold,
+    Marks,
+    Search,
+    Setting,
+    Trial,
+    as_grid,
+    clearly_positive,
+)
 from um2l_cvx.estimators.tuning.task import Ruler, Task
 
-SEARCH_ATTRIBUTES = "cv_results_", "best_index_", "best_params_", "best_score_"
+_VOTES = 3, 1, 5, 9, 15, 25, 41
 _SEARCH_SHARE = 0.6  # of max_time; the rest is for the refit
 
 
 @options
 class Tuned(Estimator):
     prints_progress = True
+    _takes_a_start = False
 
     cv: Any = None
     solver: str = "fast"
@@ -38,7 +50,7 @@ class Tuned(Estimator):
     @property
     def lam_(self) -> float:
         """The lam that was chosen, which is ``problem_.lam``."""
-        return float(self.best_params_["lam"])
+        return float(self.problem_.lam)
 
     def pose(self, X: ArrayLike, y: ArrayLike | None = None, **constraints: ArrayLike) -> Any:
         raise InputError(
@@ -53,16 +65,6 @@ class Tuned(Estimator):
 
     def _search(self, folds: Sequence[Fold], deadline: Deadline) -> Search:
         return Search(folds, deadline.share(_SEARCH_SHARE), self.n_jobs, bool(self.verbose))
-
-    def _record(self, search: Search, chosen: Trial, solution: Solution) -> Solution:
-        """Keep the search's results. The solution gains a note if the search was cut short."""
-        self.cv_results_, self.best_index_ = search.table(), search.trials.index(chosen)
-        self.best_params_, self.best_score_ = dict(chosen.setting), search.mean(chosen)
-        if not search.cut_short:
-            return solution
-        note = f"The time ran out after {len(search.trials)} of the search's settings."
-        warn(f"{note} The best of those is used. Raise max_time.", ConvergenceWarning)
-        return noted(solution, note)
 
 
 class Learner(Protocol):
@@ -87,16 +89,25 @@ class MetricFold:
         return solution, self.exam.mark(self.learner.ruler(self.task, solution.x))
 
 
+def votes_right(search: Search, pool: Sequence[Trial], weights: Array) -> Array:
+    """Whether each held-out row gets its class from the voters of these trials together."""
+    right = []
+    for k, fold in enumerate(search.folds):
+        voters: list[Any] = [trial.marks[k].voters for trial in pool]
+        right.append(pooled(voters, weights).argmax(axis=1) == cast(Any, fold).exam.truth)
+    return np.concatenate(right).astype(float)
+
+
 @options
 class TunedMetric(Tuned, MetricLearner):
-    saved_attributes = (*MetricLearner.saved_attributes, "scale_", *SEARCH_ATTRIBUTES)
+    saved_attributes = (*MetricLearner.saved_attributes, "scale_", "n_votes_", *SEARCH_ATTRIBUTES)
 
     lam: float | Sequence[float] | None = None
     n_neighbors: int | Sequence[int] | None = None
     targets: str | Sequence[str] | None = None
     standardize: bool | str = "auto"
-    unlabeled: object = "auto"
     n_components: int | None = None
+    n_votes: int | Sequence[int] | None = None
 
     def fit(
         self,
@@ -114,6 +125,22 @@ class TunedMetric(Tuned, MetricLearner):
         """
         given = {"triplets": triplets, "links": links}
         return self._fit(X, y, sample_weight=sample_weight, groups=groups, **given)
+
+    @property
+    def _ballot(self) -> Array:
+        return np.ones(vars(self).get("n_votes_", _VOTES[0]))
+
+    def _vote_counts(self) -> list[int]:
+        return as_grid(self.n_votes, "n_votes", _VOTES, as_count)
+
+    def _choose_votes(self, search: Search, chosen: Trial) -> None:
+        """The first count, unless another is clearly right on more held-out rows."""
+        counts, best = self._vote_counts(), 0
+        if chosen.marks[0].voters is not None:
+            right = [votes_right(search, [chosen], np.ones(count)) for count in counts]
+            best = int(np.argmax(right @ search.weights))
+            best *= clearly_positive(right[best] - right[0], search.weights)
+        self.n_votes_ = counts[best]
 
     def _task(self, data: Supervision, rng: np.random.Generator, *, both: bool) -> Task:
         """The task on ``X / scale_``."""

@@ -1,24 +1,21 @@
 """A nearest-neighbour classifier that pools the votes of the best fits of UM²L."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from copy import copy
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.utils.validation import check_is_fitted
 
 from um2l_cvx._base.checks import as_count
 from um2l_cvx._base.errors import InputError, TiedMetricsWarning, muted
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
-from um2l_cvx.estimators._base import Classifier, options
-from um2l_cvx.estimators._votes import weighted_vote
+from um2l_cvx.estimators._base import options
+from um2l_cvx.estimators._limits import interrupted
 from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.metric.um2l_classifier import UM2LClassifier
-from um2l_cvx.estimators.tuning.base import MetricFold
-from um2l_cvx.estimators.tuning.scoring import SOFT_VOTE, VoteExam, exams_of
+from um2l_cvx.estimators.tuning.base import MetricFold, votes_right
+from um2l_cvx.estimators.tuning.scoring import SOFT_VOTE, exams_of
 from um2l_cvx.estimators.tuning.search import Search, Trial, as_grid
 from um2l_cvx.estimators.tuning.um2l import TunedUM2L
 from um2l_cvx.problems.models.um2l import UM2LProblem
@@ -28,12 +25,13 @@ _DECAYS = 0.8, 0.7, 0.9, 0.5, 0.99
 
 
 @options
-class UM2LClassifierCV(Classifier, TunedUM2L):  # type: ignore[misc]  # score needs y
+class UM2LClassifierCV(TunedUM2L):
     """A vote of nearest neighbours, under metrics whose options are chosen as in ``UM2LCV``.
 
     The best few settings are each fitted again on all rows, and their votes are pooled. Those fits
     are ``members_``: each is a ``UM2LClassifier`` with its own problem and evidence. The first is
-    that of ``best_params_``, and ``problem_``, ``solution_``, ``transform`` and distances are its.
+    that of ``best_params_``, and ``problem_``, ``solution_``, ``transform`` and distances are its,
+    and so are those of ``kneighbors``.
 
     Args:
         n_members: The most fits to pool. They differ in more than lam.
@@ -45,9 +43,9 @@ class UM2LClassifierCV(Classifier, TunedUM2L):  # type: ignore[misc]  # score ne
     """
 
     saved_attributes = (*TunedUM2L.saved_attributes, "members_", "vote_weights_")
+    _takes_label_sets = False
 
     n_members: int = 4
-    n_votes: int | Sequence[int] | None = None
     tol: float = 1e-3
 
     def fit(  # type: ignore[override]
@@ -72,14 +70,12 @@ class UM2LClassifierCV(Classifier, TunedUM2L):  # type: ignore[misc]  # score ne
             self.n_votes, "n_votes", decaying, lambda *given: np.ones(as_count(*given))
         )
         learner, span = self._learner(self._task(data, rng, both=False))
-        voters = max(len(each) for each in (*ballots, SOFT_VOTE))
-        parts = exams_of(span.task, self.cv, rng, n_voters=voters)
-        folds = [MetricFold(learner, *each) for each in parts]
-        search = self._search(folds, deadline)
+        parts = exams_of(span.task, self.cv, rng, n_voters=max(map(len, ballots)), by_row=True)
+        search = self._search([MetricFold(learner, *each) for each in parts], deadline)
         chosen = self._explore(search, learner, span.task)
         trials, pool, members = self._pool(search, chosen)[:size], [], list[UM2LClassifier]()
         for place, trial in enumerate(trials):
-            if members and deadline.left == 0:
+            if members and (deadline.left == 0 or interrupted()):
                 search.cut_short = True
                 break
             share = deadline.share(max(1 / (len(trials) - place), 0.5))
@@ -89,29 +85,19 @@ class UM2LClassifierCV(Classifier, TunedUM2L):  # type: ignore[misc]  # score ne
                 members.append(self._member(data, trial, *fit))
                 pool.append(trial)
         self.members_ = members
-        self.vote_weights_ = _best_ballot(ballots, pool, folds, len(self.classes_))
-        self._keep(data, members[0].problem_, self._record(search, chosen, members[0].solution_))
+        self.vote_weights_ = max(
+            ballots, key=lambda w: votes_right(search, pool, w) @ search.weights
+        )
+        self._keep(data, members[0].problem_, members[0].solution_, *search.record(self, chosen))
 
-    def predict(self, X: ArrayLike) -> NDArray[Any]:
-        winners = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[winners]
+    @property
+    def _ballot(self) -> Array:
+        return vars(self).get("vote_weights_", SOFT_VOTE)
 
-    def predict_labels(self, X: ArrayLike) -> NDArray[Any]:
-        return self.predict(X)
-
-    def predict_proba(self, X: ArrayLike) -> Array:
-        """The share of the pooled votes for each of ``classes_``."""
-        points, weights = self._points(X), self.vote_weights_
-        rows = self._training_numbers()
-        found = [member.kneighbors(points, len(weights))[1] for member in self.members_]
-        voters = [self.train_classes_[np.searchsorted(rows, each)] for each in found]
-        return _pooled(voters, len(self.classes_), weights)
-
-    def kneighbors(self, X: ArrayLike, n_neighbors: int | None = None) -> tuple[Array, IntArray]:
-        """The distances and row numbers of the first member's voters, or of so many rows."""
-        check_is_fitted(self)
-        count = len(self.vote_weights_) if n_neighbors is None else n_neighbors
-        return self.members_[0].kneighbors(self._points(X), count)
+    def _voters(self, X: ArrayLike) -> list[IntArray]:
+        points, count = self._points(X), len(self._ballot)
+        found = [member.kneighbors(points, count)[1] for member in self.members_]
+        return [self.train_classes_[self._training_numbers().searchsorted(rows)] for rows in found]
 
     def _pool(self, search: Search, chosen: Trial) -> list[Trial]:
         """The chosen trial, and then the best of each other path, in order of merit."""
@@ -137,25 +123,3 @@ class UM2LClassifierCV(Classifier, TunedUM2L):  # type: ignore[misc]  # score ne
         names = (set(member.saved_attributes) & set(vars(fitted))) - {"feature_names_in_"}
         member.__dict__.update({name: vars(fitted)[name] for name in names})
         return member
-
-
-def _pooled(voters: list[IntArray], n_classes: int, weights: Array) -> Array:
-    """A tie between the members goes the way of the first."""
-    shares = [weighted_vote(each, n_classes, weights) for each in voters]
-    return np.average(shares, axis=0, weights=1 + 1e-6 * (np.arange(len(shares)) == 0))
-
-
-def _best_ballot(
-    ballots: list[Array], pool: list[Trial], folds: list[MetricFold], n_classes: int
-) -> Array:
-    """The voters' weights with which the pool gets most held-out rows right."""
-
-    def right(weights: Array) -> float:
-        total = 0.0
-        for k, fold in enumerate(folds):
-            voters: list[Any] = [trial.marks[k].voters for trial in pool]
-            winners = _pooled(voters, n_classes, weights).argmax(axis=1)
-            total += fold.weights @ (winners == cast(VoteExam, fold.exam).truth)
-        return total
-
-    return max(ballots, key=right)

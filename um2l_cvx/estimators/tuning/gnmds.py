@@ -2,21 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import field
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
 from um2l_cvx._base.checks import as_number
-from um2l_cvx._base.types import Array, ArrayLike
+from um2l_cvx._base.types import ArrayLike
 from um2l_cvx.estimators._base import options
-from um2l_cvx.estimators._comparisons import Weighted
-from um2l_cvx.estimators.embedding.base import Answers, Embedding
-from um2l_cvx.estimators.embedding.gnmds import GNMDS
-from um2l_cvx.estimators.tuning.base import SEARCH_ATTRIBUTES, Tuned
-from um2l_cvx.estimators.tuning.scoring import comparison_splits
-from um2l_cvx.estimators.tuning.search import FOLD_TOL, Deadline, Marks, Setting, as_grid
+from um2l_cvx.estimators.embedding.base import Answers, Embedding, MapFold, choose_dimension
+from um2l_cvx.estimators.embedding.gnmds import GNMDS, GramMap
+from um2l_cvx.estimators.tuning.base import Tuned
+from um2l_cvx.estimators.tuning.search import (
+    FOLD_TOL,
+    SEARCH_ATTRIBUTES,
+    as_grid,
+)
+from um2l_cvx.problems import GNMDSProblem
 from um2l_cvx.problems.loss import Loss, as_loss
 
 #: In units of the root of the comparisons for each object, which is how the best lam grows.
@@ -28,36 +31,16 @@ class _Candidate(GNMDS):
         """A map of 0 only scores badly."""
 
 
-@dataclass(frozen=True, eq=False)
-class _Fold:
-    model: GNMDS
-    train: Weighted
-    held: Weighted
-    share: float  # of the comparisons' weight that is trained on
-
-    @property
-    def weights(self) -> Array:
-        return self.held.counts
-
-    def attempt(self, setting: Setting, start: Any, deadline: Deadline) -> tuple[Any, Marks]:
-        lam = setting["lam"] * self.share**0.5
-        model = copy(start or self.model).set_params(
-            **setting | {"lam": lam}, max_time=deadline.left
-        )
-        model.fit(self.train.rows, sample_weight=self.train.weights)
-        right = (model.predict(self.held.rows) == 1).astype(float)
-        return model, Marks(right, right)
-
-
 @options
-class GNMDSCV(Tuned, Embedding):
+class GNMDSCV(Tuned, GramMap):
     """``GNMDS`` with the lam and the loss under which most held-out comparisons hold.
 
     With ``n_components``, what is scored is the map in that many dimensions. ``cv_results_`` has
     every setting tried, and ``best_params_`` the one that was fitted again on all comparisons.
 
     Args:
-        n_components, refine, n_objects: As in ``GNMDS``.
+        n_components: As in ``GNMDS``; or ``"auto"`` or a list, to choose it last, as in ``STE``.
+        refine, n_objects: As in ``GNMDS``.
         lam: A list to try, or one value. By default a path that is scaled to the data.
         loss: Likewise; by default the hinge and the logistic loss.
         cv: The number of folds, a splitter of scikit-learn's, or a list of (train, test) rows. By
@@ -71,7 +54,7 @@ class GNMDSCV(Tuned, Embedding):
 
     saved_attributes = (*Embedding.saved_attributes, *SEARCH_ATTRIBUTES)
 
-    n_components: int | None = field(default=None, kw_only=False)
+    n_components: int | str | Sequence[int] | None = field(default=None, kw_only=False)
     lam: float | Sequence[float] | None = None
     loss: str | Loss | Sequence[str | Loss] | None = None
     refine: bool = True
@@ -97,24 +80,22 @@ class GNMDSCV(Tuned, Embedding):
         unit = float(np.sqrt(np.sum(counts**2) / len(np.unique(given.rows))))
         lams = as_grid(self.lam, "lam", [unit * each for each in _LAMS], as_number)
         losses = as_grid(self.loss, "loss", ["hinge", "logistic"], _checked_loss)
-        shape = self._params("n_components", "refine") | {"n_objects": data.size}
-        rough = _Candidate(**shape, tol=FOLD_TOL, warm_start=True)
-        folds = [
-            _Fold(rough, given.among(train), given.among(test), counts @ train / counts.sum())
-            for train, test in comparison_splits(self.cv, given, 5, rng, data.groups)
-        ]
-        search = self._search(folds, deadline)
+        fixed = isinstance(self.n_components, Integral | None)
+        rough = _Candidate(refine=self.refine, n_objects=data.size, tol=FOLD_TOL, warm_start=True)
+        rough.n_components = self.n_components if fixed else None  # type: ignore[assignment]
+        search = self._search(MapFold.all_of(rough, data, self.cv, rng), deadline)
         for loss in losses:
-            path = [{"loss": loss, "lam": lam} for lam in sorted(lams, reverse=True)]
+            first = {"loss": loss} | ({} if fixed else {"n_components": None})
+            path = [first | {"lam": lam} for lam in sorted(lams, reverse=True)]
             search.walk(path, patience=2 if self.lam is None else math.inf)
-        chosen = search.best()
-        limits = self._params("solver", "tol") | {"max_time": deadline.left}
-        final = GNMDS(**shape, **chosen.setting, **limits, warm_start=True)
-        final.solution_ = chosen.fits[0].solution_
-        final.fit(given.rows, sample_weight=given.weights)
+        chosen = best = search.best()
+        if not fixed:
+            chosen = choose_dimension(search, self._dimensions(data.size), best.setting, best)
+        terms = {name: best.setting[name] for name in ("loss", "lam")}
+        problem = GNMDSProblem(given.rows, n_objects=data.size, weights=given.weights, **terms)
         self._number_objects(data.size)
-        self.embedding_, self.stress_ = final.embedding_, final.stress_
-        self._keep(data, final.problem_, self._record(search, chosen, final.solution_))
+        solution = self._solve(problem, best.fits[0].solution_)
+        self._keep(data, problem, solution, *search.record(self, chosen))
 
 
 def _checked_loss(loss: Any, name: str) -> Any:

@@ -94,6 +94,8 @@ class LMNNCV(TunedMetric, LMNNLearner):
         targets: Likewise, how they are picked: by ``"euclidean"`` distance, by the ``"learned"``
             distance of a first fit, or at ``"random"``. By default the first two. With
             more columns than a fold has rows, only the first of each is tried by default.
+        n_votes: Likewise, the rows that vote in ``predict``; ``n_votes_`` is the result. By default
+            3, unless another number from 1 to 41 is right more often by a standard error.
         mu, unlabeled, n_components: As in ``LMNN``. The search scores the metric before any cut.
         standardize: ``False`` keeps the columns' relative sizes, and ``scale_`` is then one number
             repeated. ``"auto"`` does so only for many columns of like spread, such as word weights,
@@ -118,7 +120,8 @@ class LMNNCV(TunedMetric, LMNNLearner):
         task = self._rescaled(task, target_unit(task.Z, near))
         span, usual = Span.of(task), MU_OF_LABELS if task.mines else MU_OF_TRIPLETS
         mu = usual if is_auto(self.mu, "mu") else as_number(self.mu, "mu", high=1.0)
-        learner, parts = _Learner(mu, _size(task)), exams_of(span.task, self.cv, rng)
+        learner = _Learner(mu, _size(task))
+        parts = exams_of(span.task, self.cv, rng, n_voters=max(self._vote_counts()))
         spans = [Span.of(part) for part, _ in parts]
         wide = any(each.axes is not None for each in spans)
         folds = [
@@ -128,11 +131,12 @@ class LMNNCV(TunedMetric, LMNNLearner):
         search = self._search(folds, deadline)
         pull = (1 - mu) * len(np.unique(near, axis=0)) / span.task.Z.shape[1]
         chosen = self._explore(search, pull, mines=task.mines, wide=wide)
+        self._choose_votes(search, chosen)
         rough = None if wide else chosen.fits[0].x
         problem, init = learner.prepare(span.task, chosen.setting, rough, deadline)
         problem, init = span.widen(problem, init, self.tol, deadline)
-        solution = self._solve(problem, init, max_time=deadline.left)
-        self._keep(data, problem, self._record(search, chosen, solution))
+        solution = self._solve(problem, init)
+        self._keep(data, problem, solution, *search.record(self, chosen))
 
     def _explore(self, search: Search, pull: float, *, mines: bool, wide: bool) -> Trial:
         """A metric on ``wide`` data fits any targets, so by default no others are tried."""

@@ -18,7 +18,7 @@ from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx.estimators._comparisons import Weighted
 from um2l_cvx.estimators._folds import Split, row_blocks, split_comparisons, split_rows
 from um2l_cvx.estimators._labels import is_auto
-from um2l_cvx.estimators._votes import nearest, vote, weighted_vote
+from um2l_cvx.estimators._votes import nearest, vote
 from um2l_cvx.estimators.metric.supervision import Supervision, sides_of
 from um2l_cvx.estimators.tuning.search import Marks, clearly_positive
 from um2l_cvx.estimators.tuning.task import Ruler, Task
@@ -54,7 +54,7 @@ class _RowExam:
 class VoteExam(_RowExam):
     """The training rows vote on the class of each held-out row."""
 
-    n_voters: int = len(SOFT_VOTE)
+    n_voters: int
 
     @property
     def truth(self) -> IntArray:
@@ -64,7 +64,7 @@ class VoteExam(_RowExam):
         rows, codes = self.task.rows, self.task.codes
         found = [nearest(apart, self.n_voters)[1] for _, apart in ruler.between(self.held, rows)]
         voters, n_classes = codes[rows[np.concatenate(found)]], codes.max() + 1
-        shares = weighted_vote(voters, n_classes, SOFT_VOTE)
+        shares = vote(voters, n_classes, SOFT_VOTE)
         own = shares[np.arange(len(shares)), self.truth]
         right = vote(voters[:, :3], n_classes).argmax(axis=1) == self.truth
         return Marks(own + (1 - (shares**2).sum(axis=1)) / 2, right.astype(float), voters)
@@ -75,9 +75,11 @@ class RankExam(_RowExam):
 
     @classmethod
     def of(cls, task: Task, held: IntArray) -> "RankExam":
-        parts = blocks(len(held), len(task.rows))
-        counts = np.concatenate([task.alike(held[part]).sum(axis=1) for part in parts])
-        usable = held[(counts > 0) & (counts < len(task.rows))]
+        def has_both(part: IntArray) -> Any:
+            alike = task.alike(part)
+            return part[alike.any(axis=1) & ~(alike | task.strangers(part)).all(axis=1)]
+
+        usable = np.concatenate([has_both(held[b]) for b in blocks(len(held), len(task.rows))])
         if not usable.size:
             raise InputError(
                 "A fold cannot be scored: none of its rows is like one training row and unlike "
@@ -88,10 +90,10 @@ class RankExam(_RowExam):
     def mark(self, ruler: Ruler) -> Marks:
         areas, right = [], []
         for part, apart in ruler.between(self.held, self.task.rows):
-            alike = self.task.alike(part)
-            count = alike.sum(axis=1)
-            wins = (rankdata(-apart, axis=1) * alike).sum(axis=1) - count * (count + 1) / 2
-            areas.append(wins / (count * (alike.shape[1] - count)))
+            alike, strangers = self.task.alike(part), self.task.strangers(part)
+            apart[strangers], count = np.inf, alike.sum(axis=1)
+            losses = (rankdata(apart, axis=1) * alike).sum(axis=1) - count * (count + 1) / 2
+            areas.append(1 - losses / (count * ((~strangers).sum(axis=1) - count)))
             right.append(alike[np.arange(len(part)), apart.argmin(axis=1)])
         return Marks(np.concatenate(areas), np.concatenate(right).astype(float))
 
@@ -124,17 +126,19 @@ def exams_of(
     rng: np.random.Generator,
     *,
     kappa: Kappa = NAMED_KAPPAS["ads"],
-    n_voters: int | None = None,
+    n_voters: int = 0,
+    by_row: bool = False,
 ) -> list[tuple[Task, Any]]:
     """Each fold's training part, and its exam.
 
     A fold holds out rows, with their labels, their links and every triplet that names them. If
-    only triplets teach, and there are no ``n_voters`` to score, it holds out those of some anchors.
+    only triplets teach, it holds out those of some anchors, unless ``by_row``. The marks of a vote
+    list at least ``n_voters``.
     """
     data, listed = task.data, task.listed
     by_tuple = data.groups is not None and data.tuple_size is not None
     blocks = row_blocks(data.X, None if data.groups is None or by_tuple else data.groups[data.rows])
-    if listed is not None and not task.mines and n_voters is None:
+    if listed is not None and not task.mines and not by_row:
         groups = data.groups
         if groups is not None and not by_tuple and not _is_ours(cv):
             groups = _spread(groups[data.rows[listed.rows[:, 0]]], listed.origin, listed.n_given)
@@ -154,7 +158,7 @@ def exams_of(
     for train, test in splits:
         part = task.without_rows(np.isin(np.arange(len(task.Z)), known[~train]))
         if task.has_classes:
-            exams.append((part, VoteExam(part, known[test], n_voters or len(SOFT_VOTE))))
+            exams.append((part, VoteExam(part, known[test], max(n_voters, len(SOFT_VOTE)))))
         else:
             exams.append((part, RankExam.of(part, known[test])))
     return exams

@@ -13,12 +13,13 @@ import numpy as np
 from joblib import Parallel, delayed
 from scipy.stats import rankdata
 
-from um2l_cvx._base.errors import ConvergenceWarning, DataWarning, InputError, muted
+from um2l_cvx._base.errors import ConvergenceWarning, DataWarning, InputError, muted, warn
 from um2l_cvx._base.processes import die_with_parent
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.threads import one_blas_thread
 
 Setting: TypeAlias = dict[str, Any]
+SEARCH_ATTRIBUTES = "cv_results_", "best_index_", "best_params_", "best_score_"
 #: The gap to which a fold is solved. Held-out scores hardly change beyond it.
 FOLD_TOL = 1e-2
 _FALL = 0.015  # of the score, from which a path does not recover
@@ -157,6 +158,16 @@ class Search:
         """The first that is about as good as the best of them."""
         best = self.best(trials)
         return next(trial for trial in trials if self.about_as_good(trial, best, slack))
+
+    def record(self, model: Any, chosen: Trial) -> tuple[str, ...]:
+        """Give the model the results. Returns a note for its solution, if the time ran out."""
+        model.cv_results_, model.best_index_ = self.table(), self.trials.index(chosen)
+        model.best_params_, model.best_score_ = dict(chosen.setting), self.mean(chosen)
+        if not self.cut_short:
+            return ()
+        note = f"The time ran out after {len(self.trials)} of the search's settings."
+        warn(f"{note} The best of those is used. Raise max_time.", ConvergenceWarning)
+        return (note,)
 
     def table(self) -> dict[str, Any]:
         """``cv_results_``, with the columns of scikit-learn's searches."""

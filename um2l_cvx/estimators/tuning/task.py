@@ -1,6 +1,6 @@
 """What a metric is learned from: labels, links or triplets, and the part that a fold trains on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,8 +9,9 @@ import numpy as np
 
 from um2l_cvx._base.errors import ConvergenceWarning, DataWarning, InputError, muted
 from um2l_cvx._base.solution import FactoredSolution, Factors
+from um2l_cvx._base.triplets import as_adjacency, linked_sets
 from um2l_cvx._base.types import Array, BoolArray, IntArray
-from um2l_cvx._base.workers import Alarm, out_of_time
+from um2l_cvx._base.workers import Alarm, out_of_time, spread
 from um2l_cvx._numerics.linalg import blocks, gram_factor
 from um2l_cvx._solve import solve
 from um2l_cvx.estimators._comparisons import Weighted, squared_distances
@@ -45,19 +46,22 @@ class Ruler:
         unit = max(float(np.linalg.norm(image)) for image in images) / len(Z) ** 0.5 or 1.0
         return cls([image / unit for image in images], measures)
 
+    def apart(self, anchors: IntArray, others: IntArray) -> Array:
+        """A row for each anchor, and a column for each of the others."""
+        least = np.full((len(anchors), len(others)), np.inf)
+        for k, image in enumerate(self.images):
+            own, ends = image[anchors], image[others]
+            under = (-2 * own) @ ends.T
+            under += np.einsum("ij,ij->i", ends, ends)
+            under += np.einsum("ij,ij->i", own, own)[:, None]
+            measured = True if self.measures is None else self.measures[k, others]
+            np.minimum(least, under, out=least, where=measured)
+        return np.maximum(least, 0).round(10)  # so that rounding breaks no tie
+
     def between(self, anchors: IntArray, others: IntArray) -> Iterator[tuple[IntArray, Array]]:
         """Blocks of the anchors, each with its distances to the others."""
-        ends = [image[others] for image in self.images]
-        norms = [np.einsum("ij,ij->i", end, end) for end in ends]
-        if self.measures is not None:
-            norms = list(np.where(self.measures[:, others], norms, np.inf))
-        for block in blocks(len(anchors), len(others), entries=2**20):
-            part, least = anchors[block], np.inf
-            for image, end, norm in zip(self.images, ends, norms, strict=True):
-                own = image[part]
-                under = (-2 * own) @ end.T + norm + np.einsum("ij,ij->i", own, own)[:, None]
-                least = np.minimum(under, least)
-            yield part, np.maximum(least, 0).round(10)  # so that rounding breaks no tie
+        for block in blocks(len(anchors), len(others)):
+            yield anchors[block], self.apart(anchors[block], others)
 
     def within(self, pairs: IntArray) -> Array:
         """(K, pairs): the squared distance of each pair under each metric."""
@@ -107,12 +111,22 @@ class Task:
     def alike(self, anchors: IntArray) -> BoolArray:
         """A row for each anchor, and a column for each of ``rows``."""
         if self.data.links is not None:
-            return np.asarray(self.data.links[anchors][:, self.rows].toarray() != 0)
+            return np.asarray(self._links[0][anchors][:, self.rows].toarray() != 0)
         if self.has_classes:
             return np.asarray(self.codes[anchors, None] == self.codes[self.rows])
         assert self.data.labels is not None
         membership = self.data.labels.membership(len(self.Z))
         return np.asarray((membership[anchors] @ membership[self.rows].T).toarray() > 0)
+
+    def strangers(self, anchors: IntArray) -> BoolArray:
+        """Likewise, whether links join two sets, and the row is not in the anchor's opposite."""
+        if self.data.links is None:
+            return np.zeros((len(anchors), len(self.rows)), dtype=bool)
+        return np.asarray(self._links[1][anchors, None] != -self._links[1][self.rows])
+
+    @cached_property
+    def _links(self) -> tuple[Any, IntArray]:
+        return as_adjacency(self.data.links, len(self.Z)), linked_sets(self.data.links, len(self.Z))
 
     def without_rows(self, gone: BoolArray) -> Self:
         listed = self.listed and self.listed.among(~gone[self.listed.rows].any(axis=1))
@@ -123,37 +137,37 @@ class Task:
     ) -> tuple[IntArray, IntArray]:
         """The targets and the impostors of each of ``rows``, with -1 where there are too few."""
         if isinstance(ruler, Ruler):
-            return self._choose(n_targets, n_impostors, ruler.between(self.rows, self.rows))
+            return self._choose((n_targets, n_impostors), ruler.apart)
         if (key := (n_targets, n_impostors, ruler)) not in self._found:
-            apart = (
-                self._lots() if ruler == "random" else Ruler.of(self.Z).between(*[self.rows] * 2)
-            )
-            self._found[key] = self._choose(n_targets, n_impostors, apart)
+            apart = self._lots if ruler == "random" else Ruler.of(self.Z).apart
+            self._found[key] = self._choose(key[:2], apart)
         return self._found[key]
 
-    def _lots(self) -> Iterator[tuple[IntArray, Array]]:
-        rng, n = np.random.default_rng(self.seed), len(self.rows)
-        for block in blocks(n, n, entries=2**20):
-            yield self.rows[block], rng.random((len(self.rows[block]), n))
+    def _lots(self, anchors: IntArray, others: IntArray) -> Array:
+        return np.random.default_rng([self.seed, anchors[0]]).random((len(anchors), len(others)))
 
     def _choose(
-        self, n_targets: int, n_impostors: int, apart: Iterator[tuple[IntArray, Array]]
+        self, counts: tuple[int, int], apart: Callable[[IntArray, IntArray], Array]
     ) -> tuple[IntArray, IntArray]:
-        found: tuple[list[IntArray], list[IntArray]] = [], []
-        alarm = Alarm(seconds=1e-9 * len(self.rows) ** 2)
-        for part, squared in apart:
-            if alarm.rings():
-                raise out_of_time(len(self.rows))
+        def among(squared: Array, count: int) -> IntArray:
+            columns = nearest(squared, count)[1]
+            real = np.arange(columns.shape[1]) < np.isfinite(squared).sum(axis=1, keepdims=True)
+            return np.where(real, self.rows[columns], -1)
+
+        def choose(part: IntArray, alarm: Alarm) -> list[IntArray]:
+            squared, alike = apart(part, self.rows), self.alike(part)
             squared[np.arange(len(part)), np.searchsorted(self.rows, part)] = np.inf
-            alike = self.alike(part)
-            for kept, able, count in zip(
-                found, (alike, ~alike), (n_targets, n_impostors), strict=True
-            ):
-                among = np.where(able, squared, np.inf)
-                columns = nearest(among, count)[1]
-                real = np.arange(columns.shape[1]) < np.isfinite(among).sum(axis=1, keepdims=True)
-                kept.append(np.where(real, self.rows[columns], -1))
-        return np.concatenate(found[0]), np.concatenate(found[1])
+            squared[self.strangers(part)] = np.inf
+            sides = np.where(alike, squared, np.inf), np.where(alike, np.inf, squared)
+            return list(map(among, sides, counts))
+
+        n = len(self.rows)
+        parts = [self.rows[block] for block in blocks(n, n)]
+        found = [*filter(None, spread(choose, parts, "choosing neighbours", 1e-9 * n * n))]
+        if len(found) < len(parts):
+            raise out_of_time(n)
+        near, far = map(np.concatenate, zip(*found, strict=True))
+        return near, far
 
     def triplets(
         self, n_targets: int, n_impostors: int, ruler: Ruler | str = "euclidean"

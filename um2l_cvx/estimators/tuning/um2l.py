@@ -2,26 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from um2l_cvx._base.checks import as_choice, as_count, as_flag, as_number
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.errors import ConvergenceWarning, DataWarning, InputError, muted
 from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.types import Array
+from um2l_cvx._solve import make_request, solve
 from um2l_cvx.estimators._base import options
 from um2l_cvx.estimators._comparisons import squared_distances
-from um2l_cvx.estimators.metric.remining import target_count
 from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.metric.um2l import MultiMetricLearner, class_kappa
+from um2l_cvx.estimators.metric.um2l_classifier import target_count
 from um2l_cvx.estimators.tuning.base import MetricFold, TunedMetric
 from um2l_cvx.estimators.tuning.scoring import exams_of
-from um2l_cvx.estimators.tuning.search import Deadline, Search, Setting, Trial, as_grid
-from um2l_cvx.estimators.tuning.task import ROTATABLE, TARGETS, Span, Task
-from um2l_cvx.estimators.tuning.um2l_fits import UM2LFits
+from um2l_cvx.estimators.tuning.search import FOLD_TOL, Deadline, Search, Setting, Trial, as_grid
+from um2l_cvx.estimators.tuning.task import ROTATABLE, TARGETS, Ruler, Span, Task, never_zero
 from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, ClassKappa, Kappa
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, penalty_terms
+from um2l_cvx.solvers.outer.annealing import anneal
 from um2l_cvx.solvers.presolve.reductions import WIDE
 
 #: For one metric, where the mean squared Euclidean distance to an impostor is 2.
@@ -30,6 +35,91 @@ _VIEW_LAM = 1e-4
 _MOST_METRICS = 12  # unless the caller lists more
 #: Further metrics must raise the score by this much, and by this share of what all of them gain.
 _WORTH, _WORTH_SHARE = 1e-3, 0.04
+_SEVERAL_TOL, _ROUNDS = 5e-2, 1  # of a rough fit of several metrics
+
+
+@dataclass(frozen=True, eq=False)
+class UM2LFits:
+    kappa: str | Kappa | ClassKappa
+    loss: str | Loss
+    n_impostors: int
+    seed: int
+
+    @property
+    def sides(self) -> Kappa:
+        """How a pair's distances combine. A ruler leaves a class's pairs only their own metric."""
+        if isinstance(self.kappa, ClassKappa):
+            return NAMED_KAPPAS["ads"]
+        return NAMED_KAPPAS[self.kappa] if isinstance(self.kappa, str) else self.kappa
+
+    @property
+    def is_convex(self) -> bool:
+        return self.sides.near != "min" and self.sides.far != "max"
+
+    def pose(self, task: Task, setting: Setting, ruler: Ruler | str) -> UM2LProblem:
+        listed = task.triplets(setting.get("n_neighbors", 0), self.n_impostors, ruler)
+        one = isinstance(self.kappa, ClassKappa) and setting["n_metrics"] == 1
+        return UM2LProblem(
+            task.Z,
+            listed.rows,
+            weights=listed.weights,
+            kappa="ads" if one else self.kappa,
+            loss=self.loss,
+            **{name: setting[name] for name in ("n_metrics", "penalty", "lam", "diagonal")},
+        )
+
+    def prepare(
+        self, task: Task, setting: Setting, earlier: Sequence[Solution], deadline: Deadline
+    ) -> tuple[UM2LProblem, Solution | Array | None]:
+        """The setting's problem, and where its solve starts, given any ``earlier`` fits."""
+        targets = setting.get("targets", "euclidean")
+        problem = self.pose(task, setting, "euclidean" if targets == "learned" else targets)
+        with muted(ConvergenceWarning, DataWarning):  # the solve that follows speaks for itself
+            start = self._start(problem, task, earlier, deadline.share(0.4))
+            if targets != "learned":
+                return problem, start
+            if problem.is_convex:
+                start = self._roughly(problem, start, deadline.share(0.4))
+        x = start.x if isinstance(start, Solution) else start
+        assert x is not None
+        return self.pose(task, setting, self.ruler(task, never_zero(x))), x
+
+    def rough_fit(self, task: Task, setting: Setting, start: Any, deadline: Deadline) -> Solution:
+        problem, init = self.prepare(task, setting, [start] if start else [], deadline)
+        return self._roughly(problem, init, deadline)
+
+    def ruler(self, task: Task, x: Array) -> Ruler:
+        if isinstance(self.kappa, ClassKappa) and len(x) > 1:
+            return Ruler.of(task.Z, x, self.kappa.weights.T > 0)
+        return Ruler.of(task.Z, x)
+
+    def _roughly(self, problem: UM2LProblem, init: Any, deadline: Deadline) -> Solution:
+        return solve(
+            problem,
+            init=init,
+            tol=FOLD_TOL if problem.n_metrics == 1 else _SEVERAL_TOL,
+            max_iter=None if problem.is_convex else _ROUNDS,
+            max_time=deadline.left,
+            random_state=self.seed,
+        )
+
+    def _start(
+        self, problem: UM2LProblem, task: Task, earlier: Sequence[Solution], deadline: Deadline
+    ) -> Solution | Array | None:
+        K = problem.n_metrics
+        if fitting := [each for each in earlier if len(each.x) == K]:
+            if len(fitting) == 1 and len(earlier) == 1:
+                return fitting[0]
+            return min((each.x for each in fitting), key=problem.objective)
+        one = np.repeat(earlier[0].x, K, axis=0) if earlier and len(earlier[0].x) == 1 else None
+        if problem.is_convex:
+            return one
+        anchors = task.codes[problem.triplets[:, 0]]
+        by_class = task.has_classes and task.codes.max() + 1 == K and anchors.min() >= 0
+        if by_class and self.sides == NAMED_KAPPAS["ads"]:
+            return self._roughly(problem.fix(near=anchors), one, deadline).x
+        request = make_request(problem, tol=_SEVERAL_TOL, max_time=deadline.left)
+        return anneal(problem, np.random.default_rng(self.seed), request)
 
 
 @options
@@ -187,15 +277,17 @@ class UM2LCV(TunedUM2L):
             ``"learned"`` distance of a first fit, or at ``"random"``. By default all three.
         kappa: A name or a ``Kappa``, as in ``UM2L``.
         loss, n_impostors, unlabeled, n_components: As in ``UM2L``.
-        standardize, cv, solver, tol, max_time, n_jobs, verbose: As in ``LMNNCV``.
+        n_votes, standardize, cv, solver, tol, max_time, n_jobs, verbose: As in ``LMNNCV``.
         random_state: Seeds the folds, the random targets and the starts.
     """
 
     def _learn(self, data: Supervision, earlier: dict[str, Any]) -> None:
         deadline, rng = self._start()
         learner, span = self._learner(self._task(data, rng, both=False))
-        parts = exams_of(span.task, self.cv, rng, kappa=learner.sides)
+        voters = max(self._vote_counts())
+        parts = exams_of(span.task, self.cv, rng, kappa=learner.sides, n_voters=voters)
         search = self._search([MetricFold(learner, *each) for each in parts], deadline)
         chosen = self._explore(search, learner, span.task)
+        self._choose_votes(search, chosen)
         problem, solution = self._refit(learner, span, chosen, deadline)
-        self._keep(data, problem, self._record(search, chosen, solution))
+        self._keep(data, problem, solution, *search.record(self, chosen))
