@@ -148,6 +148,24 @@ assert np.isclose(problem.dual_bound({"alpha": alpha.value}), primal.value)
 assert um.verify(problem, M.value).status == "optimal"
 
 # %% [markdown]
+# **Sensitivity.** Multipliers are also prices. Raise the margin from 1, and the optimum grows at
+# the rate $\mu \sum_t \alpha_t$. `explain` gives such derivatives, with the support triplets and
+# the force that each row anchors. A row with a wrong label tends to anchor the most.
+
+# %%
+report = um.explain(problem)
+print(f"a unit of margin costs {report.derivatives['margin']:.4f}")
+
+found = 0
+for row in range(10):
+    flipped = um.LMNNProblem.from_labels(X, y ^ (np.arange(len(y)) == row), n_neighbors=2)
+    found += um.explain(flipped).row_scores.argmax() == row
+print(f"a row whose label is flipped anchors the most force in {found} of 10 trials")
+
+assert np.isclose(report.derivatives["margin"], mu * alpha.value.sum(), rtol=1e-4)
+assert found > 5
+
+# %% [markdown]
 # ## On real data
 #
 # We train on 75 standardised rows of each table, and classify the others by their three nearest

@@ -189,6 +189,18 @@ assert check.agree
 assert np.allclose([check.fast.objective, check.oracle.objective], optimum)
 
 # %% [markdown]
+# **Compare objectives, not matrices.** Near its minimum the objective is flat, so a small gap
+# leaves far more room in $M$. `extent` bounds a linear function of every matrix that is within a
+# tolerance of the optimum. Here it is the first entry, at a gap of a hundredth of a percent.
+
+# %%
+low, high = um.extent(problem, np.diag([1, 0])[None], tol=1e-4)
+print(f"the first entry is {right[0, 0]:.3f}, and stays between {low:.3f} and {high:.3f}")
+
+assert low < right[0, 0] < high
+assert high - low > 100 * 1e-4 * right[0, 0]
+
+# %% [markdown]
 # **Feasibility comes first**, since $P(M)$ is an upper bound only for a PSD matrix. How negative an
 # eigenvalue may be depends on the data's units, so `verify` measures it after whitening the data.
 
