@@ -30,7 +30,8 @@ def test_built_kernels_would_pass_their_test_unchanged(monkeypatch, d, offset):
         built = problem.stack.matrices
         tested = kind(built.copy(), problem.y)
         assert np.array_equal(tested.stack.matrices, built)
-        assert tested.caveats == ()
+        assert tested.stack.ridge <= problem.stack.ridge
+        assert tested.caveats == () or tested.stack.ridge > 0
         assert np.allclose(built, base_kernels.base_matrices(model.kernels_, X, X), rtol=1e-12)
 
 

@@ -140,8 +140,8 @@ class KernelRecipe:
     """The matrices of ``specs`` among ``rows``, which need no test of their eigenvalues.
 
     Each formula is PSD in exact arithmetic, or is a squared distance. Distances come from
-    differences, so nothing cancels: an entry errs by a few roundings for each column, relative to
-    the root of its two diagonal entries. That is the rounding which the test lets pass.
+    differences, so nothing cancels: an entry errs by a few ``roundings``, relative to the root
+    of its two diagonal entries, and the bounds cover a ridge that is larger by as much.
     """
 
     specs: list[Spec]
@@ -161,6 +161,12 @@ class KernelRecipe:
     @property
     def shape(self) -> tuple[int, int, int]:
         return len(self.specs), len(self.rows), len(self.rows)
+
+    @property
+    def roundings(self) -> float:
+        """Of a typical entry: those of a sum over the columns, which a power multiplies."""
+        degree = max(spec.get("degree", 1) for spec in self.specs)
+        return degree * math.sqrt(self.rows.shape[1] + 8)
 
     def build(self) -> Array:
         """Exactly symmetric matrices."""

@@ -87,7 +87,9 @@ def _require_range(size: float, name: str) -> None:
 def as_stack(values: ArrayLike, name: str, check: Callable[[Array, str], Checked]) -> Stack:
     """The matrices in ``values``, each passed through ``check`` unless a problem has done so."""
     if isinstance(values, Stack | KernelRecipe) and values.name == name:
-        return values if isinstance(values, Stack) else Stack(name, values)
+        if isinstance(values, Stack):
+            return values
+        return Stack(name, values, ridge=values.roundings * ridge(len(values.rows)))
     known = _IN_USE.get((name, id(values)))
     if known is not None and is_frozen(values):
         return known
