@@ -182,7 +182,7 @@ def test_a_lying_solver_causes_no_error_and_no_false_bound(status, monkeypatch):
         rows, columns = job[0].shape
         return status, rng.normal(size=columns), rng.uniform(size=rows), 1
 
-    monkeypatch.setattr("um2l_cvx.oracle.conic_solvers._clarabel", liar)
+    monkeypatch.setattr("um2l_cvx.oracle.conic.backends._clarabel", liar)
     program, optimum = KNOWN["eigenvalue"]
     with pytest.warns(um.ConvergenceWarning):
         found = um.solve(program).certificate
@@ -235,7 +235,7 @@ def test_verify_optimises_what_is_left_out_and_nothing_else(svm):
 
 
 def test_a_poor_completion_does_not_make_an_optimum_suboptimal(svm, monkeypatch):
-    from um2l_cvx.oracle import conic_search
+    from um2l_cvx.oracle.conic import search as conic_search
 
     problem, solution, _ = svm
     complete = conic_search.completed

@@ -22,7 +22,7 @@ from um2l_cvx.problems.conic.program import ConicProgram, Point
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, Score, require_problem
 
 if TYPE_CHECKING:
-    from um2l_cvx.oracle.conic_search import Search
+    from um2l_cvx.oracle.conic.search import Search
 
 
 def from_cvxpy(program: Any) -> "ConicProblem":
@@ -33,9 +33,9 @@ def from_cvxpy(program: Any) -> "ConicProblem":
     """
     if not _is_cvxpy(program):
         raise InputError(f"from_cvxpy takes a cvxpy.Problem, not {type(program).__name__}.")
-    from um2l_cvx.oracle.compiling import compiled
+    from um2l_cvx.oracle.conic.compiling import conic_arguments
 
-    return ConicProblem(**compiled(program))
+    return ConicProblem(**conic_arguments(program))
 
 
 def _is_cvxpy(program: object) -> bool:
@@ -149,7 +149,7 @@ class ConicProblem(Problem):
 
     def as_candidate(self, x: Any, multipliers: Multipliers | None = None) -> Array:
         """The variables that are left out are optimised, unless a solution brings their values."""
-        from um2l_cvx.oracle.conic_search import completed
+        from um2l_cvx.oracle.conic.search import completed
 
         if isinstance(x, Solution) and x.certificate is not None:
             multipliers = x.certificate.multipliers
@@ -164,7 +164,7 @@ class ConicProblem(Problem):
 
     def best_case(self, x: Any) -> float:
         """No values of the variables that x leaves out make it score better than this."""
-        from um2l_cvx.oracle.conic_search import least_completion
+        from um2l_cvx.oracle.conic.search import least_completion
 
         return self._sign * least_completion(self.program, *self._split(self._read(x)))
 
@@ -270,7 +270,7 @@ class ConicProblem(Problem):
 
     @cached_property
     def _search(self) -> "Search":
-        from um2l_cvx.oracle.conic_search import Search
+        from um2l_cvx.oracle.conic.search import Search
 
         return Search(self.program)
 
@@ -284,7 +284,7 @@ class ConicProblem(Problem):
             self._faces[A.indices.tobytes() + A.data.tobytes(), point.program.zeros] = point
 
     def solve(self, run: Run) -> None:
-        from um2l_cvx.oracle.conic_search import Search
+        from um2l_cvx.oracle.conic.search import Search
 
         search = Search(self.program)
         run.offer(run.request.init)

@@ -20,7 +20,7 @@ from um2l_cvx._base.types import Array, BoolArray, IntArray
 from um2l_cvx._run import Run
 from um2l_cvx.oracle._backends import import_failure
 from um2l_cvx.oracle._size import BACKENDS
-from um2l_cvx.oracle.conic_solvers import (
+from um2l_cvx.oracle.conic.backends import (
     Answer,
     Effort,
     backends_for,

@@ -1,6 +1,7 @@
-"""Compile a caller's CVXPY program to the arrays of a conic program."""
+"""Compile a CVXPY program to the arrays of a conic program."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import cvxpy as cp
@@ -12,8 +13,10 @@ from cvxpy.reductions.solvers.conic_solvers.conic_solver import ConicSolver
 from scipy import sparse
 
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.types import Array, IntArray
+from um2l_cvx.problems.conic.cones import Cones
 from um2l_cvx.oracle._size import Size
-from um2l_cvx.oracle.conic_solvers import backends_for
+from um2l_cvx.oracle.conic.backends import backends_for
 
 
 class _Arrays(ConicSolver):
@@ -36,60 +39,79 @@ class _Arrays(ConicSolver):
         return ""
 
 
-def compiled(program: cp.Problem) -> dict[str, Any]:
-    """The arguments of a ``ConicProblem``. A copy is compiled, so the program is not changed."""
-    variables = _checked_variables(program)
-    backends_for(_size(program))
-    constraints = program.constraints or [cp.Constant(0) <= 1]  # so that there is a row
-    # A last equality numbers the variables' entries. Its rows show where each one went.
-    entries = cp.hstack([cp.vec(variable, order="C") for variable in variables])
-    numbers = np.arange(1.0, entries.size + 1)
-    copy = cp.Problem(program.objective, [*constraints, entries == numbers])
-    try:
-        data, _, inverse = copy.get_problem_data(_Arrays(), ignore_dpp=True)
-    except (DCPError, ParameterError, SolverError, ValueError) as error:
-        raise InputError(f"CVXPY cannot compile the program: {error}") from error
-    A, b, dims = sparse.csr_array(data["A"]), np.asarray(data["b"]), data["dims"]
-    A.eliminate_zeros()
-    zero = dims.zero - entries.size
-    places = A[zero : dims.zero]
-    assert np.array_equal(abs(b[zero : dims.zero]), numbers)
-    columns = np.full(entries.size, -1)
-    columns[np.diff(places.indptr) > 0] = places.indices
-    by_variable = np.split(columns, np.cumsum([variable.size for variable in variables])[:-1])
+class Compiled:
+    """Minimise c'v + offset, with b - A v in the cones. A maximum is that of the negative.
 
-    linear = dims.zero + np.flatnonzero(b[dims.zero : dims.zero + dims.nonneg] != math.inf)
-    at = dims.zero + dims.nonneg + sum(dims.soc)
-    rows = [np.arange(zero), linear, np.arange(dims.zero + dims.nonneg, at)]
+    A copy is compiled, so that the program changes only by ``unpack``.
+    """
+
+    def __init__(self, program: cp.Problem, compiler: str | None = None) -> None:
+        self.maximize = isinstance(program.objective, cp.Maximize)
+        constraints = program.constraints or [cp.Constant(0) <= 1]  # so that there is a row
+        self._copy = cp.Problem(program.objective, constraints)
+        data, self._chain, self._inverse = self._copy.get_problem_data(
+            _Arrays(), ignore_dpp=True, canon_backend=compiler
+        )
+        b, dims = np.asarray(data["b"]), data["dims"]
+        self._rows = _distinct_rows(b, dims)
+        self.A, self.b = sparse.csr_array(self._rows @ data["A"]), self._rows @ b
+        self.A.eliminate_zeros()
+        self.c, self.offset = np.asarray(data["c"]), float(self._inverse[-1]["offset"])
+        limits = dims.nonneg - np.count_nonzero(b[dims.zero :][: dims.nonneg] == math.inf)
+        self.cones = Cones(dims.zero, limits, (*dims.soc,), (*dims.psd,), dims.exp, (*dims.p3d,))
+
+    def _solution(self, v: Array, y: Array) -> Any:
+        equalities, others = np.split(self._rows.T @ y, [self.cones.zero])
+        found = {"primal": v, "eq_dual": equalities, "ineq_dual": others}
+        return self._chain.invert({"status": cp.OPTIMAL, "value": 0.0, **found}, self._inverse)
+
+    def columns(self, variables: Mapping[str, cp.Variable]) -> dict[str, IntArray]:
+        """The column of each entry of each variable, or -1 for one that is always zero."""
+        # Given its column's number as its value, each entry shows where it went.
+        found = self._solution(np.arange(1.0, len(self.c) + 1), np.zeros(len(self.b))).primal_vars
+        numbers = {name: found[each.id] for name, each in variables.items() if each.id in found}
+        dense = {name: at.toarray() if sparse.issparse(at) else at for name, at in numbers.items()}
+        return {name: np.array(at, dtype=np.int64) - 1 for name, at in dense.items()}
+
+    def unpack(self, v: Array, y: Array) -> None:
+        """Give the program's variables their values, and its constraints their multipliers."""
+        with np.errstate(all="ignore"):  # CVXPY also evaluates the objective, wherever v lies
+            self._copy.unpack(self._solution(v, y))
+
+
+def _distinct_rows(b: Array, dims: Any) -> sparse.csr_array:
+    """From CVXPY's rows to ours. An infinite limit is left out, and of a matrix in the PSD cone
+    the lower triangle of its symmetric part is kept."""
+    linear, at = dims.zero + dims.nonneg, dims.zero + dims.nonneg + sum(dims.soc)
+    rows = [np.setdiff1d(np.arange(at), dims.zero + np.flatnonzero(b[dims.zero : linear] == np.inf))]
     mirrors = rows.copy()
-    for side in dims.psd:  # CVXPY holds the symmetric part of a matrix in the cone
+    for side in dims.psd:
         i, j = np.tril_indices(side)
         rows.append(at + i * side + j)
         mirrors.append(at + j * side + i)
         at += side * side
     own, mirrored = (np.concatenate([*each, np.arange(at, len(b))]) for each in (rows, mirrors))
-    A = sparse.coo_array((A[own] + A[mirrored]) / 2)
+    eye = sparse.eye_array(len(b), format="csr")
+    return (eye[own] + eye[mirrored]) / 2
 
-    maximize = isinstance(program.objective, cp.Maximize)
-    sign = -1.0 if maximize else 1.0
+
+def conic_arguments(program: cp.Problem) -> dict[str, Any]:
+    """The arguments of the ``ConicProblem`` that a caller's program stands for."""
+    variables = {variable.name(): variable for variable in _checked_variables(program)}
+    backends_for(_size(program))
+    try:
+        form = Compiled(program)
+    except (DCPError, ParameterError, SolverError, ValueError) as error:
+        raise InputError(f"CVXPY cannot compile the program: {error}") from error
+    A, sign = form.A.tocoo(), -1.0 if form.maximize else 1.0
     return {
         "A": {"rows": A.row, "columns": A.col, "values": A.data},
-        "b": (b[own] + b[mirrored]) / 2,
-        "c": sign * np.asarray(data["c"]),
-        "offset": sign * float(inverse[-1]["offset"]),
-        "maximize": maximize,
-        "cones": {
-            "zero": zero,
-            "nonneg": len(linear),
-            "soc": dims.soc,
-            "psd": dims.psd,
-            "exp": dims.exp,
-            "power": dims.p3d,
-        },
-        "variables": {
-            variable.name(): own_columns.reshape(variable.shape)
-            for variable, own_columns in zip(variables, by_variable, strict=True)
-        },
+        "b": form.b,
+        "c": sign * form.c,
+        "offset": sign * form.offset,
+        "maximize": form.maximize,
+        "cones": {kind: getattr(form.cones, kind) for kind in form.cones.starts},
+        "variables": form.columns(variables),
     }
 
 
