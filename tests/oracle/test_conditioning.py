@@ -7,12 +7,12 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from helpers import X8, Y8, blobs
+from um2l_cvx.oracle.conditioning.rescaling import Rescaled
 
 import um2l_cvx as um
 from um2l_cvx.oracle import Program, _driver, program_value
 from um2l_cvx.oracle._formulation import Attempt, formulation_of
 from um2l_cvx.oracle.conditioning.initial_working_set import Descent
-from um2l_cvx.oracle.conditioning.rescaling import Rescaled
 
 X, Y = blobs(0, n=60, d=3, spread=2.0)
 TRIPLETS = um.make_triplets(X, Y, n_neighbors=3, n_impostors=8)
@@ -181,7 +181,7 @@ def test_the_descent_stops_at_the_time_limit(monkeypatch):
 
 
 def test_a_hopeless_program_is_refused_before_any_search(monkeypatch):
-    monkeypatch.setattr("um2l_cvx.oracle._size.memory_limit", lambda: 1e5)
+    monkeypatch.setattr("um2l_cvx.oracle.conic.size.memory_limit", lambda: 1e5)
     monkeypatch.setattr(Descent, "advance", lambda *given: pytest.fail("The descent set out."))
     with pytest.raises(um.TooLargeError):
         um.solve(MANY["every impostor"](), "exact")

@@ -92,7 +92,7 @@ print(work(-8))
 def test_the_child_ends_when_its_parent_is_terminated():
     code = """
 import os, time
-from um2l_cvx.oracle._child import call_in_child
+from um2l_cvx.oracle.conic.child import call_in_child
 def busy(seconds):
     print(os.getpid(), flush=True)
     time.sleep(seconds)

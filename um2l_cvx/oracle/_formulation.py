@@ -2,26 +2,15 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 import cvxpy as cp
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array
-from um2l_cvx.oracle._backends import optimal_value
 from um2l_cvx.oracle._program import Program
-from um2l_cvx.oracle._size import Size
-
-
-@dataclass(frozen=True, eq=False)
-class Attempt:
-    """What is known when a program is built, so that a retry can rescale or take another form."""
-
-    number: int  # of earlier programs that fell short on this back end
-    best: Array | None  # the best point so far; None before the first solve
-    objective: float  # at the best point, or else at the start
-    tol: float
+from um2l_cvx.oracle.conic.compiling import optimal_value
+from um2l_cvx.oracle.conic.size import Size
 
 
 class Formulation(ABC):
@@ -63,8 +52,11 @@ class Formulation(ABC):
         ``deadline`` is on the clock of ``perf_counter``.
         """
 
-    def conditioned(self, attempt: Attempt) -> Program:
-        """An equivalent program that conic solvers handle well, or a relaxation of one."""
+    def conditioned(self, best: Array | None, tol: float) -> Program:
+        """An equivalent program that conic solvers handle well, or a relaxation of one.
+
+        The driver scales it. ``best`` is None at first, and the best point so far in a retry.
+        """
         return self.stated()
 
     def revise(self, x: Array) -> bool:

@@ -1,6 +1,6 @@
 """From the caller's arguments to a stated program, its multipliers and its conditioning.
 
-The kernel models and the bilinear similarity have their own files in ``conditioning``.
+The kernel models have their own file in ``conditioning``.
 """
 
 from collections.abc import Callable
@@ -9,27 +9,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.linalg import helmert, solve_triangular
+from scipy.linalg import solve_triangular
 
 from um2l_cvx import problems
 from um2l_cvx._base.types import Array, IntArray, Multipliers
-from um2l_cvx.oracle._formulation import FORMULATIONS, Attempt, Formulation
+from um2l_cvx.oracle._formulation import FORMULATIONS, Formulation
 from um2l_cvx.oracle._program import Program, Term
-from um2l_cvx.oracle._size import Size
 from um2l_cvx.oracle.conditioning import differences
 from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, each_of
-from um2l_cvx.oracle.conditioning.coordinates import FeatureMeasure, GramMeasure
 from um2l_cvx.oracle.conditioning.margins import (
     BasisWeights,
-    CentredGram,
     EveryImpostor,
     MarginFormulation,
 )
-from um2l_cvx.oracle.conditioning.subspace import restricted
+from um2l_cvx.oracle.conditioning.measures import GramMeasure, Measure
 from um2l_cvx.oracle.conditioning.whitening import Budgeted, Whitened
+from um2l_cvx.oracle.conic.size import Size
 from um2l_cvx.oracle.stated import Function, kernels, local_metrics, metrics
 from um2l_cvx.oracle.terms.losses import loss_form
-from um2l_cvx.oracle.terms.metric import MetricTerms, kappa, shared_out, stacked
+from um2l_cvx.oracle.terms.metric import Limits, MetricTerms, kappa, shared_out, stacked
 from um2l_cvx.oracle.terms.penalties import pull
 
 _SOFT = 100.0  # times lam: a weighted distance below this makes a soft loss in LSML
@@ -93,10 +91,10 @@ def _sides(X: Array, batch: Batch) -> tuple[Array, Array]:
     return differences(X, batch.near), differences(X, batch.far)
 
 
-def _measures(X: Array, terms: list[MetricTerms], listed: Batch) -> list[FeatureMeasure]:
+def _measures(X: Array, terms: list[MetricTerms], listed: Batch) -> list[Measure]:
     counted, used = listed[listed.w > 0], np.union1d(listed.near, listed.far)
     near = (counted.distinct[0][counted.measured(k, near_only=True)] for k in range(len(terms)))
-    return [FeatureMeasure(X, each, used, pairs) for each, pairs in zip(terms, near, strict=True)]
+    return [Measure(X, each, used, pairs) for each, pairs in zip(terms, near, strict=True)]
 
 
 @FORMULATIONS.register(problems.UM2LProblem)
@@ -171,7 +169,7 @@ def lmnn(problem: problems.LMNNProblem) -> Formulation:
         return parts.added_to(program, mu * w)
 
     used = np.arange(len(X)) if triplets is None else np.unique(triplets)
-    measure = FeatureMeasure(X, terms.with_first(pull(np.sqrt(1 - mu) * pulled)), used, targets)
+    measure = Measure(X, terms.with_first(pull(np.sqrt(1 - mu) * pulled)), used, targets)
     objective = Objective(mu, loss, [measure])
     if triplets is not None:
         listed = Batch.of(triplets, problem.weights, problem.margin)
@@ -204,7 +202,7 @@ def pairs(problem: problems.PairProblem) -> Formulation:
 
 @FORMULATIONS.register(problems.GNMDSProblem)
 def gnmds(problem: problems.GNMDSProblem) -> Formulation:
-    """Under constraints, G is a metric on the corners of a simplex, so that it stays centred."""
+    """G is a metric on the rows of the identity. Under constraints, one more keeps it centred."""
     n, lam, loss = problem.n_objects, problem.lam, loss_form(problem.loss)
     listed = Batch.of(problem.comparisons, problem.weights, problem.margin)
     limited = MetricTerms.of(None, lam, n, problem.constraints)
@@ -215,15 +213,14 @@ def gnmds(problem: problems.GNMDSProblem) -> Formulation:
         parts.penalties[""] = limited.write(program.variables["G"])
         return parts.added_to(program, batch.w)
 
-    if not problem.constraints:
-        measure = GramMeasure(n, MetricTerms.of("trace", lam, n), np.unique(problem.comparisons))
-        return MarginFormulation(state, Objective(1.0, loss, [measure]), (n, n), listed)
-    corners = helmert(n).T
-    A = np.stack([restricted(A, corners, diagonal=False) for A in limited.limits.A])
-    terms = MetricTerms.of("trace" if lam else None, lam, n - 1)
-    terms = replace(terms, limits=replace(limited.limits, A=A))
-    objective = Objective(1.0, loss, _measures(corners, [terms], listed))
-    return CentredGram(state, objective, listed, corners)
+    terms, used = MetricTerms.of("trace" if lam else None, lam, n), np.unique(problem.comparisons)
+    if problem.constraints:
+        centring = problems.LinearConstraint(np.ones((n, n)), upper=0)
+        terms = replace(terms, limits=Limits.of([*problem.constraints, centring], n, implied=1))
+        (measure,) = _measures(np.eye(n), [terms], listed)
+    else:
+        measure = GramMeasure(np.eye(n), terms, used, listed.near)
+    return MarginFormulation(state, Objective(1.0, loss, [measure]), (n, n), listed)
 
 
 @FORMULATIONS.register(problems.SCMLProblem)
@@ -258,7 +255,7 @@ def plml(problem: problems.PLMLProblem) -> Formulation:
         near = targets[share > 0]
         rows = np.sqrt(problem.pull * share[share > 0, None]) * differences(X, near)
         with_pull = terms.with_first(pull(rows)) if rows.any() else terms
-        measures.append(FeatureMeasure(X, with_pull, used, near))
+        measures.append(Measure(X, with_pull, used, near))
     listed = replace(Batch.of(triplets), near_weights=own, far_weights=own)
     objective = Objective(1.0, loss_form("hinge"), measures)
     return MarginFormulation(state, objective, (W.shape[1], d, d), listed)
@@ -274,25 +271,35 @@ class PLMLWeights(Formulation):
         dense = n * K // 2 if len(self.problem.links) else K  # links fill much of the factor
         return Size((), nonzeros=K * (n * (d + 2) + 4 * len(self.problem.links)), dense=dense)
 
-    def stated(self, unit: float = 1.0) -> Program:
-        """Moving all the points changes nothing, and their unit divides the objective by unit²."""
+    def stated(self) -> Program:
+        """Moving all the points changes nothing."""
         problem, origin = self.problem, np.median(self.problem.anchors, axis=0)
-        X, U = ((points - origin) / unit for points in (problem.X, problem.anchors))
-        prices = {"lambda_1": problem.locality, "lambda_2": problem.smoothness / unit**2}
+        X, U = problem.X - origin, problem.anchors - origin
+        prices = {"lambda_1": problem.locality, "lambda_2": problem.smoothness}
         program = local_metrics.plml_weights(X, U, problem.links, problem.similarities, **prices)
 
         def read_multipliers() -> Multipliers:
             W = program.read_x()
-            return {"residuals": unit * (X - W @ U), "differences": differences(W, problem.links)}
+            return {"residuals": X - W @ U, "differences": differences(W, problem.links)}
 
         return replace(program, read_multipliers=read_multipliers)
 
-    def conditioned(self, attempt: Attempt) -> Program:
-        """A row costs about 1: at first by its nearest anchor, and then at the best point."""
-        X, U = self.problem.X, self.problem.anchors
-        nearest = np.min([np.sum((X - u) ** 2, axis=1) for u in U], axis=0).sum()
-        cost = attempt.objective if attempt.number or not nearest else nearest
-        return self.stated(float(np.sqrt(cost / len(X))) or 1.0)
+
+@FORMULATIONS.register(problems.BilinearProblem)
+class Bilinear(Formulation):
+    def __init__(self, problem: problems.BilinearProblem) -> None:
+        used, places = np.unique(problem.triplets, return_inverse=True)
+        self.X, self.triplets, self.lam = problem.X[used], places.reshape(-1, 3), problem.lam
+        if problem.normalize:
+            self.X = self.X / np.hypot.reduce(self.X, axis=1, keepdims=True, initial=0)
+
+    def size(self) -> Size:
+        n, d = self.X.shape
+        return Size((), n * d * (d + 1) + len(self.triplets) * (d + 2), dense=d * d)
+
+    def stated(self) -> Program:
+        program, T = metrics.bilinear(self.X, self.triplets, lam=self.lam), len(self.triplets)
+        return replace(program, read_multipliers=lambda: {"alpha": T * program.dual("margin")})
 
 
 @FORMULATIONS.register(problems.MMCProblem)
@@ -350,9 +357,7 @@ def lsml(problem: problems.LSMLProblem) -> Formulation:
         return {"alpha": alpha}
 
     paid = np.vstack([np.sqrt(w / problem.lam / 30)[:, None] * near, R])
-    return Whitened(
-        partial(metrics.lsml, w=w, lam=problem.lam), (R, near, far), read, paid, unit=problem.lam
-    )
+    return Whitened(partial(metrics.lsml, w=w, lam=problem.lam), (R, near, far), read, paid)
 
 
 @FORMULATIONS.register(problems.SDMLProblem)

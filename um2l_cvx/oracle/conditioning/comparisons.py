@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from um2l_cvx._base.types import Array, BoolArray, IntArray
-from um2l_cvx.oracle.conditioning.coordinates import Measure
+from um2l_cvx.oracle.conditioning.measures import Measure
 from um2l_cvx.oracle.terms.losses import LossForm
 
 BAND = 0.02  # of the distance that a far pair must reach: how near a bend counts as on it
@@ -121,52 +121,24 @@ class Objective:
     loss: LossForm
     measures: Sequence[Measure]
     free_threshold: bool = False  # whether it is minimised over, too
-    typical_w: float = 1.0
-    typical_margin: float = 1.0
 
-    def typical_of(self, batch: Batch) -> "Objective":
-        """With the mean of the positive weights, and the weighted mean of the margins. Without
-        margins, the scale comes from the distances that the penalties and constraints ask for."""
-        w = batch.w
-        if not w.any():
-            return self
-        margin = w @ batch.margin / w.sum() + abs(batch.threshold)
-        if margin == 0 and self.loss.vanishes:
-            least = (m.distances(m.terms.least_metric(), batch.near) for m in self.measures)
-            margin = max(np.abs(distances).mean() for distances in least)
-        return replace(self, typical_w=w[w > 0].mean(), typical_margin=margin)
-
-    @property
-    def price(self) -> float:
-        """Of a unit of a typical comparison's loss."""
-        return self.weight * self.typical_w
-
-    @property
-    def unit(self) -> float:
+    def unit(self, batch: Batch) -> float:
         """The size of the distances that matter. A loss that outlasts the margin has its own."""
-        if self.loss.zero_below < 0:
-            return max(self.typical_margin, 1.0)
-        return self.typical_margin or 1.0
-
-    @property
-    def unit_loss(self) -> float:
-        """The loss of a shortfall of one unit, as a multiple of that of a shortfall of 1."""
-        at_one, at_unit = self.loss.estimate(np.array([1.0, self.unit]), min(self.unit, 1.0))[0]
-        return float(at_unit / at_one) if at_one > 0 and 0 < at_unit < np.inf else self.unit
+        margin = np.average(batch.margin, weights=batch.w + 1e-300) + abs(batch.threshold)
+        return float(max(margin, self.loss.zero_below < 0))
 
     def best_threshold(self, batch: Batch, r: Array, width: float = 0.0) -> float:
         """By how much a free threshold should rise, given the shortfalls r."""
-        if not self.free_threshold:
-            return 0.0
-        signs, reach = batch.signs, np.abs(r).max(initial=0) + 50 * self.unit
-        width = width or self.unit * (1e-14 if self.loss.has_kink else 1e-4)
+        signs, unit = batch.signs, self.unit(batch) or 1.0
+        reach = np.abs(r).max(initial=0) + 50 * unit
+        width = width or unit * (1e-14 if self.loss.has_kink else 1e-4)
 
         def gain(rise: float) -> float:
             return float(batch.w * signs @ self.loss.estimate(r - signs * rise, width)[1])
 
         if gain(-reach) <= 0 or gain(reach) >= 0:  # the pairs of one sign cost nothing
             return reach if gain(-reach) > 0 else -reach
-        return brentq(gain, -reach, reach, xtol=1e-15 * self.unit, maxiter=200, disp=False)
+        return brentq(gain, -reach, reach, xtol=1e-15 * unit, maxiter=200, disp=False)
 
 
 class WorkingSet:

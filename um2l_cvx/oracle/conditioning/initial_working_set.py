@@ -34,11 +34,21 @@ class Descent:
 
     def __init__(self, objective: Objective, batch: Batch, deadline: float) -> None:
         self.objective, self.deadline = objective, deadline
-        spans = [measure.whitened(batch.near, objective.unit) for measure in objective.measures]
+        # Without margins, the size of the distances is set by a trace or a constraint.
+        self.unit = objective.unit(batch) or float(
+            np.mean([m.distances(np.eye(len(m.basis)), batch.near) for m in objective.measures])
+            / len(objective.measures[0].basis)
+            or 1.0
+        )
+        self.typical_w = float(batch.w.mean())
+        self.price = objective.weight * self.typical_w  # of a unit of a typical comparison's loss
+        spans = [measure.whitened(batch.near, self.unit) for measure in objective.measures]
         self.axes, self.points = [axes for axes, _ in spans], [points for _, points in spans]
         self.flat = np.concatenate([np.eye(axes.shape[1]).ravel() for axes in self.axes])
         both = zip(objective.measures, self.axes, strict=True)
         self.limit_units = [_limit_units(measure.terms.limits, axes) for measure, axes in both]
+        unit_loss = objective.loss.estimate(np.array([self.unit]), self.unit)[0][0]
+        self.firmness = _FIRMNESS * float(unit_loss)
 
     @staticmethod
     def can_estimate(objective: Objective) -> bool:
@@ -89,9 +99,9 @@ class Descent:
         far_weights = _weights(batch.far_weights, -fars)
         r = batch.margin + batch.offset + np.sum(near_weights * nears - far_weights * fars, axis=0)
         if objective.free_threshold:
-            r -= batch.signs * objective.best_threshold(batch, r, width * objective.unit)
-        losses, slope = objective.loss.estimate(r, width * objective.unit)
-        w = batch.w / objective.typical_w
+            r -= batch.signs * objective.best_threshold(batch, r, width * self.unit)
+        losses, slope = objective.loss.estimate(r, width * self.unit)
+        w = batch.w / self.typical_w
         cost, slope = float(w @ losses), w * slope
         gradients = []
         for k, (own, _, gather) in enumerate(edges):
@@ -109,12 +119,12 @@ class Descent:
 
     def _penalty(self, k: int, M: Array, count: int) -> tuple[float, Array]:
         """Likewise for one metric's terms. A constraint is charged the square of its miss."""
-        objective, terms = self.objective, self.objective.measures[k].terms
+        terms = self.objective.measures[k].terms
         estimates = [each.estimate(M) for each in terms.penalties if each.estimate]
-        cost = sum(value for value, _ in estimates) / objective.price
-        G = sum((gradient for _, gradient in estimates), np.zeros_like(M)) / objective.price
+        cost = sum(value for value, _ in estimates) / self.price
+        G = sum((gradient for _, gradient in estimates), np.zeros_like(M)) / self.price
         if len(limits := terms.limits):
-            values, firmness = np.tensordot(limits.A, M), _FIRMNESS * count * objective.unit_loss
+            values, firmness = np.tensordot(limits.A, M), count * self.firmness
             miss = (values - np.clip(values, limits.lower, limits.upper)) / self.limit_units[k]
             cost += firmness * float(miss @ miss)
             G = G + np.tensordot(2 * firmness * miss / self.limit_units[k], limits.A, 1)

@@ -1,4 +1,4 @@
-"""The kernel models. Most are solved through their duals, in units that make beta about 1."""
+"""The kernel models. Most are solved through their duals."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -10,10 +10,10 @@ from scipy.linalg import lapack
 from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import EPS
-from um2l_cvx.oracle._backends import optimal_value
-from um2l_cvx.oracle._formulation import FORMULATIONS, Attempt, Formulation
+from um2l_cvx.oracle._formulation import FORMULATIONS, Formulation
 from um2l_cvx.oracle._program import Program
-from um2l_cvx.oracle._size import Size
+from um2l_cvx.oracle.conic.compiling import optimal_value
+from um2l_cvx.oracle.conic.size import Size
 from um2l_cvx.oracle.stated.kernels import (
     REGULARIZERS,
     Supervision,
@@ -26,7 +26,6 @@ from um2l_cvx.oracle.stated.kernels import (
 from um2l_cvx.problems import EasyMKLProblem, GMKLProblem, TransductiveMKLProblem
 from um2l_cvx.problems.models.svm import SVMProblem
 
-_RESCALINGS = 3  # the most solves of one SVM; each finds the scale for the next
 #: Combinations of the kernels that are this much smaller than the largest are left out.
 _DEPENDENT = 1e-12
 #: The share of the ridge that is used, so that a point a little outside is still feasible.
@@ -42,16 +41,10 @@ def kernel_factor(K: Array) -> Array:
     return L
 
 
-def rescaled(labels: Supervision, objective: float | None) -> tuple[Supervision, float, float]:
-    """The labels in units that make y and beta about 1, and those two units.
-
-    beta is about C, unless a known ``objective`` shows it to be smaller.
-    """
-    y = labels.y - np.median(labels.y) if labels.task == "regression" else labels.y
-    y_unit = float(np.abs(y).max()) or 1.0
-    beta_unit = labels.C if not objective else min(labels.C, 10 * objective / y_unit / len(y))
-    scaled = Supervision(y / y_unit, labels.task, labels.C / beta_unit, labels.epsilon / y_unit)
-    return scaled, y_unit, beta_unit
+def centred(labels: Supervision) -> tuple[Supervision, float]:
+    """Targets around 0, and by how much that lowers the intercept."""
+    centre = float(np.median(labels.y)) if labels.task == "regression" else 0.0
+    return replace(labels, y=labels.y - centre), centre
 
 
 def linear_dual(
@@ -61,9 +54,9 @@ def linear_dual(
     y, C, balance = labels.y, labels.C, {"balance": cp.sum(beta) == 0}
     if labels.task == "classification":
         alpha = cp.multiply(y, beta)
-        return y @ beta, {"low": alpha >= 0, "high": alpha / C <= 1, **balance}
+        return y @ beta, {"low": alpha >= 0, "high": alpha <= C, **balance}
     gain = y @ beta - labels.epsilon * cp.norm1(beta)
-    return gain, {"low": beta / C >= -1, "high": beta / C <= 1, **balance}
+    return gain, {"low": beta >= -C, "high": beta <= C, **balance}
 
 
 def read_beta(labels: Supervision, margins: dict[str, cp.Constraint]) -> Array:
@@ -84,32 +77,7 @@ def cone_root(Y: Array) -> Array:
 
 def svm_value(K: Array, labels: Supervision) -> float:
     """The optimum of the stated SVM, which a kernel model's program is once its weights are set."""
-    L, value = kernel_factor(K), 0.0
-    for _ in range(_RESCALINGS):
-        scaled, y_unit, beta_unit = rescaled(labels, value)
-        found = optimal_value(svm(L * np.sqrt(beta_unit / y_unit), scaled).to_cvxpy())
-        value = max(y_unit * beta_unit * found, 0.0)
-        if not 1e-15 < found <= 1e-2:  # well scaled, or zero to rounding
-            break
-    return value
-
-
-def svm_primal(L: Array, labels: Supervision) -> Program:
-    primal = with_beta(svm(L, labels), labels)
-    b = primal.variables["b"]
-    return replace(primal, read_x=lambda: np.append(primal.read_multipliers()["beta"], b.value))
-
-
-def svm_dual(L: Array, labels: Supervision) -> Program:
-    beta = cp.Variable(len(L))
-    gain, constraints = linear_dual(labels, beta)
-    return Program(
-        cp.Maximize(gain - cp.sum_squares(L.T @ beta) / 2),
-        {"beta": beta},
-        constraints,
-        lambda: np.append(beta.value, constraints["balance"].dual_value),
-        lambda: {"beta": beta.value},
-    )
+    return max(optimal_value(svm(kernel_factor(K), centred(labels)[0]).to_cvxpy()), 0.0)
 
 
 @FORMULATIONS.register(SVMProblem)
@@ -123,24 +91,27 @@ class SVMFormulation(Formulation):
         return Size((), nonzeros=n * n, dense=n)
 
     def stated(self) -> Program:
-        return svm_primal(kernel_factor(self.kernel), self.labels)
+        primal = with_beta(svm(kernel_factor(self.kernel), self.labels), self.labels)
+        b = primal.variables["b"]
+        return replace(primal, read_x=lambda: np.append(primal.read_multipliers()["beta"], b.value))
 
     def evaluate(self, x: Array) -> float:
         L = kernel_factor(self.kernel)
         return svm(L, self.labels).value_at(v=L.T @ x[:-1], b=x[-1])
 
-    def conditioned(self, attempt: Attempt) -> Program:
-        known = None if attempt.best is None else attempt.objective
-        labels, y_unit, unit = rescaled(self.labels, known)
-        L = kernel_factor(self.kernel) * np.sqrt(unit / y_unit)
-        inner = (svm_primal if attempt.number == 2 else svm_dual)(L, labels)
-        centre = np.median(self.labels.y) if labels.task == "regression" else 0.0
-
-        def read_x() -> Array:
-            x = inner.read_x()
-            return np.append(unit * x[:-1], y_unit * x[-1] + centre)
-
-        return replace(inner, read_x=read_x, read_multipliers=lambda: {"beta": read_x()[:-1]})
+    def conditioned(self, best: Array | None, tol: float) -> Program:
+        """The dual, and the primal in a retry."""
+        if best is not None:
+            return self.stated()
+        beta, (labels, centre) = cp.Variable(len(self.kernel)), centred(self.labels)
+        gain, constraints = linear_dual(labels, beta)
+        return Program(
+            cp.Maximize(gain - cp.sum_squares(kernel_factor(self.kernel).T @ beta) / 2),
+            {"beta": beta},
+            constraints,
+            lambda: np.append(beta.value, constraints["balance"].dual_value + centre),
+            lambda: {"beta": beta.value},
+        )
 
 
 def gmkl_dual(factors: list[Array], labels: Supervision, *, penalty: str, lam: float) -> Program:
@@ -186,23 +157,11 @@ class GMKLFormulation(Formulation):
         primal = gmkl(self.factors, self.labels, penalty=self.penalty, lam=self.lam)
         return with_beta(primal, self.labels)
 
-    def conditioned(self, attempt: Attempt) -> Program:
-        """The dual, and the primal on the third try, in units that make lam 1."""
-        known = None if attempt.best is None else attempt.objective
-        labels, y_unit, beta_unit = rescaled(self.labels, known)
-        w_unit = y_unit * beta_unit / self.lam
-        if self.penalty == "squared_l2":
-            w_unit = np.sqrt(w_unit)
-        factors = [L * np.sqrt(w_unit * beta_unit / y_unit) for L in self.factors]
-        if attempt.number == 2:
-            inner = with_beta(gmkl(factors, labels, penalty=self.penalty, lam=1.0), labels)
-        else:
-            inner = gmkl_dual(factors, labels, penalty=self.penalty, lam=1.0)
-        return replace(
-            inner,
-            read_x=lambda: w_unit * inner.read_x(),
-            read_multipliers=lambda: {"beta": beta_unit * inner.read_multipliers()["beta"]},
-        )
+    def conditioned(self, best: Array | None, tol: float) -> Program:
+        """The dual, and the primal in a retry."""
+        if best is not None:
+            return self.stated()
+        return gmkl_dual(self.factors, centred(self.labels)[0], penalty=self.penalty, lam=self.lam)
 
     def evaluate(self, x: Array) -> float:
         penalty = float(self.lam * REGULARIZERS[self.penalty](cp.Constant(x)).value)
@@ -249,16 +208,14 @@ class TransductiveFormulation(Formulation):
         K = np.tensordot(x, self.kernels, 1)[np.ix_(self.known, self.known)]
         return svm_value(K + self.ridge * np.eye(len(K)), self.labels)
 
-    def conditioned(self, attempt: Attempt) -> Program:
-        """beta is in units that make it about 1."""
-        labels, _, unit = rescaled(self.labels, attempt.objective)
-        return self._dual(labels, unit) if self.nonnegative else self._whitened(labels, unit)
+    def conditioned(self, best: Array | None, tol: float) -> Program:
+        return self._dual() if self.nonnegative else self._whitened()
 
-    def _dual(self, labels: Supervision, unit: float) -> Program:
+    def _dual(self) -> Program:
         """The paper's QCQP. A kernel's share of the trace is the multiplier of its bound."""
-        beta, t = cp.Variable(len(labels.y)), cp.Variable()
-        gain, constraints = linear_dual(labels, beta)
-        scales = np.sqrt(unit * self.whole)
+        beta, t = cp.Variable(len(self.known)), cp.Variable()
+        gain, constraints = linear_dual(self.labels, beta)
+        scales = np.sqrt(self.whole)
         bounds = [cp.norm2(s * L.T @ beta) <= t for s, L in zip(scales, self.factors, strict=True)]
 
         def weights() -> Array:
@@ -270,17 +227,17 @@ class TransductiveFormulation(Formulation):
             {"beta": beta, "t": t},
             constraints | {f"kernel{k}": bound for k, bound in enumerate(bounds)},
             weights,
-            lambda: {"beta": unit * beta.value},
+            lambda: {"beta": beta.value},
         )
 
-    def _whitened(self, labels: Supervision, unit: float) -> Program:
+    def _whitened(self) -> Program:
         """The cone is turned so that the mean kernel is I, and the weights so that their matrices
         are orthonormal. The predictions are then R g, where R R' is that kernel."""
-        n, ridge = len(self.y), _INSIDE * self.ridge
+        n, ridge, labels = len(self.y), _INSIDE * self.ridge, self.labels
         alone = self.kernels * self.whole[:, None, None]
         values, vectors = np.linalg.eigh(alone.sum(axis=0) / np.count_nonzero(self.whole))
         roots = np.sqrt(np.maximum(values + ridge, 1e-16 * self.trace))
-        W, R = vectors / roots, (vectors * roots)[self.known] * np.sqrt(unit)
+        W, R = vectors / roots, (vectors * roots)[self.known]
         left, singular, _ = np.linalg.svd(alone.reshape(len(alone), -1), full_matrices=False)
         kept = singular > _DEPENDENT * singular[0]
         T = left[:, kept] / singular[kept]
@@ -298,10 +255,7 @@ class TransductiveFormulation(Formulation):
             {"v": v, "g": g, "t": t, "b": b, "xi": xi},
             {**margins, "psd": psd, "trace": (self.whole > 0) @ T @ v == 1},
             lambda: self.whole * (T @ v.value),
-            lambda: {
-                "beta": unit * read_beta(labels, margins),
-                "root": np.sqrt(unit) * W @ cone_root(psd.dual_value),
-            },
+            lambda: {"beta": read_beta(labels, margins), "root": W @ cone_root(psd.dual_value)},
         )
 
 
@@ -320,13 +274,3 @@ class EasyMKLFormulation(Formulation):
     def stated(self) -> Program:
         program = easy_mkl(self.factor, self.y, lam=self.lam)
         return replace(program, read_multipliers=lambda: {"beta": self.y * program.read_x()})
-
-    def conditioned(self, attempt: Attempt) -> Program:
-        """In units of the best objective so far. Retries also move the rows' mean to the origin,
-        which changes no distance but fills the triangular factor."""
-        L = self.factor - self.factor.mean(axis=0) if attempt.number else self.factor
-        program, unit = self.stated(), attempt.objective or 1.0
-        gamma = program.variables["gamma"]
-        distance = cp.sum_squares(np.sqrt((1 - self.lam) / unit) * (L.T * self.y) @ gamma)
-        cost = distance + self.lam / unit * cp.sum_squares(gamma)
-        return replace(program, objective=cp.Minimize(cost))

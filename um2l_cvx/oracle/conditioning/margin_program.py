@@ -1,8 +1,5 @@
 """The one program that is solved for every model that charges a loss on margins."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-
 import cvxpy as cp
 import numpy as np
 from scipy import sparse
@@ -11,19 +8,7 @@ from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx.oracle._program import Program, Term
 from um2l_cvx.oracle.conditioning import selection
 from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, WorkingSet, separated
-from um2l_cvx.oracle.conditioning.views import SolverView
 from um2l_cvx.oracle.terms.metric import kappa, shared_out, stacked
-
-
-@dataclass(frozen=True)
-class Scaling:
-    factor: float = 1.0  # multiplies the objective
-    typical_loss: float = 1.0
-    unit: float = 1.0  # of the distances
-    hair: float = 0.0  # widens each margin by this share, so that small errors leave no loss
-    #: Overstates what each distance gains by this share, so that rough multipliers stay feasible.
-    headroom: float = 0.0
-    reward: float = 0.0  # for each trace, so that the dual constraints are met with some room
 
 
 class MarginProgram:
@@ -32,60 +17,50 @@ class MarginProgram:
     Each pair's distance is written once, however many comparisons share it.
     """
 
-    def __init__(
-        self,
-        objective: Objective,
-        batch: Batch,
-        working: WorkingSet,
-        views: Sequence[SolverView],
-        scaling: Scaling,
-    ) -> None:
+    def __init__(self, objective: Objective, batch: Batch, working: WorkingSet) -> None:
         self.objective, self.batch, self.working = objective, batch, working
-        self.views, self.scaling = views, scaling
-        self.N, cones = zip(*(view.variable() for view in views), strict=True)
+        self.measures = measures = objective.measures
+        self.N, cones = zip(*(measure.variable() for measure in measures), strict=True)
         self.constraints = {f"cone_{k}": cone for k, cone in enumerate(cones)}
-        self.penalties = [view.penalty(N) for view, N in zip(views, self.N, strict=True)]
+        self.penalties = [measure.penalty(N) for measure, N in zip(measures, self.N, strict=True)]
         self.sides: dict[str, Term] = {}  # kappa, if it takes an extreme
         self.w = objective.weight * np.bincount(working.row, batch.w)
 
     def program(self) -> Program:
         """It reads a stack of metrics, and an alpha for each member."""
-        cost, scaling = sum(each.value for each in self.penalties), self.scaling
-        if scaling.reward:
-            cost -= scaling.reward * sum(view.trace(self.N[k]) for k, view in enumerate(self.views))
+        cost = sum(each.value for each in self.penalties)
         if len(self.batch):
             cost += self.w @ self._losses()
         variables = {f"N_{k}": N for k, N in enumerate(self.N)}
         parts = variables, self.constraints, self._read_x, self._read_multipliers
         terms = {f"_{k}": each for k, each in enumerate(self.penalties)} | self.sides
-        return Program(cp.Minimize(scaling.factor * cost), *parts).with_terms(terms)
+        return Program(cp.Minimize(cost), *parts).with_terms(terms)
 
     def _read_x(self) -> Array:
-        return np.stack([view.metric(self.N[k].value) for k, view in enumerate(self.views)])
+        return np.stack([each.metric(self.N[k].value) for k, each in enumerate(self.measures)])
 
     def _read_multipliers(self) -> Multipliers:
-        alpha, scaling = np.zeros(0), self.scaling
+        alpha = np.zeros(0)
         if len(self.batch):
-            price = scaling.factor * scaling.unit * self.w
-            alpha = (self.constraints["margin"].dual_value / price)[self.working.row]
+            alpha = (self.constraints["margin"].dual_value / self.w)[self.working.row]
         if self.sides:
             alpha = shared_out(alpha, *self.sides.values())
-        return {"alpha": alpha, **stacked(self.penalties, scaling.factor)}
+        return {"alpha": alpha, **stacked(self.penalties)}
 
     def _losses(self) -> cp.Expression:
-        batch, working, scaling = self.batch, self.working, self.scaling
-        wanted = working.means((1 + scaling.hair) * batch.margin + batch.offset, batch.w)
+        batch, working, loss = self.batch, self.working, self.objective.loss
+        wanted = working.means(batch.margin + batch.offset, batch.w)
         leads = self._linear_leads() if batch.is_linear else self._extreme_leads()
         if self.objective.free_threshold:
             leads += working.means(batch.signs, batch.w) * cp.Variable()
-        covered, losses = self.objective.loss.slacks(len(wanted), scaling.typical_loss)
-        self.constraints["margin"] = covered / scaling.unit >= wanted / scaling.unit - leads
-        return losses
+        xi = cp.Variable(len(wanted), nonneg=loss.vanishes)
+        self.constraints["margin"] = leads >= wanted - xi
+        return loss(xi)
 
     def _mixed(self, k: int, mix: sparse.csr_array) -> cp.Expression:
-        """mix @ (the pairs' distances under metric k), in the unit of the distances."""
-        rows = self.views[k].rows(mix / self.scaling.unit, self.batch.distinct[0])
-        return rows @ self.views[k].entries(self.N[k])
+        """mix @ (the pairs' distances under metric k)."""
+        measure = self.measures[k]
+        return measure.rows(mix, self.batch.distinct[0]) @ measure.entries(self.N[k])
 
     def _distances(self, k: int, needed: IntArray) -> cp.Expression:
         """Every pair's distance, with a variable for each that is needed, and zero for the rest."""
@@ -100,7 +75,7 @@ class MarginProgram:
         """far - near for each comparison, where either is an extreme over the metrics."""
         batch, D = self.batch, []
         pairs, near, far = batch.distinct
-        for k, apart in enumerate(separated(self.objective.measures, pairs).T):
+        for k, apart in enumerate(separated(self.measures, pairs).T):
             needed = batch.measured(k)
             D.append(self._distances(k, needed[~apart[needed]]))
             if len(loose := needed[apart[needed]]):  # these distances grow at no cost
@@ -118,19 +93,9 @@ class MarginProgram:
         (pairs, near, far), count = batch.distinct, len(self.working.counts)
         mean = selection(row, count, batch.w / np.bincount(row, batch.w)[row]).T
         leads = cp.Constant(np.zeros(count))
-        for k, measure in enumerate(self.objective.measures):
-            signed = selection(
-                far, len(pairs), (1 + self.scaling.headroom) * batch.far_weights[:, k]
-            )
-            mix = (
-                mean
-                @ (
-                    signed
-                    - selection(
-                        near, len(pairs), (1 - self.scaling.headroom) * batch.near_weights[:, k]
-                    )
-                )
-            ).tocsr()
+        for k, measure in enumerate(self.measures):
+            gained = selection(far, len(pairs), batch.far_weights[:, k])
+            mix = (mean @ (gained - selection(near, len(pairs), batch.near_weights[:, k]))).tocsr()
             alone, touched = mix[:singles], np.flatnonzero(np.diff(mix.indptr))
             shared = np.unique(alone.indices)
             if measure.dense and len(shared) < np.sum(touched < singles):  # fewer dense rows so

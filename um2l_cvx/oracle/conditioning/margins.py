@@ -11,23 +11,19 @@ from scipy.spatial.distance import cdist
 
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers
 from um2l_cvx._numerics.linalg import blocks, gram_factor
-from um2l_cvx.oracle._formulation import Attempt, Formulation
+from um2l_cvx.oracle._formulation import Formulation
 from um2l_cvx.oracle._program import Program
-from um2l_cvx.oracle._size import Size
 from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, WorkingSet, separated
 from um2l_cvx.oracle.conditioning.initial_working_set import WIDTHS, Descent
-from um2l_cvx.oracle.conditioning.margin_program import MarginProgram, Scaling
-from um2l_cvx.oracle.conditioning.views import SolverView
+from um2l_cvx.oracle.conditioning.margin_program import MarginProgram
+from um2l_cvx.oracle.conic.size import Size
 
 # These steer the search, and none can affect a bound's validity.
 _FEWEST_TO_GUESS = 1000  # comparisons
 _LIKELY_SHARE = 0.05  # of listed comparisons; a working set is seldom smaller
 _SETTLED = 1.02  # the descent moves on once its list grows by less than this factor
 _HAIR = 0.1  # of tol: how much of the gap a slightly wider margin may cost
-_HEADROOM = 2e-3  # of tol
-_REWARD = 1e-7  # of the objective, at first
 _DUST = 1e-8  # of the largest multiplier, or of the objective
-_NEWTON_ATTEMPT = 2  # on a curved loss; the next returns to its cones, in case that overshot
 _DEEPEST = 40.0  # margins by which a free direction clears a loss that never quite vanishes
 _SEARCHES = 20  # the most searches for comparisons that a point violates
 _LOOKAHEAD = 1.1  # an impostor this many times the margin's radius away is taken in early
@@ -45,8 +41,7 @@ class MarginFormulation(Formulation):
         listed: Batch,
     ) -> None:
         self.state, self.shape, self.listed, self.count = state, shape, listed, len(listed)
-        self.objective = objective.typical_of(listed)
-        self.measures = objective.measures
+        self.objective, self.measures = objective, objective.measures
         self._working: WorkingSet | None = None
         self._keys = np.zeros(0, dtype=np.int64)  # what the working set chooses from
 
@@ -93,7 +88,7 @@ class MarginFormulation(Formulation):
         """Among the comparisons that free directions satisfy, at least those furthest from it."""
         return self.first_keys()
 
-    def size_of(
+    def _size_of(
         self, sides: list[int], pairs: list[int], rows: int, *, stated: bool = False
     ) -> Size:
         """The size of a program whose metrics measure so many pairs each."""
@@ -106,16 +101,16 @@ class MarginFormulation(Formulation):
 
     def stated_size(self) -> Size:
         K = len(self.measures)
-        return self.size_of([self.shape[-1]] * K, [2 * self.count] * K, self.count, stated=True)
+        return self._size_of([self.shape[-1]] * K, [2 * self.count] * K, self.count, stated=True)
 
     def size(self) -> Size:
         sides = [measure.side for measure in self.measures]
         if self._working is None:  # not yet worth decomposing the data for
             rows = self.likely_rows()
-            return self.size_of(sides, [rows // len(sides)] * len(sides), rows)
+            return self._size_of(sides, [rows // len(sides)] * len(sides), rows)
         batch, rows = self.batch(self._keys[self.working.singles]), len(self.working.counts)
         pairs = [len(batch.measured(k)) + rows - len(batch) for k in range(len(sides))]
-        return self.size_of(sides, [min(p, rows) if batch.is_linear else p for p in pairs], rows)
+        return self._size_of(sides, [min(p, rows) if batch.is_linear else p for p in pairs], rows)
 
     def prepare(self, deadline: float = math.inf) -> None:
         """Where there are enough comparisons for it to pay, guess which of them matter."""
@@ -165,35 +160,18 @@ class MarginFormulation(Formulation):
         self._keys = np.r_[self._keys, self.further_keys(M, self._keys)]
         return self.working.revise(*self._shortfalls(M))
 
-    def conditioned(self, attempt: Attempt) -> Program:
+    def conditioned(self, best: Array | None, tol: float) -> Program:
+        """A retry widens each margin by a hair, so that small errors leave no loss."""
         keys = self._keys[self.working.members]
         batch = self.batch(keys)
-        best, stretch, pairs = None, self.objective.unit, batch.distinct[0]
-        if attempt.number and attempt.best is not None:
-            best = self._stack(attempt.best)
-            batch = self._at_best_threshold(batch, best)
-            # A penalty can hold the shortfalls far above 1, and then the margin is no fit unit.
-            missed = np.maximum(batch.shortfalls(self.measures, best)[0], 0)
-            stretch = max(float(missed.sum()) / max(len(missed), 1), stretch)
-        coordinates = [
-            measure.coordinates(pairs, None if best is None else best[k], attempt.number, stretch)
-            for k, measure in enumerate(self.measures)
-        ]
-        scaling = self._scaling(attempt, coordinates, pairs)
-        objective, loss = self.objective, self.objective.loss
-        if best is not None and len(batch) and loss.curvature:
-            r = self.working.means(batch.shortfalls(self.measures, best)[0], batch.w)
-            if attempt.number == _NEWTON_ATTEMPT:
-                objective = replace(objective, loss=loss.around(r))
-            elif attempt.number > _NEWTON_ATTEMPT:  # a penalty may have hidden how small it is
-                largest = float(loss.estimate(r, 1.0)[0].max(initial=1e-100))
-                scaling = replace(scaling, typical_loss=min(scaling.typical_loss, largest))
-        inner = MarginProgram(objective, batch, self.working, coordinates, scaling).program()
+        if best is not None:
+            batch = replace(batch, margin=(1 + _HAIR * tol) * batch.margin)
+        inner = MarginProgram(self.objective, batch, self.working).program()
 
         def read_multipliers() -> Multipliers:
             found = inner.read_multipliers()
-            if attempt.number % 2 and self._may_idle:
-                found = self._without_dust(found, attempt.objective)
+            if best is not None and self._may_idle:
+                found = self._without_dust(found, float(inner.objective.value))
             return {**found, **self.named(keys, found["alpha"])}
 
         return replace(
@@ -212,30 +190,10 @@ class MarginFormulation(Formulation):
         alpha, sizes = found["alpha"], self.measures[0].terms.limits.sizes
         kept = {**found, "alpha": alpha * (alpha > _DUST * alpha.max(initial=0))}
         if "nu" in found:
+            sizes = sizes[: found["nu"].shape[1]]
             matters = (sizes == 0) | (np.abs(found["nu"]) * sizes > _DUST * objective)
             kept["nu"] = found["nu"] * matters
         return kept
-
-    def _scaling(self, attempt: Attempt, coordinates: list[SolverView], pairs: IntArray) -> Scaling:
-        """At first a unit of loss costs 1. Retries bring the objective to a fixed size."""
-        objective, count = self.objective, max(len(self._keys), 1)
-        if attempt.number == 0 or attempt.best is None or not attempt.objective > 0:
-            loss = objective.unit_loss
-            return Scaling(1 / (objective.price * loss), typical_loss=loss, unit=objective.unit)
-        distances = [each.typical_distance(pairs) for each in coordinates if len(pairs)]
-        # When lam is tiny for the data, the dual constraint S <= lam I needs more digits than a
-        # solver has. A slight reward for the trace makes the multipliers meet it with some room.
-        # Without a penalty, S <= 0 never holds without it.
-        first = 2 if all(each.terms.penalties for each in self.measures) else 1
-        wanted = attempt.number >= first and not self._may_idle
-        reward = _REWARD * 5 ** (attempt.number - 2) * wanted
-        return Scaling(
-            factor=(10 if attempt.number % 2 else count) / attempt.objective,
-            typical_loss=attempt.objective / (objective.price * count),
-            unit=max([objective.unit, *distances]),
-            hair=_HAIR * attempt.tol,
-            reward=reward * attempt.objective / sum(each.side for each in coordinates),
-        )
 
     def _costs(self, batch: Batch) -> BoolArray:
         """Which comparisons have weight, and are not satisfied by the free directions."""
@@ -278,38 +236,12 @@ class BasisWeights(MarginFormulation):
     def _point(self, M: Array) -> Array:
         return M[0].diagonal().copy()
 
-    def _scaling(self, attempt: Attempt, coordinates: list[SolverView], pairs: IntArray) -> Scaling:
-        scaling = super()._scaling(attempt, coordinates, pairs)
-        return replace(scaling, headroom=_HEADROOM * attempt.tol)
-
     def _is_worth_a_guess(self) -> bool:
         """The descent works on a square factor."""
         return super()._is_worth_a_guess() and self.shape[0] ** 2 <= 4 * self.count
 
     def stated_size(self) -> Size:
-        return self.size_of([self.shape[0]], [self.count], self.count)
-
-    def size(self) -> Size:
-        return replace(super().size(), supernodal=self.shape[0] > 150)
-
-
-class CentredGram(MarginFormulation):
-    """For x = B M B', where the orthonormal columns of B sum to 0."""
-
-    def __init__(
-        self, state: Callable[[Batch], Program], objective: Objective, listed: Batch, B: Array
-    ) -> None:
-        super().__init__(state, objective, (len(B), len(B)), listed)
-        self.B = B
-
-    def _stack(self, x: Array) -> Array:
-        return (self.B.T @ x @ self.B)[None]
-
-    def _point(self, M: Array) -> Array:
-        return self.B @ M[0] @ self.B.T
-
-    def stated_size(self) -> Size:
-        return Size((len(self.B),), 8 * self.count + self.measures[0].terms.limits.A.size)
+        return self._size_of([self.shape[0]], [self.count], self.count)
 
 
 class EveryImpostor(MarginFormulation):

@@ -13,14 +13,11 @@ import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._numerics.linalg import gram_factor, psd_factor, symmetrize
-from um2l_cvx.oracle._formulation import Attempt, Formulation
+from um2l_cvx.oracle._formulation import Formulation
 from um2l_cvx.oracle._program import Program
-from um2l_cvx.oracle._size import Size
 from um2l_cvx.oracle.conditioning import differences, selection
-from um2l_cvx.oracle.conditioning.rescaling import Rescaled
 from um2l_cvx.oracle.conditioning.subspace import difference_errors, free_directions, row_space
-
-_SPREAD = 0.1  # of the entries of the guesses around I
+from um2l_cvx.oracle.conic.size import Size
 
 
 @dataclass(eq=False)
@@ -36,7 +33,6 @@ class Whitened(Formulation):
     paid: Array
     diagonal: bool = False  # whether the program's first variable is only M's diagonal
     sparse: bool = False  # whether the program has entries of M, which a full W would make dense
-    unit: float = 1.0  # of the objective
 
     def _program(self, rows: Sequence[Array]) -> Program:
         program = self.state(*rows)
@@ -65,33 +61,20 @@ class Whitened(Formulation):
         L = np.linalg.cholesky(x)
         return self.state(*(V @ L for V in self.rows)).value_at(M=np.eye(len(x)))
 
-    def _frame(self, attempt: Attempt) -> Array:
+    def _frame(self, best: Array | None) -> Array:
         """W, such that W W' is the best point so far, or whitens the rows that are paid for."""
-        if self._is_definite and attempt.best is not None and attempt.number:
-            W = gram_factor(attempt.best)
-            if W.shape == attempt.best.shape:
+        if self._is_definite and best is not None:
+            W = gram_factor(best)
+            if W.shape == best.shape:
                 return W
         if self.diagonal or self.sparse:
             norms = np.linalg.norm(self.paid, axis=0)
             return np.eye(len(norms))[:, norms > 0] / norms[norms > 0]
         return np.linalg.inv(np.linalg.qr(self.paid, mode="r"))
 
-    def _guesses(self, side: int) -> list[Array]:
-        """Values of the first variable, near enough to N to show how large its functions get."""
-        if self.diagonal:
-            return [np.ones(side)]
-        shakes = _SPREAD / side**0.5 * np.random.default_rng(0).normal(size=(3, side, side))
-        return [F @ F.T for F in np.eye(side) + shakes] + [np.ones((side, side))] * self.sparse
-
-    def _unit(self, program: Program, guess: Array, attempt: Attempt) -> float:
-        """Late attempts magnify an objective that is smaller than its unit."""
-        small = attempt.number >= 2 and 0 < abs(attempt.objective) < self.unit
-        return abs(attempt.objective) if small else self.unit
-
-    def _in_frame(self, W: Array, rows: Sequence[Array], attempt: Attempt) -> Program:
+    def _in_frame(self, W: Array, rows: Sequence[Array]) -> Program:
         """It reads a factor of M."""
-        program, guesses = self._program([V @ W for V in rows]), self._guesses(W.shape[1])
-        inner = Rescaled(program, guesses, 1 / self._unit(program, guesses[0], attempt)).program()
+        inner = self._program([V @ W for V in rows])
 
         def read_factor() -> Array:
             N = symmetrize(inner.read_x())
@@ -99,8 +82,8 @@ class Whitened(Formulation):
 
         return replace(inner, read_x=read_factor)
 
-    def conditioned(self, attempt: Attempt) -> Program:
-        inner = self._in_frame(self._frame(attempt), self.rows, attempt)
+    def conditioned(self, best: Array | None, tol: float) -> Program:
+        inner = self._in_frame(self._frame(best), self.rows)
         return replace(inner, read_x=lambda: (L := inner.read_x()) @ L.T)
 
 
@@ -123,14 +106,10 @@ class Budgeted(Whitened):
         super().__init__(state, (S, D), read, S, diagonal)
         self.X, self.similar, self.dissimilar = X, similar, dissimilar
 
-    def _unit(self, program: Program, guess: Array, attempt: Attempt) -> float:
-        gain = program.value_at(**{"w" if self.diagonal else "M": guess})
-        return (gain or 1.0) / len(self.dissimilar) ** 0.5
-
-    def conditioned(self, attempt: Attempt) -> Program:
+    def conditioned(self, best: Array | None, tol: float) -> Program:
         (S, D), free = self.rows, None
         if self.diagonal:
-            W = self._frame(attempt)
+            W = self._frame(best)
         else:
             space = row_space(S, difference_errors(self.X, self.similar))
             W = space.whiten
@@ -138,7 +117,7 @@ class Budgeted(Whitened):
         freed = np.zeros(len(D), bool) if free is None else free.separate(*self.dissimilar.T)
         kept = ~freed & (D @ W).any(axis=1)
         kept |= not kept.any()
-        inner = self._in_frame(W / np.sqrt(W.shape[1]), (S, D[kept]), attempt)
+        inner = self._in_frame(W, (S, D[kept]))
 
         def read_x() -> Array:
             L = inner.read_x()

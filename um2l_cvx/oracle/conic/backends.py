@@ -2,25 +2,21 @@
 
 import math
 from dataclasses import dataclass
+from importlib import import_module
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import cg
 
-from um2l_cvx._base.errors import TooLargeError
 from um2l_cvx._base.types import Array
-from um2l_cvx.oracle._child import call_in_child
-from um2l_cvx.oracle._size import BACKENDS, Size, affordable
+from um2l_cvx.oracle.conic.child import call_in_child
+from um2l_cvx.oracle.conic.scaling import eigenbases, row_sizes
+from um2l_cvx.oracle.conic.size import BACKENDS, Size
 from um2l_cvx.problems.conic.cones import Cones
 from um2l_cvx.problems.conic.program import ConicProgram
 
 _CHILD_SECONDS = 3.0  # a longer solve runs in a child process, which a deadline or Ctrl-C can end
-_PATIENCE = 60.0  # seconds of Clarabel, beyond which SCS may go first
-_PASSES = 4  # of the least squares that finds units
-_LAG = 3.0  # an entry whose logarithm lies this far below zero keeps half of its weight
-_LARGEST_TURNED = 64  # side of a PSD cone; turning it makes its rows dense
 _EXP_CENTRE = -1.051383945, 0.556409619, 1.258967885  # of the exponential cone and of its dual
 _SCS_INTERRUPTED = -5  # SCS catches Ctrl-C itself, and reports it as this status
 
@@ -34,6 +30,8 @@ class Effort:
     largest_cost: float = 300.0  # as the solver sees it; the larger, the better its multipliers
     room: float = 0.0  # asked for inside the cones of both sides, as a share of a typical entry
     equilibrate: bool = False  # whether the solver may rescale the program again
+    follows: bool = False  # whether the units follow the last answer
+    unscaled: bool = False  # whether they are given up, for those of the program as it stands
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,67 +45,19 @@ class Answer:
     n_iter: int = 0
 
 
-def backends_for(size: Size, wanted: tuple[str, ...] = BACKENDS) -> list[str]:
-    """Those to try, in order. A certificate needs Clarabel's accuracy, unless that takes long."""
-    try:
-        fitting = affordable(size, wanted)
-    except TooLargeError as error:
-        cause = str(error).partition(" Use ")[0]
-        raise TooLargeError(f"{cause} Use fewer features or fewer rows.") from None
-    is_quick = "clarabel" in fitting and size.seconds("clarabel") < _PATIENCE
-    return ["clarabel"] if is_quick else fitting
-
-
-def size_of(program: ConicProgram) -> Size:
-    return Size(program.cones.psd, program.A.nnz)
-
-
-def natural_units(program: ConicProgram) -> Array:
-    """A guess at each variable's size, which follows any change in the units of rows or columns.
-
-    The logarithms of the scaled entries of [A b; c' 0] are brought near zero by least squares, as
-    Curtis and Reid do. Entries that stay far below the others then lose their weight.
-    """
-    entries = sparse.block_array([[program.A, program.b[:, None]], [program.c[None], None]]).tocoo()
-    entries.eliminate_zeros()
-    (m, n), row, column, logs = entries.shape, entries.row, entries.col, np.log(abs(entries.data))
-    (tails, cone), counts = program.cones.tails, np.ones(m)
-    counts[tails] = np.bincount(cone)[cone]
-    logs += np.log(counts[row]) / 2  # it is the norm of the rows w that p and q must match
-    ties = sparse.block_diag([_ties(program.cones), sparse.eye_array(n + 1)], format="csr")
-    weights, scales = np.ones(len(logs)), np.zeros(m + n)  # of the rows, and then of the columns
-    for _ in range(_PASSES):
-        W = sparse.csr_array((weights, (row, m + column)), (m + n, m + n))
-        totals = np.r_[np.bincount(row, weights, m), np.bincount(column, weights, n)] + 1e-9
-        pulls = np.r_[np.bincount(row, weights * logs, m), -np.bincount(column, weights * logs, n)]
-        normal = ties.T @ (sparse.diags_array(totals) - W - W.T) @ ties
-        jacobi = sparse.diags_array(1 / np.maximum(normal.diagonal(), 1e-9))
-        scales = cg(normal, ties.T @ pulls, scales, rtol=0, atol=0.01, maxiter=100, M=jacobi)[0]
-        tied = ties @ scales
-        lag = tied[row] - tied[m + column] - logs
-        weights = 1 / (1 + (lag.clip(0) / _LAG) ** 4)
-        if weights.mean() > 0.8 and lag.min() > -3 * _LAG:
-            break
-    return np.exp(np.clip(scales[m:-1] - scales[-1], -100, 100))
-
-
-def _ties(cones: Cones) -> sparse.csr_array:
-    """From any logarithms of the rows' sizes to ones by which the cones keep their shape."""
-    (p, a), (tails, cone), u = cones.heads, cones.tails, cones.starts["exp"]
-    m = len(cones.owners)
-    first, second, share = np.arange(m), np.arange(m), np.full(m, 0.5)
-    first[tails], second[tails], share[tails] = p[cone], p[cone] + 1, a[cone]
-    first[u] = second[u] = first[u + 2] = second[u + 2] = u + 1
-    for rows in cones.matrices():
-        first[rows], second[rows] = rows.diagonal()[:, None], rows.diagonal()
-    places = np.tile(np.arange(m), 2), np.r_[first, second]
-    return sparse.csr_array((np.r_[share, 1 - share], places), (m, m))
-
-
-def _row_sizes(program: ConicProgram, units: Array) -> Array:
-    """The mean size of each row's terms, as nearly as the cones allow."""
-    sizes = program.term_sizes(units) / (np.diff(program.A.indptr) + (program.b != 0)).clip(1)
-    return np.exp(_ties(program.cones) @ np.log(np.where(sizes > 0, sizes, 1.0)))
+def importable(solver: str, notes: list[str]) -> tuple[str, ...]:
+    """The back ends that a solver's name allows. One that is missing gets a note."""
+    wanted, failures = (solver,) if solver in BACKENDS else BACKENDS, {}
+    for backend in wanted:
+        try:
+            import_module(backend)
+        except ImportError as error:
+            remedy = f"Run: pip install --upgrade {backend}"
+            failures[backend] = f"{backend} cannot be imported ({error}). {remedy}"
+    if len(failures) == len(wanted):
+        raise ImportError("\n".join(failures.values()))
+    notes.extend(failures.values())
+    return tuple(backend for backend in wanted if backend not in failures)
 
 
 def _conventions(cones: Cones) -> sparse.csr_array:
@@ -123,29 +73,24 @@ def _conventions(cones: Cones) -> sparse.csr_array:
     return sparse.csr_array((sparse.diags_array(signs) + halves + halves.T) * factors)
 
 
-def _eigenbases(cones: Cones, s: Array) -> sparse.csr_array:
-    """The map that turns each PSD cone to the eigenvectors of its part of s.
-
-    Near the optimum, Clarabel's Hessian of such a cone has a condition of 1e16 or more. Cholesky's
-    method survives that only if the matrix is nearly diagonal, so unturned it stalls near 1e-6.
-    """
-    blocks, at = [], 0
-    for rows in (rows for rows in cones.matrices() if len(rows) <= _LARGEST_TURNED):
-        V, (i, j) = np.linalg.eigh(s[rows])[1].T, np.tril_indices(len(rows))
-        turn = (V[i][:, i] * V[j][:, j] + V[i][:, j] * V[j][:, i]) / (1 + (i == j))
-        blocks += [sparse.eye_array(rows[0, 0] - at), turn]
-        at = rows[-1, -1] + 1
-    return sparse.block_diag([*blocks, sparse.eye_array(len(s) - at)], format="csr")
-
-
-def call(program: ConicProgram, units: Array, effort: Effort, near: Array | None = None) -> Answer:
+def call(
+    program: ConicProgram,
+    units: Array,
+    effort: Effort,
+    near: Array | None = None,
+    P: sparse.csr_array | None = None,
+) -> Answer:
     """Solve the program, with each variable in multiples of its unit, and perhaps near a point."""
     units = units.copy()
     units[list(program.zeros)] = 0
-    sizes, cost = _row_sizes(program, units), program.c * units
-    R, scale = _conventions(program.cones), abs(cost).max() / effort.largest_cost or 1.0
+    sizes, cost = row_sizes(program, units), program.c * units
+    P = sparse.csr_array((len(units),) * 2) if P is None else P * units * units[:, None]
+    R, scale = (
+        _conventions(program.cones),
+        max(abs(cost).max(), P.max()) / effort.largest_cost or 1.0,
+    )
     if near is not None and effort.backend == "clarabel":
-        R = R @ _eigenbases(program.cones, (program.b - program.A @ near) / sizes)
+        R = R @ eigenbases(program.cones, (program.b - program.A @ near) / sizes)
     R = sparse.csr_array(R / sizes)
     if effort.backend == "scs":  # which lists a triangle column by column
         order = np.arange(len(sizes))
@@ -158,24 +103,26 @@ def call(program: ConicProgram, units: Array, effort: Effort, near: Array | None
     u = program.cones.starts["exp"]
     e[u], e[u + 1], e[u + 2] = _EXP_CENTRE
     dual_room, pull = effort.room * abs(c).mean(), A.T @ e
+    b, cones = R @ program.b - effort.room * e, program.cones
     job = (
+        sparse.csc_array(sparse.triu(P) / scale),
         A,
-        R @ program.b - effort.room * e,
+        b,
         c + dual_room * pull,
-        program.cones,
+        cones,
         effort,
         seconds,
     )
     backend = _clarabel if effort.backend == "clarabel" else _scs
     try:
-        if size_of(program).seconds(effort.backend) < _CHILD_SECONDS:
+        if Size.of(program.A, program.cones.psd).seconds(effort.backend) < _CHILD_SECONDS:
             status, v, y, n_iter = backend(job)
         else:
             status, v, y, n_iter = call_in_child(backend, job, timeout=1.05 * seconds + 0.5)
     except (TimeoutError, ChildProcessError) as error:
         return Answer(str(error), 0 * units, 0 * sizes, sizes)
     v, y = (np.where(abs(each) < 1e100, each, 0.0) for each in (v, y))  # and not NaN
-    if status == "solved" and c.any():
+    if status == "solved" and c.any() and not P.nnz:
         # Clarabel starts from e, so most of what y misses is a mix of A'e and c, like the room.
         along, share = np.linalg.lstsq(np.c_[pull, c], -c - A.T @ y)[0]
         if abs(share) < 1e-4:
@@ -183,13 +130,13 @@ def call(program: ConicProgram, units: Array, effort: Effort, near: Array | None
     return Answer(status, units * v, scale * (R.T @ y), sizes, max(n_iter, 1))
 
 
-_Job = tuple[sparse.csc_array, Array, Array, Cones, Effort, float]
+_Job = tuple[sparse.csc_array, sparse.csc_array, Array, Array, Cones, Effort, float]
 
 
 def _clarabel(job: _Job) -> tuple[str, Array, Array, int]:
     import clarabel
 
-    A, b, c, cones, effort, seconds = job
+    P, A, b, c, cones, effort, seconds = job
     listed = [clarabel.ZeroConeT(cones.zero), clarabel.NonnegativeConeT(cones.nonneg)]
     listed += map(clarabel.SecondOrderConeT, cones.soc)
     listed += map(clarabel.PSDTriangleConeT, cones.psd)
@@ -198,33 +145,35 @@ def _clarabel(job: _Job) -> tuple[str, Array, Array, int]:
     settings.verbose, settings.chordal_decomposition_enable = False, False
     settings.tol_gap_abs = settings.tol_gap_rel = settings.tol_feas = effort.accuracy
     settings.max_iter, settings.time_limit = min(effort.max_iter or 200, 200), seconds
-    if max(cones.psd, default=0) <= 16:  # the default pays on large cones
+    if max(cones.psd, default=0) <= 16 and Size.of(A).dense <= 150:  # the default pays on more
         settings.direct_solve_method = "qdldl"
     settings.equilibrate_enable = effort.equilibrate
     if c.any() and (cones.exp or cones.power):  # longer steps stall before the last digits
         settings.max_step_fraction = 0.9
-    try:
-        quadratic = sparse.csc_array((len(c), len(c)))
-        found = clarabel.DefaultSolver(quadratic, c, A, b, listed, settings).solve()
-    except BaseException as error:
-        if type(error).__name__ != "PanicException":  # Clarabel's, which cannot be imported
-            raise
-        return f"it failed with {error}", 0 * c, 0 * b, 0
-    verdicts = {"PrimalInfeasible": "infeasible", "DualInfeasible": "unbounded"}
-    status = verdicts.get(str(found.status).removeprefix("Almost"), "solved")
-    return status, np.array(found.x), np.array(found.z), found.iterations
+    for settings.static_regularization_constant in 1e-8, 1e-6:
+        try:
+            found = clarabel.DefaultSolver(P, c, A, b, listed, settings).solve()
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # Clarabel's, which cannot be imported
+                raise
+            return f"it failed with {error}", 0 * c, 0 * b, 0
+        status = str(found.status).removeprefix("Almost")
+        if found.iterations > 4 or status not in ("NumericalError", "InsufficientProgress"):
+            verdict = {"PrimalInfeasible": "infeasible", "DualInfeasible": "unbounded"}.get(status)
+            return verdict or "solved", np.array(found.x), np.array(found.z), found.iterations
+    return "it met numerical trouble", 0 * c, 0 * b, 0
 
 
 def _scs(job: _Job) -> tuple[str, Array, Array, int]:
     import scs
 
-    A, b, c, cones, effort, seconds = job
+    P, A, b, c, cones, effort, seconds = job
     listed: dict[str, Any] = {"z": cones.zero, "l": cones.nonneg, "ep": cones.exp}
     listed |= {"q": list(cones.soc), "s": list(cones.psd), "p": list(cones.power)}
     options: dict[str, Any] = {"eps_abs": effort.accuracy, "eps_rel": effort.accuracy}
     options |= {"max_iters": min(effort.max_iter or 20_000, 20_000), "verbose": False}
     options |= {} if math.isinf(seconds) else {"time_limit_secs": seconds}
-    found = scs.solve({"A": A, "b": b, "c": c}, listed, **options)
+    found = scs.solve({"P": P, "A": A, "b": b, "c": c}, listed, **options)
     if found["info"]["status_val"] == _SCS_INTERRUPTED:
         raise KeyboardInterrupt
     verdicts = {-1: "unbounded", -6: "unbounded", -2: "infeasible", -7: "infeasible"}

@@ -14,9 +14,12 @@ from scipy import sparse
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray
+from um2l_cvx.oracle.conic.backends import Answer, Effort
+from um2l_cvx.oracle.conic.refinement import Refinement
+from um2l_cvx.oracle.conic.search import backends_for
+from um2l_cvx.oracle.conic.size import Size
 from um2l_cvx.problems.conic.cones import Cones
-from um2l_cvx.oracle._size import Size
-from um2l_cvx.oracle.conic.backends import backends_for
+from um2l_cvx.problems.conic.faces import rotated
 
 
 class _Arrays(ConicSolver):
@@ -25,6 +28,12 @@ class _Arrays(ConicSolver):
 
     SUPPORTED_CONSTRAINTS = [Zero, NonNeg, SOC, PSD, ExpCone, PowCone3D]  # noqa: RUF012
     EXP_CONE_ORDER = [0, 1, 2]  # noqa: RUF012
+
+    def __init__(self, quadratic: bool) -> None:
+        self.quadratic = quadratic
+
+    def supports_quad_obj(self) -> bool:
+        return self.quadratic
 
     def name(self) -> str:
         return "UM2L_CVX"
@@ -42,21 +51,25 @@ class _Arrays(ConicSolver):
 class Compiled:
     """Minimise c'v + offset, with b - A v in the cones. A maximum is that of the negative.
 
+    With ``quadratic``, the squares in the objective are kept as v'P v / 2, and get no cones.
     A copy is compiled, so that the program changes only by ``unpack``.
     """
 
-    def __init__(self, program: cp.Problem, compiler: str | None = None) -> None:
+    def __init__(
+        self, program: cp.Problem, compiler: str | None = None, quadratic: bool = False
+    ) -> None:
         self.maximize = isinstance(program.objective, cp.Maximize)
         constraints = program.constraints or [cp.Constant(0) <= 1]  # so that there is a row
         self._copy = cp.Problem(program.objective, constraints)
         data, self._chain, self._inverse = self._copy.get_problem_data(
-            _Arrays(), ignore_dpp=True, canon_backend=compiler
+            _Arrays(quadratic), ignore_dpp=True, canon_backend=compiler
         )
         b, dims = np.asarray(data["b"]), data["dims"]
         self._rows = _distinct_rows(b, dims)
         self.A, self.b = sparse.csr_array(self._rows @ data["A"]), self._rows @ b
         self.A.eliminate_zeros()
         self.c, self.offset = np.asarray(data["c"]), float(self._inverse[-1]["offset"])
+        self.P = sparse.csr_array(data.get("P", (len(self.c),) * 2))
         limits = dims.nonneg - np.count_nonzero(b[dims.zero :][: dims.nonneg] == math.inf)
         self.cones = Cones(dims.zero, limits, (*dims.soc,), (*dims.psd,), dims.exp, (*dims.p3d,))
 
@@ -79,11 +92,36 @@ class Compiled:
             self._copy.unpack(self._solution(v, y))
 
 
+class Solver(Refinement):
+    """For a program of the oracle's own, whose variables and constraints are given each answer."""
+
+    def __init__(self, program: cp.Problem, compiler: str | None = None) -> None:
+        self.form = form = Compiled(program, compiler, quadratic=True)
+        self._turn = rotated(form.A, form.b, form.c, form.offset, form.cones)
+        super().__init__(self._turn.program, form.P)
+
+    def solve(self, effort: Effort) -> Answer:
+        if (answer := super().solve(effort)).status == "solved":
+            self.form.unpack(answer.v, self._turn.rows.T @ answer.y)
+        return answer
+
+
+def optimal_value(program: cp.Problem) -> float:
+    """The optimum to as many digits as Clarabel finds; NaN, which equals nothing, if it fails."""
+    solver = Solver(program)
+    for follows in False, True:
+        solver.solve(Effort(accuracy=1e-12, follows=follows))
+    if solver.guess is None:
+        return math.nan
+    return -solver.estimate() if solver.form.maximize else solver.estimate()
+
+
 def _distinct_rows(b: Array, dims: Any) -> sparse.csr_array:
     """From CVXPY's rows to ours. An infinite limit is left out, and of a matrix in the PSD cone
     the lower triangle of its symmetric part is kept."""
-    linear, at = dims.zero + dims.nonneg, dims.zero + dims.nonneg + sum(dims.soc)
-    rows = [np.setdiff1d(np.arange(at), dims.zero + np.flatnonzero(b[dims.zero : linear] == np.inf))]
+    at = dims.zero + dims.nonneg + sum(dims.soc)
+    void = dims.zero + np.flatnonzero(b[dims.zero :][: dims.nonneg] == math.inf)
+    rows = [np.delete(np.arange(at), void)]
     mirrors = rows.copy()
     for side in dims.psd:
         i, j = np.tril_indices(side)

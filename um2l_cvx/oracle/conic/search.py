@@ -7,10 +7,9 @@ pulled towards that just far enough. Nothing here is trusted.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -18,38 +17,27 @@ from scipy import sparse
 from um2l_cvx._base.errors import InfeasibleError, UnboundedError
 from um2l_cvx._base.types import Array, BoolArray, IntArray
 from um2l_cvx._run import Run
-from um2l_cvx.oracle._backends import import_failure
-from um2l_cvx.oracle._size import BACKENDS
-from um2l_cvx.oracle.conic.backends import (
-    Answer,
-    Effort,
-    backends_for,
-    call,
-    natural_units,
-    size_of,
-)
+from um2l_cvx.oracle.conic.backends import Answer, Effort, call, importable
+from um2l_cvx.oracle.conic.refinement import Refinement, ladder, within_limits
+from um2l_cvx.oracle.conic.scaling import natural_units
+from um2l_cvx.oracle.conic.size import Size, affordable
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.conic.faces import on_face
 from um2l_cvx.problems.conic.program import ConicProgram, Point, cost
 
 _FACES = 4  # the most steps of facial reduction
-_NEAR_ZERO = 1e-6  # of the largest term that the objective may have
-#: For each attempt: the variables' units, the room as a share of tol, and other changes of effort.
-_ATTEMPTS: tuple[tuple[str, float, dict[str, Any]], ...] = (
-    ("natural", 3e-3, {}),
-    ("last answer's", 3e-3, {}),
-    ("last answer's", 0.0, {}),
-    ("caller's", 0.0, {"equilibrate": True}),
-    ("last answer's", 0.0, {"largest_cost": 1e4}),
-    ("last answer's", 0.0, {"largest_cost": 1.0}),
-)
+_PATIENCE = 60.0  # seconds of Clarabel, beyond which SCS may go first
 
 
-def efforts(program: ConicProgram, solver: str = "exact") -> list[Effort]:
-    wanted = (solver,) if solver in BACKENDS else BACKENDS
-    if not (working := tuple(each for each in wanted if not import_failure(each))):
-        raise ImportError("\n".join(map(import_failure, wanted)))
-    return [Effort(backend) for backend in backends_for(size_of(program), working)]
+def backends_for(size: Size, solver: str = "exact") -> list[str]:
+    """Those to try, in order. A certificate needs Clarabel's accuracy, unless that takes long."""
+    fitting = affordable(size, importable(solver, []), "Use fewer features or fewer rows.")
+    is_quick = "clarabel" in fitting and size.seconds("clarabel") < _PATIENCE
+    return ["clarabel"] if is_quick else fitting
+
+
+def _first_effort(program: ConicProgram) -> Effort:
+    return Effort(backends_for(Size.of(program.A, program.cones.psd))[0])
 
 
 def find_anchor(
@@ -160,53 +148,35 @@ class Side:
             self.offer(self.anchor.pull(v))
 
 
-@dataclass(eq=False)
-class Search:
+class Search(Refinement):
     """Ever better points of a program and of its dual."""
 
-    program: ConicProgram
-    guess: Answer | None = None  # the last optimum that a solver reported
-    failures: list[str] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.primal, self.dual = Side(self.program), Side(self.program.dual)
-        self.units = natural_units(self.program)
+    def __init__(self, program: ConicProgram) -> None:
+        super().__init__(program)
+        self.primal, self.dual = Side(program), Side(program.dual)
+        self.failures: list[str] = []
 
     def attempts(self, run: Run) -> Iterator[None]:
         """Yields whenever a side may have a better point."""
         if not self.program.c.any():
             self.dual.offer(Point(0 * self.program.b, self.program.dual))
-        for effort in efforts(self.program, run.solver):
-            run.solver = effort.backend
-            for number, (whose, share, changes) in enumerate(_ATTEMPTS):
-                units = self.units if whose == "natural" else np.ones(len(self.units))
-                if whose == "last answer's":
-                    if self.guess is None:
-                        continue
-                    units = self._units_at(self.program, self.guess.v, self.guess.y, self.units)
-                room = share * min(run.request.tol, 1e-4)
-                now = replace(effort, room=room, accuracy=max(room / 30, 1e-12), **changes)
-                left = run.iterations_left(10**6)
-                now = replace(now, deadline=run.request.deadline, max_iter=left)
-                yield from self._attempt(run, now, units, fresh_anchors=number > 2)
-                if whose != "last answer's":
+        for backend in backends_for(Size.of(self.program.A, self.program.cones.psd), run.solver):
+            run.solver, efforts = backend, ladder(backend, run.request.tol)
+            for number, effort in enumerate(efforts):
+                now = within_limits(effort, run)
+                yield from self._attempt(run, now, fresh_anchors=number > 2)
+                if number in (0, len(efforts) - 1):
                     self._try_rays(now)
                     for side in (self.primal, self.dual) if self.is_near_zero() else ():
                         side.offer(find_anchor(side.program, now, 0.0, below=math.ulp(0)))
                     yield
 
-    def _attempt(
-        self, run: Run, effort: Effort, units: Array, fresh_anchors: bool
-    ) -> Iterator[None]:
-        near = None if self.guess is None else self.guess.v
-        answer = call(self.program, units, effort, near)
-        if effort.room and answer.status in ("infeasible", "unbounded"):  # there may be no room
-            answer = call(self.program, units, effort := replace(effort, room=0.0), near)
+    def _attempt(self, run: Run, effort: Effort, fresh_anchors: bool) -> Iterator[None]:
+        is_retry, answer = self.guess is not None, self.solve(effort)
         run.n_iter += answer.n_iter
         if answer.status != "solved":
             self.failures.append(f"{effort.backend} returned no point: {answer.status}.")
             return
-        self.guess = answer
         sides = (self.primal, answer.v, answer.y), (self.dual, answer.y, answer.v)
         missed = [(side, v, y) for side, v, y in sides if not side.takes(v)]
         is_rough = answer.n_iter == effort.max_iter  # the last answer, perhaps far from optimal
@@ -216,30 +186,11 @@ class Search:
             program, own = side.program, None
             if side.anchor is not None and side.anchor.faces:  # a solver is more accurate there
                 v = call(side.anchor.program, natural_units(side.anchor.program), effort, v).v
-            if fresh_anchors or (near is not None and side.anchor is None):
-                own = self._units_at(program, v, y, natural_units(program))
+            if fresh_anchors or (is_retry and side.anchor is None):
+                own = self.units_at(program, v, y, natural_units(program))
             level = float(program.c @ v) + program.offset + self.size() / 2
             side.pull(v, effort, math.inf if is_rough else level, own)
         yield
-
-    def estimate(self) -> float:
-        assert self.guess is not None
-        return float(self.program.c @ self.guess.v + self.program.offset)
-
-    def size(self) -> float:
-        """Of the optimum, or a small term of the objective if that is about zero."""
-        terms = abs(self.program.c * self.units).max() or 1.0
-        return max(abs(self.estimate()), _NEAR_ZERO * terms)
-
-    def is_near_zero(self) -> bool:
-        return self.guess is not None and abs(self.estimate()) < self.size()
-
-    def _units_at(self, program: ConicProgram, v: Array, y: Array, most: Array) -> Array:
-        """A variable that is zero at the optimum gets the size that it has on the central path."""
-        pressure = program.slack.sizes[: len(y)].T @ abs(y) + abs(program.c)
-        size = abs(self.estimate()) or self.size()
-        central = size / len(self.program.b) / np.maximum(pressure, 1e-150)
-        return np.maximum(abs(v), np.clip(central, 1e-12 * most, most))
 
     def _try_rays(self, effort: Effort) -> None:
         if self.primal.best is None:
@@ -261,9 +212,8 @@ class Search:
     def repairing_anchor(self) -> Point | None:
         """An anchor for other solvers' answers, which mostly miss a PSD cone. So it lies halfway
         from the centre to the point that is deepest in those cones."""
-        effort, level = efforts(self.program)[0], math.inf
-        if (answer := call(self.program, self.units, effort)).status == "solved":
-            self.guess = answer
+        effort, level = _first_effort(self.program), math.inf
+        if self.solve(effort).status == "solved":
             level = self.estimate() + self.size() / 2
         centre = find_anchor(self.program, effort, level) or find_anchor(self.program, effort)
         if centre is None or not centre.program.cones.psd:
@@ -287,7 +237,7 @@ def _rest(program: ConicProgram, v: Array, free: BoolArray) -> tuple[ConicProgra
 
 def _solve_rest(rest: ConicProgram) -> tuple[Answer, ConicProgram]:
     """If the fixed variables leave no feasible point, the cones are widened until there is one."""
-    effort, units = replace(efforts(rest)[0], accuracy=1e-11), natural_units(rest)
+    effort, units = replace(_first_effort(rest), accuracy=1e-11), natural_units(rest)
     for own, now in (units, effort), (units**0, replace(effort, equilibrate=True)):
         answer = call(rest, own, now)
         if answer.status == "solved" and rest.shortfall(answer.v, abs(answer.v) + units) <= 1e-8:
@@ -321,7 +271,7 @@ def least_completion(program: ConicProgram, v: Array, free: BoolArray) -> float:
         answer, rest = _solve_rest(rest)
         dual, size = Side(rest.dual), float(abs(rest.b) @ abs(answer.y))
         if not dual.takes(answer.y):
-            dual.pull(answer.y, efforts(rest)[0], float(rest.b @ answer.y) + (size or 1.0))
+            dual.pull(answer.y, _first_effort(rest), float(rest.b @ answer.y) + (size or 1.0))
         if dual.best is None or (y := dual.best.program.enclose(dual.best.v)) is None:
             return -math.inf
         value = value - (b * y).sum()

@@ -73,14 +73,18 @@ def bilinear(X: Array, triplets: IntArray, *, lam: float) -> Program:
     """The loss of OASIS (Chechik et al., 2009) for s(i, j) = x_i' W x_j, over all triplets at once
     and with W held near I. For the cosine form the rows of X have length 1.
 
-    The multiplier of ``margin`` is alpha / T.
+    A variable Y = X W keeps the program sparse. The multiplier of ``margin`` is alpha / T.
     """
     (anchor, near, far), identity = triplets.T, np.eye(X.shape[1])
-    W, xi = cp.Variable(identity.shape), cp.Variable(len(triplets), nonneg=True)
-    lead = cp.sum(cp.multiply(X[anchor] @ W, X[near] - X[far]), axis=1)
-    cost = cp.mean(xi) + lam * cp.sum_squares(W - identity)
-    constraints = {"margin": lead >= 1 - xi}
-    return Program(cp.Minimize(cost), {"W": W, "xi": xi}, constraints, slacks={"xi": 1 - lead})
+    W, Y = cp.Variable(identity.shape), cp.Variable(X.shape)
+    xi = cp.Variable(len(triplets), nonneg=True)
+    lead = cp.sum(cp.multiply(Y[anchor], X[near] - X[far]), axis=1)
+    return Program(
+        cp.Minimize(cp.mean(xi) + lam * cp.sum_squares(W - identity)),
+        {"W": W, "Y": Y, "xi": xi},
+        {"mapped": Y == X @ W, "margin": lead >= 1 - xi},
+        slacks={"Y": X @ W, "xi": 1 - lead},
+    )
 
 
 def mmc(S: Array, D: Array, *, form: str, diagonal: bool) -> Program:
@@ -140,9 +144,7 @@ def lsml(R: Array, near: Array, far: Array, *, w: Array, lam: float) -> Program:
     multiplier of ``residual`` is w alpha / (1 + alpha).
     """
     M, (b, e, g) = symmetric("M", len(R)), (cp.Variable(len(w)) for _ in "beg")
-    apart = 1.0 * far.any(
-        axis=1
-    )  # elsewhere b is a dummy, since 0 would leave the cone no interior
+    apart = 1.0 * far.any(axis=1)  # elsewhere b is a dummy, since 0 leaves the cone no interior
     constraints = {
         "far": b == d(M, far) + (1 - apart),
         "residual": d(M, near) <= e + cp.multiply(apart, b + 2 * g),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import cvxpy as cp
@@ -15,12 +15,8 @@ from um2l_cvx.oracle.terms import checked, look_up, own_expression
 from um2l_cvx.problems import Loss
 
 _FLAT = 36.0  # this far from 0, the logistic loss is within a rounding of 0 or of r
-#: A solver cannot resolve log(1 + u) for a u this small, and u itself has nearly the same optimum.
-_TINY = 1e-5
 _STEP = 1e-3  # of the width that an estimate may round: the step of a difference quotient
 
-#: What new variables cover of each shortfall, and each loss.
-Slacks: TypeAlias = tuple[cp.Expression, cp.Expression]
 Estimate: TypeAlias = Callable[[Array, float], tuple[Array, Array]]
 
 
@@ -32,10 +28,6 @@ class LossForm:
     estimate: Estimate
     zero_below: float = -math.inf  # the loss is 0 for smaller r, to within a rounding
     linear_above: float = math.inf  # and it is a straight line for larger r
-    #: So many slacks, in units that suit a typical loss of the given size.
-    scaled: Callable[[int, float], Slacks] | None = None
-    #: The second derivative, for a loss whose cones cost a solver its last digits.
-    curvature: Callable[[Array], Array] | None = None
 
     def __call__(self, xi: cp.Expression) -> cp.Expression:
         return self.expression(xi)
@@ -47,23 +39,6 @@ class LossForm:
     @property
     def has_kink(self) -> bool:
         return self.zero_below == self.linear_above
-
-    def slacks(self, count: int, typical: float) -> Slacks:
-        if self.scaled is not None:
-            return self.scaled(count, typical)
-        xi = cp.Variable(count)
-        return xi, self.expression(xi)
-
-    def around(self, r: Array) -> "LossForm":
-        """Its expansion to second order at r, less a constant. Solving that is a Newton step."""
-        assert self.curvature is not None
-        slope, curvature = self.estimate(r, 1.0)[1], self.curvature(r)
-
-        def scaled(count: int, _: float) -> Slacks:
-            step = cp.Variable(count)
-            return r + step, cp.multiply(slope, step) + cp.multiply(curvature / 2, step**2)
-
-        return replace(self, scaled=scaled)
 
 
 LOSSES: Forms[LossForm] = Forms("CVXPY form")
@@ -104,61 +79,43 @@ def _by_differences(value: Callable[[Array], Array]) -> Estimate:
 def hinge(_: str) -> LossForm:
     """max(r, 0)."""
 
-    def scaled(count: int, typical: float) -> Slacks:
-        xi = typical * cp.Variable(count, nonneg=True)
-        return xi, xi
-
     def estimate(r: Array, width: float) -> tuple[Array, Array]:
         slope = np.clip(r / width + 0.5, 0, 1)
         return slope * (r + width * (1 - slope) / 2), slope
 
-    return LossForm(lambda xi: xi, estimate, 0.0, 0.0, scaled)
+    return LossForm(lambda xi: xi, estimate, 0.0, 0.0)
 
 
 @LOSSES.register("squared_hinge")
 def squared_hinge(_: str) -> LossForm:
     """max(r, 0)²."""
 
-    def scaled(count: int, typical: float) -> Slacks:
-        u = cp.Variable(count)
-        return typical**0.5 * u, typical * cp.square(u)
-
     def estimate(r: Array, width: float) -> tuple[Array, Array]:
         u = np.maximum(r, 0)
         return u**2, 2 * u
 
-    return LossForm(cp.square, estimate, 0.0, math.inf, scaled)
+    return LossForm(cp.square, estimate, 0.0, math.inf)
 
 
 @LOSSES.register("smooth_hinge")
 def smooth_hinge(_: str) -> LossForm:
     """0 up to r = 0, then r² / 2 up to r = 1, then r - 1 / 2."""
 
-    def scaled(count: int, typical: float) -> Slacks:
-        """The cheapest split of r into a part that costs half its square, and one that costs r."""
-        unit, u = min(typical**0.5, 1.0), cp.Variable(count)
-        xi = typical * cp.Variable(count, nonneg=True)
-        return unit * u + xi, unit**2 * cp.square(u) / 2 + xi
-
     def estimate(r: Array, width: float) -> tuple[Array, Array]:
         slope = np.clip(r, 0, 1)
         return slope * (r - slope / 2), slope
 
-    return LossForm(lambda xi: cp.huber(xi) / 2, estimate, 0.0, 1.0, scaled)
+    return LossForm(lambda xi: cp.huber(xi) / 2, estimate, 0.0, 1.0)
 
 
 @LOSSES.register("logistic")
 def logistic(_: str) -> LossForm:
     """log(1 + exp(r))."""
 
-    def scaled(count: int, typical: float) -> Slacks:
-        r = max(typical, 1.0) * cp.Variable(count)
-        return r, typical * cp.exp(r - np.log(typical)) if typical < _TINY else cp.logistic(r)
-
     def estimate(r: Array, width: float) -> tuple[Array, Array]:
         return np.logaddexp(0, r), expit(r)
 
-    return LossForm(cp.logistic, estimate, -_FLAT, _FLAT, scaled, lambda r: expit(r) * expit(-r))
+    return LossForm(cp.logistic, estimate, -_FLAT, _FLAT)
 
 
 @LOSSES.register(Loss)

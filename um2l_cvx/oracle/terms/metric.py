@@ -20,11 +20,14 @@ class Limits:
     A: Array  # (m, d, d)
     lower: Array
     upper: Array
+    implied: int = 0  # so many at the end are the model's own, and their multipliers are not read
 
     @classmethod
-    def of(cls, constraints: Sequence[LinearConstraint], d: int) -> Self:
+    def of(cls, constraints: Sequence[LinearConstraint], d: int, implied: int = 0) -> Self:
         lower, upper = np.reshape([(each.lower, each.upper) for each in constraints], (-1, 2)).T
-        return cls(np.reshape([each.A for each in constraints], (len(lower), d, d)), lower, upper)
+        return cls(
+            np.reshape([each.A for each in constraints], (len(lower), d, d)), lower, upper, implied
+        )
 
     def __len__(self) -> int:
         return len(self.A)
@@ -38,13 +41,13 @@ class Limits:
         both = np.abs([self.lower, self.upper])
         return np.where(np.isfinite(both), both, 0.0).max(axis=0)
 
-    def write(self, rows: Array, entries: cp.Expression, units: Array) -> Term:
-        """Each tr(A M) is a row times the entries, and the solver sees it in its own unit.
+    def write(self, rows: Array, entries: cp.Expression) -> Term:
+        """Each tr(A M) is a row times the entries.
 
         The multiplier nu is positive at an upper limit, and negative at a lower one.
         """
-        rows, lower, upper = rows / units[:, None], self.lower / units, self.upper / units
-        equal = self.lower == self.upper
+        lower, upper = self.lower, self.upper
+        equal = lower == upper
         capped, floored = ~equal & np.isfinite(upper), ~equal & np.isfinite(lower)
         relations = {
             "equality": (equal, 1, lambda at: rows[at] @ entries == upper[at]),
@@ -58,7 +61,7 @@ class Limits:
             for name, constraint in held.items():
                 at, sign, _ = relations[name]
                 nu[at] += sign * constraint.dual_value
-            return {"nu": nu / units}
+            return {"nu": nu}
 
         return Term(cp.Constant(0.0), held, read_multipliers=read_multipliers)
 
@@ -104,38 +107,25 @@ class MetricTerms:
         spreads = self.fixes_trace and len(self.chosen) > 1  # another term may spread the trace out
         return levels.pop() if len(levels) == 1 and not spreads else None
 
-    def least_metric(self) -> Array:
-        """Roughly how far from 0 these terms hold M, whatever the data are."""
-        limits, d = self.limits, self.limits.A.shape[1]
-        level = 1 / d if self.fixes_trace else max((p.unseen or 0 for p in self.chosen), default=0)
-        asked = np.maximum(limits.lower, 0) + np.minimum(limits.upper, 0)
-        shares = asked / (np.sum(limits.A**2, axis=(1, 2)) + 1e-300)
-        M = level * np.eye(d) + np.tensordot(shares, limits.A, 1)
-        capped = limits.upper > 0
-        return M / np.max(np.tensordot(limits.A, M)[capped] / limits.upper[capped], initial=1.0)
-
     def write(self, M: cp.Expression) -> Term:
         """In the caller's coordinates."""
         d, m = M.shape[0], len(self.limits)
-        parts = [penalty.write(M, np.ones(d)) for penalty in self.penalties]
+        parts = [penalty.write(M) for penalty in self.penalties]
         if self.fixes_trace and len(parts) == 1 and not m:  # then tau follows from alpha
             parts = [replace(parts[0], read_multipliers=dict)]
         if self.diagonal and d > 1:
             parts.append(Term(cp.Constant(0.0), {"diagonal": M[np.triu_indices(d, 1)] == 0}))
         if m:
-            parts.append(
-                self.limits.write(self.limits.A.reshape(m, -1), M.flatten("C"), np.ones(m))
-            )
+            parts.append(self.limits.write(self.limits.A.reshape(m, -1), M.flatten("C")))
         return Term.sum(parts)
 
 
-def stacked(terms: Sequence[Term], factor: float = 1.0) -> Multipliers:
-    """Each multiplier that any metric has, over the metrics, for an objective divided by factor."""
+def stacked(terms: Sequence[Term]) -> Multipliers:
+    """Each multiplier that any metric has, over the metrics."""
     found = [term.read_multipliers() for term in terms]
     zeros = {name: np.zeros_like(W) for each in found for name, W in each.items()}
     return {
-        name: np.stack([each.get(name, zero) for each in found]) / factor
-        for name, zero in zeros.items()
+        name: np.stack([each.get(name, zero) for each in found]) for name, zero in zeros.items()
     }
 
 

@@ -17,18 +17,17 @@ _NULL = 1e-13  # an eigenvalue of B below this share of the largest is the round
 _ROUNDED = 1e-2  # of sqrt(M_ii M_jj): over how much an estimate rounds the kink of |M_ij|
 _ENVELOPE = 1e-2  # of M's largest entry: the step of a prox that stands in for a gradient
 
+Estimate = Callable[[Array], tuple[float, Array]]
+
 
 @dataclass(frozen=True, eq=False)
 class PenaltyForm:
     """A convex penalty of M. The defaults assume nothing about it.
 
-    ``write(M, sizes)`` states it, and reads the multipliers that its dual bound needs. ``sizes``
-    has the likely norm of each row of M, by which it may scale its own variables.
+    ``write(M)`` states it, and reads the multipliers that its dual bound needs.
     """
 
-    write: Callable[[cp.Expression, Array], Term]
-    #: Maps a cost c to 1 / m, for the eigenvalue m of M that costs about c. It only sets a scale.
-    stiffness: Callable[[float], float] = lambda cost: 1.0
+    write: Callable[[cp.Expression], Term]
     #: On a column that no comparison sees, the best M is this multiple of I, whatever the rest is.
     unseen: float | None = None
     #: Whether a rotation leaves the penalty unchanged, so that any direction is like a column.
@@ -42,17 +41,16 @@ class PenaltyForm:
     #: The penalty of diag(m), where that is simpler and needs no multipliers.
     on_diagonal: Callable[[cp.Expression], cp.Expression] | None = None
     #: For guessing a working set: the penalty of a matrix, and its gradient.
-    estimate: Callable[[Array], tuple[float, Array]] | None = None
+    estimate: Estimate | None = None
 
 
 class Triangle:
-    """A symmetric matrix's upper triangle, with each entry in the unit that ``sizes`` imply."""
+    """A symmetric matrix's upper triangle."""
 
-    def __init__(self, M: cp.Expression, sizes: Array) -> None:
-        i, j = np.triu_indices(len(sizes))
-        self.units = np.sqrt(sizes[i]) * np.sqrt(sizes[j])
-        self.entries = cp.multiply(1 / self.units, M[i, j])
-        self.weights = np.where(i == j, 1.0, 2.0) * self.units  # of each, in the sum of all entries
+    def __init__(self, M: cp.Expression) -> None:
+        i, j = np.triu_indices(M.shape[0])
+        self.entries = M[i, j]
+        self.weights = np.where(i == j, 1.0, 2.0)  # of each, in the sum of all entries
         self.place = np.empty(M.shape, dtype=np.int64)
         self.place[i, j] = self.place[j, i] = np.arange(len(i))
 
@@ -80,56 +78,35 @@ def register_penalty(key: str | type, expression: Callable[..., cp.Expression]) 
 
     @PENALTIES.register(key)
     def form(penalty: object, lam: float, d: int) -> PenaltyForm:
-        return _on_a_copy(checked("penalty", penalty, expression), lam, d)
+        return _on_a_copy(checked("penalty", penalty, expression), lam)
 
 
-def _on_a_copy(expression: Callable[..., cp.Expression], lam: float, d: int) -> PenaltyForm:
+def _on_a_copy(expression: Callable[..., cp.Expression], lam: float) -> PenaltyForm:
     """Any expression acts on a copy of M, whose multiplier is the subgradient Z."""
-    degree = _degree(expression, d)
 
-    def write(M: cp.Expression, sizes: Array) -> Term:
-        upper = Triangle(M, sizes)
+    def write(M: cp.Expression) -> Term:
+        upper = Triangle(M)
         copy = cp.Variable(upper.entries.shape, name="copy")
         same = copy == upper.entries
-        unit, p = (_unit(sizes), degree) if degree else (1.0, 1.0)
         return Term(
-            lam * unit**p * expression(cp.multiply(upper.units / unit, copy)[upper.place]),
+            lam * expression(copy[upper.place]),
             {"copy": same},
             [(copy, upper.entries)],
             lambda: {"Z": upper.gradient(-same.dual_value)},
         )
 
-    return PenaltyForm(write, stiffness=lambda cost: (lam / cost) ** (1 / (degree or 1)))
+    return PenaltyForm(write)
 
 
-def _unit(sizes: Array) -> float:
-    """Of M's entries, for the variables that CVXPY adds when it writes a function of them."""
-    return float(np.exp(np.mean(np.log(sizes))))
-
-
-def _degree(expression: Callable[[cp.Expression], cp.Expression], d: int) -> float | None:
-    """p, if the expression seems to be homogeneous: g(c M) = c^p g(M)."""
-    factors = np.random.default_rng(0).normal(size=(d, d + 1))
-    with np.errstate(all="ignore"):
-        values = [expression(cp.Constant(c * factors @ factors.T)).value for c in (1e-9, 1, 1e9)]
-        below, above = np.diff(np.log(np.array(values, dtype=float))) / np.log(1e9)
-    return float(above) if above > 0.5 and abs(above - below) < 1e-12 else None
-
-
-def _trace_on_diagonals(
-    write: Callable[[cp.Expression, Array], Term],
-    estimate: Callable[[Array], tuple[float, Array]],
-    lam: float,
-) -> PenaltyForm:
+def _trace_on_diagonals(write: Callable[..., Term], estimate: Estimate, lam: float) -> PenaltyForm:
     """A norm that is the trace wherever M is diagonal."""
-    form = PenaltyForm(write, stiffness=lambda cost: lam / cost, unseen=0.0, estimate=estimate)
-    return replace(form, on_diagonal=lambda m: lam * cp.sum(m))
+    return PenaltyForm(write, 0.0, on_diagonal=lambda m: lam * cp.sum(m), estimate=estimate)
 
 
 @PENALTIES.register("trace")
 def trace(_: str, lam: float, d: int) -> PenaltyForm:
     form = _trace_on_diagonals(
-        lambda M, sizes: Term(lam * cp.sum(cp.diag(M))),
+        lambda M: Term(lam * cp.sum(cp.diag(M))),
         lambda M: (lam * np.trace(M), lam * np.eye(d)),
         lam,
     )
@@ -140,8 +117,8 @@ def trace(_: str, lam: float, d: int) -> PenaltyForm:
 def l1(_: str, lam: float, d: int) -> PenaltyForm:
     """The sum of the sizes of M's entries. V is a subgradient with no entry beyond lam."""
 
-    def write(M: cp.Expression, sizes: Array) -> Term:
-        upper = Triangle(M, sizes)
+    def write(M: cp.Expression) -> Term:
+        upper = Triangle(M)
         size = cp.Variable(upper.entries.shape, name="entry_size")
         above, below = upper.entries <= size, -upper.entries <= size
         return Term(
@@ -163,15 +140,14 @@ def l1(_: str, lam: float, d: int) -> PenaltyForm:
 def l21(_: str, lam: float, d: int) -> PenaltyForm:
     """The sum of the norms of M's rows. U is a subgradient with rows of norm at most lam."""
 
-    def write(M: cp.Expression, sizes: Array) -> Term:
-        rows = cp.multiply(np.outer(1 / sizes, np.ones(len(sizes))), M)
-        norms = cp.Variable(len(sizes), name="row_norm")
-        cones = cp.SOC(norms, rows, axis=1)
+    def write(M: cp.Expression) -> Term:
+        norms = cp.Variable(M.shape[0], name="row_norm")
+        cones = cp.SOC(norms, M, axis=1)
         return Term(
-            lam * sizes @ norms,
+            lam * cp.sum(norms),
             {"row_norm": cones},
-            [(norms, cp.norm(rows, 2, axis=1))],
-            lambda: {"U": -np.reshape(cones.dual_value[1], M.shape) / sizes[:, None]},
+            [(norms, cp.norm(M, 2, axis=1))],
+            lambda: {"U": -np.reshape(cones.dual_value[1], M.shape)},
         )
 
     def estimate(M: Array) -> tuple[float, Array]:
@@ -187,23 +163,15 @@ def squared_distance(name: str, lam: float, d: int) -> PenaltyForm:
     """‖M‖², or ‖M - I‖²."""
     level = float(name == "identity")
 
-    def offset(M: cp.Expression | Array, eye: Array | float) -> cp.Expression | Array:
-        return M - eye if level else M  # CVXPY needs no further variables to square a bare one
-
     def estimate(M: Array) -> tuple[float, Array]:
-        away = offset(M, np.eye(d))
+        away = M - level * np.eye(d)
         return lam * np.sum(away**2), 2 * lam * away
 
-    def write(M: cp.Expression, sizes: Array) -> Term:
-        unit, away = max(_unit(sizes), level), offset(M, np.eye(len(sizes)))
-        return Term(lam * unit**2 * cp.sum_squares(away if unit == 1 else away / unit))
-
     return PenaltyForm(
-        write,
-        stiffness=lambda cost: 1 / (level + (cost / lam) ** 0.5),
+        lambda M: Term(lam * cp.sum_squares(M - level * np.eye(M.shape[0]))),
         unseen=level,
         rotates=True,
-        on_diagonal=lambda m: lam * cp.sum_squares(offset(m, 1.0)),
+        on_diagonal=lambda m: lam * cp.sum_squares(m - level),
         estimate=estimate,
     )
 
@@ -212,7 +180,7 @@ def squared_distance(name: str, lam: float, d: int) -> PenaltyForm:
 def unit_trace(_: str, lam: float, d: int) -> PenaltyForm:
     """The constraint tr M = 1, in place of a penalty."""
 
-    def write(M: cp.Expression, sizes: Array) -> Term:
+    def write(M: cp.Expression) -> Term:
         one = cp.sum(cp.diag(M)) == 1
 
         def tau() -> Multipliers:
@@ -228,7 +196,7 @@ def unit_trace(_: str, lam: float, d: int) -> PenaltyForm:
 def _linear(B: Array, rows: Array) -> PenaltyForm:
     """tr(M B), for B = rows' rows."""
     return PenaltyForm(
-        lambda M, sizes: Term(cp.sum(cp.multiply(B, M))),
+        lambda M: Term(cp.sum(cp.multiply(B, M))),
         rows=rows,
         estimate=lambda M: (float(np.vdot(B, M)), B),
     )
@@ -253,7 +221,7 @@ def custom(penalty: Penalty, lam: float, d: int) -> PenaltyForm:
         step = _ENVELOPE * (np.abs(M).max() or 1.0)
         return lam * penalty.value(M.copy()), lam * (M - penalty.prox(M.copy(), step)) / step
 
-    form = _on_a_copy(checked("penalty", penalty, own_expression(penalty, Penalty)), lam, d)
+    form = _on_a_copy(checked("penalty", penalty, own_expression(penalty, Penalty)), lam)
     ways = {"gradient": by_gradient, "prox": by_prox}
     estimate = next((ways[name] for name in ways if overrides(penalty, Penalty, name)), None)
     return replace(form, estimate=estimate)

@@ -38,7 +38,7 @@ def presolve(
     A: sparse.csr_array, b: Array, c: Array, offset: float, cones: Cones
 ) -> list[Rewriting]:
     """Equivalent programs, each made from the last. Here alone, ``cones.soc`` are not rotated."""
-    steps = [_rotated(A, b, c, offset, cones)]
+    steps = [rotated(A, b, c, offset, cones)]
     program = steps[0].program
     u = np.zeros(len(program.b), dtype=object)
     for rows in program.cones.matrices():
@@ -49,7 +49,7 @@ def presolve(
     return steps
 
 
-def _rotated(A: sparse.csr_array, b: Array, c: Array, offset: float, cones: Cones) -> Rewriting:
+def rotated(A: sparse.csr_array, b: Array, c: Array, offset: float, cones: Cones) -> Rewriting:
     """CVXPY writes ‖x‖² <= t as ‖(1 - t, 2x)‖ <= 1 + t, which loses digits if t is far from 1. So a
     cone (t, u, w) becomes (t + u, t - u, w) if terms cancel and none rounds, else (t, t, u, w)."""
     t, m = cones.starts["soc"], len(b)

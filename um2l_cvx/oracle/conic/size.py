@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from scipy import sparse
+
 from um2l_cvx._base.errors import TooLargeError
 from um2l_cvx._base.memory import address_space_left, total_memory
 
 BACKENDS = ("clarabel", "scs")
+_LONG = 32  # entries that make a row or a column dense
+_FAST = "Use the fast solver (solver='fast'), whose answers are certified too."
 
 
 @dataclass(frozen=True)
@@ -13,7 +18,11 @@ class Size:
     cones: tuple[int, ...]  # the side of each PSD cone
     nonzeros: int  # in the constraint matrix
     dense: int = 0  # variables that dense rows couple, so that they fill the KKT factor
-    supernodal: bool = False  # they are so many that a supernodal factorisation pays, cone or not
+
+    @classmethod
+    def of(cls, A: sparse.csr_array | sparse.csc_array, cones: tuple[int, ...] = ()) -> "Size":
+        lengths = np.diff(A.indptr), np.bincount(A.indices)
+        return cls(cones, A.nnz, min(np.count_nonzero(each >= _LONG) for each in lengths))
 
     def _cone_entries(self) -> list[int]:
         return [side * (side + 1) // 2 for side in self.cones]
@@ -37,14 +46,13 @@ def memory_limit() -> float:
     return min(total_memory() / 2, address_space_left())
 
 
-def affordable(size: Size, backends: tuple[str, ...] = BACKENDS) -> list[str]:
+def affordable(size: Size, backends: tuple[str, ...] = BACKENDS, remedy: str = _FAST) -> list[str]:
     """The back ends that fit in memory, quickest first; an error if there is none."""
     fitting = [backend for backend in backends if size.memory(backend) <= memory_limit()]
     if not fitting:
         needed = min(size.memory(backend) for backend in backends)
         raise TooLargeError(
             f"The conic program is too large for memory: it needs an estimated "
-            f"{needed / 1e9:,.1f} GB, and the limit is {memory_limit() / 1e9:.1f} GB. "
-            "Use the fast solver (solver='fast'), whose answers are certified too."
+            f"{needed / 1e9:,.1f} GB, and the limit is {memory_limit() / 1e9:.1f} GB. " + remedy
         )
     return sorted(fitting, key=size.seconds)
