@@ -179,7 +179,7 @@ def test_a_program_without_an_optimum_raises(program, error):
 @pytest.mark.parametrize("status", ["infeasible", "unbounded", "solved"])
 def test_a_lying_solver_causes_no_error_and_no_false_bound(status, monkeypatch):
     def liar(job):
-        rows, columns = job[0].shape
+        rows, columns = job[1].shape
         return status, rng.normal(size=columns), rng.uniform(size=rows), 1
 
     monkeypatch.setattr("um2l_cvx.oracle.conic.backends._clarabel", liar)

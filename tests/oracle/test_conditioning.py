@@ -7,12 +7,14 @@ import cvxpy as cp
 import numpy as np
 import pytest
 from helpers import X8, Y8, blobs
-from um2l_cvx.oracle.conditioning.rescaling import Rescaled
 
 import um2l_cvx as um
-from um2l_cvx.oracle import Program, _driver, program_value
-from um2l_cvx.oracle._formulation import Attempt, formulation_of
+from um2l_cvx.oracle import program_value
+from um2l_cvx.oracle._formulation import formulation_of
 from um2l_cvx.oracle.conditioning.initial_working_set import Descent
+from um2l_cvx.oracle.conditioning.margins import MarginFormulation
+from um2l_cvx.oracle.conic.backends import Effort
+from um2l_cvx.oracle.conic.compiling import Solver
 
 X, Y = blobs(0, n=60, d=3, spread=2.0)
 TRIPLETS = um.make_triplets(X, Y, n_neighbors=3, n_impostors=8)
@@ -41,13 +43,13 @@ MANY = {
 
 @pytest.mark.parametrize("name", MANY)
 def test_a_working_set_is_small_and_certifies_the_whole_problem(name, monkeypatch):
-    shares, execute = [], _driver._execute
+    shares, conditioned = [], MarginFormulation.conditioned
 
-    def spy(job):
-        shares.append(len(job.formulation.working.counts) / job.formulation.count)
-        return execute(job)
+    def spy(self, *given):
+        shares.append(len(self.working.counts) / self.count)
+        return conditioned(self, *given)
 
-    monkeypatch.setattr(_driver, "_execute", spy)
+    monkeypatch.setattr(MarginFormulation, "conditioned", spy)
     assert um.solve(MANY[name](), "exact").status == "optimal"
     assert max(shares) < 0.6
 
@@ -114,7 +116,7 @@ def test_the_oracle_needs_only_the_callers_arguments(problem):
     formulation.prepare()
     revised = True
     while revised:
-        program = formulation.conditioned(Attempt(0, None, 1.0, 1e-6))
+        program = formulation.conditioned(None, 1e-6)
         program.to_cvxpy().solve(solver="CLARABEL")
         revised = formulation.revise(program.read_x())
     assert formulation.evaluate(program.read_x()) == pytest.approx(optimum, rel=1e-5)
@@ -135,7 +137,7 @@ def test_a_direction_that_the_pull_does_not_see_is_free(listed, offset):
     )
     formulation = formulation_of(problem)
     formulation.prepare()
-    program = formulation.conditioned(Attempt(0, None, 1.0, 1e-6))
+    program = formulation.conditioned(None, 1e-6)
     program.to_cvxpy().solve(solver="CLARABEL")
     found = program.read_multipliers()
     keys = found.get("index", np.arange(len(triplets)))[found["alpha"] != 0]
@@ -187,25 +189,16 @@ def test_a_hopeless_program_is_refused_before_any_search(monkeypatch):
         um.solve(MANY["every impostor"](), "exact")
 
 
-def test_a_rescaled_program_has_the_point_and_the_multipliers_of_the_original():
+def test_a_scaled_program_has_the_point_and_the_multipliers_of_the_original():
     """At the optimum s = size x, and x = 2."""
     size = np.array([1e-12, 1.0, 1e12])
     x, s = cp.Variable(3), cp.Variable(3)
-    gain = cp.sum(cp.log(s)) + size**-0.5 @ cp.sqrt(s) - (1 + 2**-0.5) / 2 * cp.sum(x)
-    reach = cp.multiply(size, x)
-    program = Program(
-        cp.Maximize(1e-6 * gain),
-        {"x": x, "s": s},
-        {"reach": s <= reach},
-        read_multipliers=lambda: {"price": program.dual("reach"), "s": s.value},
-        slacks={"s": reach},
-    )
-    rescaled = Rescaled(program, [np.ones(3)], 1e6).program()
-    rescaled.to_cvxpy().solve(solver="CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-11)
-    found = rescaled.read_multipliers()
-    assert rescaled.read_x() == pytest.approx(2, rel=1e-4)
-    assert found["s"] / size == pytest.approx(2, rel=1e-4)
-    assert found["price"] * size == pytest.approx(1e-6 * (1 + 2**-0.5) / 2, rel=1e-4)
+    gain = cp.sum(cp.log(s / size)) + cp.sum(cp.sqrt(s / size)) - (1 + 2**-0.5) / 2 * cp.sum(x)
+    reach = s <= cp.multiply(size, x)
+    Solver(cp.Problem(cp.Maximize(1e-6 * gain), [reach])).solve(Effort(accuracy=1e-12))
+    assert x.value == pytest.approx(2, rel=1e-4)
+    assert s.value / size == pytest.approx(2, rel=1e-4)
+    assert reach.dual_value * size == pytest.approx(1e-6 * (1 + 2**-0.5) / 2, rel=1e-4)
 
 
 IN_UNITS = {

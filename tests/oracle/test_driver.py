@@ -7,7 +7,7 @@ import pytest
 from helpers import X8, Y8, reference_case
 
 import um2l_cvx as um
-from um2l_cvx.oracle import _driver
+from um2l_cvx.oracle.conic import backends
 from um2l_cvx.oracle.conic.child import call_in_child
 from um2l_cvx.oracle.terms.losses import LossForm
 
@@ -43,17 +43,13 @@ def test_a_program_can_be_extended():
 
 
 def test_exact_falls_back_on_the_other_back_end(monkeypatch):
-    right = _driver._execute
-    broken = _driver._Answer(failure="it broke")
-    monkeypatch.setattr(
-        _driver, "_execute", lambda job: broken if job.backend == "clarabel" else right(job)
-    )
+    monkeypatch.setattr(backends, "_clarabel", lambda job: ("it broke", 0 * job[3], 0 * job[2], 0))
     solution = um.solve(um.LMNNProblem.from_labels(X8, Y8), "exact")
     assert (solution.status, solution.solver) == ("optimal", "scs")
 
 
 def test_a_long_conic_solve_runs_in_a_child_that_can_be_stopped(monkeypatch):
-    monkeypatch.setattr(_driver, "_CHILD_SECONDS", 0)
+    monkeypatch.setattr(backends, "_CHILD_SECONDS", 0)
     assert um.solve(um.LMNNProblem.from_labels(X8, Y8), "exact").status == "optimal"
     with pytest.raises(TimeoutError):
         call_in_child(time.sleep, 3600, timeout=0.1)

@@ -14,7 +14,7 @@ import um2l_cvx as um
 from um2l_cvx.files._export import read_csdp_solution
 from um2l_cvx.oracle import Program
 from um2l_cvx.oracle.export import ConicForm, SDPAForm, cbf_lines
-from um2l_cvx.oracle.export.faces import solved
+from um2l_cvx.oracle.export.sdpa import solved
 
 X, y = blobs(1, n=12, d=3, classes=2)
 T = um.make_triplets(X, y, n_neighbors=2, n_impostors=2)
@@ -37,6 +37,9 @@ SEMIDEFINITE = {
     ),
     "diagonal": lambda: um.UM2LProblem(X, T, loss="hinge", diagonal=True, penalty="unit_trace"),
     "face": lambda: um.LMNNProblem(X, T, constraints={"A": np.ones((3, 3)), "upper": 0}),
+    "slanted face": lambda: um.LMNNProblem(
+        X, T, constraints={"A": np.outer(X[0], X[0]), "upper": 0}
+    ),
     "excluded column": lambda: um.UM2LProblem(
         X,
         T,

@@ -6,8 +6,9 @@ import pytest
 from helpers import assert_solves, blobs, hard_problem, reference_case, reference_names
 
 import um2l_cvx as um
-from um2l_cvx.oracle import _driver, program_value
-from um2l_cvx.oracle._formulation import Attempt, formulation_of
+from um2l_cvx.oracle import program_value
+from um2l_cvx.oracle._formulation import formulation_of
+from um2l_cvx.oracle.conditioning.margins import MarginFormulation
 from um2l_cvx.oracle.conditioning.subspace import face_of
 from um2l_cvx.oracle.terms.metric import Limits
 
@@ -174,13 +175,13 @@ MANY = um.make_triplets(MANY_X, MANY_Y, n_neighbors=3, n_impostors=8)
     ids=lambda options: next(iter(options)),
 )
 def test_a_variant_has_a_small_working_set(options, monkeypatch):
-    shares, execute = [], _driver._execute
+    shares, conditioned = [], MarginFormulation.conditioned
 
-    def spy(job):
-        shares.append(len(job.formulation.working.counts) / len(MANY))
-        return execute(job)
+    def spy(self, *given):
+        shares.append(len(self.working.counts) / self.count)
+        return conditioned(self, *given)
 
-    monkeypatch.setattr(_driver, "_execute", spy)
+    monkeypatch.setattr(MarginFormulation, "conditioned", spy)
     assert um.solve(um.LMNNProblem(MANY_X, MANY, **options), "exact").status == "optimal"
     assert max(shares) < 0.6
 
@@ -195,19 +196,6 @@ def test_a_tiny_logistic_loss_is_certified():
     problem = um.UM2LProblem(apart, TRIPLETS, loss="logistic", penalty="frobenius", lam=1e-6)
     certificate = um.solve(problem, "exact").certificate
     assert 0 < certificate.upper - certificate.lower < 1e-6 * certificate.lower < 1e-12
-
-
-def test_a_late_attempt_takes_a_newton_step_on_the_logistic_loss():
-    problem = MODELS["lmnn"](loss="logistic", weights=WEIGHTS, mu=0.9)
-    solution, formulation = um.solve(problem, "exact"), formulation_of(problem)
-    rough = 1.02 * solution.x
-    formulation.prepare()
-    program = formulation.conditioned(Attempt(2, rough, problem.objective(rough), 1e-6))
-    conic = program.to_cvxpy()
-    conic.solve(solver="CLARABEL")
-    assert cp.logistic not in conic.atoms()
-    before, after = (problem.objective(x) - solution.objective for x in (rough, program.read_x()))
-    assert after < 0.01 * before
 
 
 @pytest.mark.parametrize("name", ["hidden_by_a_penalty", "stalled_cones"])

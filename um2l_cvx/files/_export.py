@@ -4,14 +4,13 @@ import re
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from um2l_cvx._base.checks import as_choice, as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
-from um2l_cvx._solve import formulate
 from um2l_cvx.checking._prove import Proof, proof_text
 from um2l_cvx.files import json_problem
 from um2l_cvx.files._archive import load
@@ -20,6 +19,9 @@ from um2l_cvx.files._export_arrays import is_exported_npz, read_arrays, write_ar
 from um2l_cvx.files.disk import PathLike, read_text, replacing, require_writable
 from um2l_cvx.files.json_problem import described
 from um2l_cvx.problems.problem import Problem, require_problem
+
+if TYPE_CHECKING:
+    from um2l_cvx.oracle.export import ConicForm
 
 ARRAY_FORMATS, CONIC_FORMATS = (".npz", ".mat"), (".dat-s", ".cbf")
 FORMATS = (".json", *ARRAY_FORMATS, *CONIC_FORMATS)
@@ -56,14 +58,19 @@ def _write_lines(lines: Iterable[str], path: PathLike) -> None:
         file.writelines(f"{line}\n".encode("ascii") for line in lines)
 
 
-def _conic_lines(problem: Problem, suffix: str) -> Iterable[str]:
-    from um2l_cvx.oracle.export import ConicForm, SDPAForm, cbf_lines
+def _conic_form(problem: Problem, wanted: str) -> "ConicForm":
+    from um2l_cvx.oracle import literal_program
+    from um2l_cvx.oracle.export import ConicForm
 
-    problem.require_convex(f"A {suffix} file")
-    form = ConicForm(formulate(problem))
-    if suffix == ".cbf":
-        return cbf_lines(form, type(problem).__name__)
-    return SDPAForm(form, type(problem).__name__).lines()
+    problem.require_convex(wanted)
+    return ConicForm(literal_program(problem, "Export its arguments, as .npz, .mat or .json."))
+
+
+def _conic_lines(problem: Problem, suffix: str) -> Iterable[str]:
+    from um2l_cvx.oracle.export import SDPAForm, cbf_lines
+
+    form, title = _conic_form(problem, f"A {suffix} file"), type(problem).__name__
+    return cbf_lines(form, title) if suffix == ".cbf" else SDPAForm(form, title).lines()
 
 
 def read_problem(path: PathLike) -> Problem:
@@ -101,10 +108,9 @@ def read_csdp_solution(path: PathLike, problem: Problem) -> Array:
 
     Its first line holds the values of the variables. The matrices below it are not needed.
     """
-    from um2l_cvx.oracle.export import ConicForm, SDPAForm
+    from um2l_cvx.oracle.export import SDPAForm
 
-    problem.require_convex("A solution by CSDP")
-    form = SDPAForm(ConicForm(formulate(problem)), type(problem).__name__)
+    form = SDPAForm(_conic_form(problem, "A solution by CSDP"), type(problem).__name__)
     words = read_text(path).lstrip().partition("\n")[0].split()
     y = as_floats(words or np.zeros(0), f"The first line of {path}")
     if len(y) != form.n_variables:

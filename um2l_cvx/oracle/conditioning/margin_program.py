@@ -54,8 +54,9 @@ class MarginProgram:
         if self.objective.free_threshold:
             leads += working.means(batch.signs, batch.w) * cp.Variable()
         xi = cp.Variable(len(wanted), nonneg=loss.vanishes)
+        xi, losses = loss.split(len(wanted)) if loss.split else (xi, loss(xi))
         self.constraints["margin"] = leads >= wanted - xi
-        return loss(xi)
+        return losses
 
     def _mixed(self, k: int, mix: sparse.csr_array) -> cp.Expression:
         """mix @ (the pairs' distances under metric k)."""

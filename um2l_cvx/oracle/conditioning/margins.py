@@ -100,8 +100,8 @@ class MarginFormulation(Formulation):
         return Size(tuple(sides), int(np.dot(entries, pairs)) + 8 * rows, dense=sum(entries))
 
     def stated_size(self) -> Size:
-        K = len(self.measures)
-        return self._size_of([self.shape[-1]] * K, [2 * self.count] * K, self.count, stated=True)
+        K, rows = len(self.measures), self.count * (1 if self.listed.is_linear else 2)
+        return self._size_of([self.shape[-1]] * K, [rows] * K, self.count, stated=True)
 
     def size(self) -> Size:
         sides = [measure.side for measure in self.measures]

@@ -30,6 +30,7 @@ class Effort:
     largest_cost: float = 300.0  # as the solver sees it; the larger, the better its multipliers
     room: float = 0.0  # asked for inside the cones of both sides, as a share of a typical entry
     equilibrate: bool = False  # whether the solver may rescale the program again
+    hasty: bool = False  # whether it regularises more and refines less, which saves a third
     follows: bool = False  # whether the units follow the last answer
     unscaled: bool = False  # whether they are given up, for those of the program as it stands
 
@@ -148,9 +149,12 @@ def _clarabel(job: _Job) -> tuple[str, Array, Array, int]:
     if max(cones.psd, default=0) <= 16 and Size.of(A).dense <= 150:  # the default pays on more
         settings.direct_solve_method = "qdldl"
     settings.equilibrate_enable = effort.equilibrate
+    settings.iterative_refinement_enable = not effort.hasty
     if c.any() and (cones.exp or cones.power):  # longer steps stall before the last digits
         settings.max_step_fraction = 0.9
-    for settings.static_regularization_constant in 1e-8, 1e-6:
+    elif effort.hasty:
+        settings.max_step_fraction = 0.95
+    for settings.static_regularization_constant in (1e-6,) if effort.hasty else (1e-8, 1e-6):
         try:
             found = clarabel.DefaultSolver(P, c, A, b, listed, settings).solve()
         except BaseException as error:

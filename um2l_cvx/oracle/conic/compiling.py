@@ -70,7 +70,7 @@ class Compiled:
         self.A.eliminate_zeros()
         self.c, self.offset = np.asarray(data["c"]), float(self._inverse[-1]["offset"])
         self.P = sparse.csr_array(data.get("P", (len(self.c),) * 2))
-        limits = dims.nonneg - np.count_nonzero(b[dims.zero :][: dims.nonneg] == math.inf)
+        limits = dims.nonneg - int(np.sum(b[dims.zero :][: dims.nonneg] == math.inf))
         self.cones = Cones(dims.zero, limits, (*dims.soc,), (*dims.psd,), dims.exp, (*dims.p3d,))
 
     def _solution(self, v: Array, y: Array) -> Any:

@@ -41,13 +41,13 @@ class Refinement:
 
     def __init__(self, program: ConicProgram, P: sparse.csr_array | None = None) -> None:
         self.program, self.P = program, sparse.csr_array((len(program.c),) * 2) if P is None else P
-        self.units = natural_units(program, P)
+        self.units = self._start = natural_units(program, P)
         self.guess: Answer | None = None
 
     def solve(self, effort: Effort) -> Answer:
-        if effort.unscaled:
-            self.units = np.ones(len(self.units))
-        program, units = self.program, self.units
+        if not effort.follows:
+            self._start = np.ones(len(self.units)) if effort.unscaled else self.units
+        program, units = self.program, self._start
         near = None if self.guess is None or effort.unscaled else self.guess.v
         if self.guess is not None and effort.follows:
             tangent = replace(program, c=program.c + self.P @ self.guess.v)

@@ -10,7 +10,7 @@ from um2l_cvx._base.memory import address_space_left, total_memory
 
 BACKENDS = ("clarabel", "scs")
 _LONG = 32  # entries that make a row or a column dense
-_FAST = "Use the fast solver (solver='fast'), whose answers are certified too."
+USE_FAST = "Use the fast solver (solver='fast'), whose answers are certified too."
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,9 @@ def memory_limit() -> float:
     return min(total_memory() / 2, address_space_left())
 
 
-def affordable(size: Size, backends: tuple[str, ...] = BACKENDS, remedy: str = _FAST) -> list[str]:
+def affordable(
+    size: Size, backends: tuple[str, ...] = BACKENDS, remedy: str = USE_FAST
+) -> list[str]:
     """The back ends that fit in memory, quickest first; an error if there is none."""
     fitting = [backend for backend in backends if size.memory(backend) <= memory_limit()]
     if not fitting:

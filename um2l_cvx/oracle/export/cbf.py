@@ -1,66 +1,49 @@
 """The Conic Benchmark Format, in the lowest version that has the program's cones."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from um2l_cvx.oracle.export.conic import ConicForm, comments, coordinates, legend
-
-_DOMAINS = {"zero": "L=", "nonnegative": "L+", "second_order": "Q", "exponential": "EXP"}
+from um2l_cvx.oracle.export.form import ConicForm, comments, coordinates, legend
 
 
 def cbf_lines(form: ConicForm, title: str) -> Iterator[str]:
     """All variables are free scalars, and a matrix is held in its cone by a ``PSDCON``."""
-    numbers = {name: at - 1 for name, at in form.columns.items()}
-    yield from comments("#", [title, *legend(numbers)])
-    for keyword, lines in _blocks(form):
-        if lines:
-            yield from ("", keyword, *lines)
-
-
-def _blocks(form: ConicForm) -> Iterator[tuple[str, list[str]]]:
-    matrices, powers = form.of_kind("psd"), form.of_kind("power")
-    scalars = [cone for cone in form.cones if cone.kind != "psd"]
-    exponents = list(dict.fromkeys(cone.exponent for cone in powers))
-    yield "VER", ["3" if powers else "2" if form.of_kind("exponential") else "1"]
+    cones, n, exponents = form.cones, len(form.c), list(dict.fromkeys(form.cones.power))
+    yield from comments("#", [title, *legend({name: at - 1 for name, at in form.places.items()})])
+    yield from ("", "VER", "3" if cones.power else "2" if cones.exp else "1")
     if exponents:
-        weights = [str(line) for each in exponents for line in (2, each, 1 - each)]
-        yield "POWCONES", [f"{len(exponents)} {2 * len(exponents)}", *weights]
-    yield "OBJSENSE", ["MAX" if form.maximize else "MIN"]
-    n = len(form.cost) - 1
-    yield "VAR", [f"{n} 1", f"F {n}"]
-    yield "PSDCON", _counted([str(cone.size) for cone in matrices])
+        yield from ("", "POWCONES", f"{len(exponents)} {2 * len(exponents)}")
+        yield from (str(line) for each in exponents for line in (2, each, 1 - each))
+    yield from ("", "OBJSENSE", "MAX" if form.maximize else "MIN", "", "VAR", f"{n} 1", f"F {n}")
+    yield from _listed("PSDCON", np.array(cones.psd))
 
-    rows: list[int] = []
-    domains = []
-    for cone in scalars:
-        own = range(cone.rows.start, cone.rows.stop)
-        rows += own[::-1] if cone.kind == "exponential" else own  # here the bound comes first
-        is_power = cone.kind == "power"
-        domain = f"@{exponents.index(cone.exponent)}:POW" if is_power else _DOMAINS[cone.kind]
-        domains.append(f"{domain} {cone.size}")
+    u, p = cones.starts["exp"][:, None], cones.starts["power"][:, None]
+    before = cones.zero + cones.nonneg + sum(cones.soc)
+    rows = np.r_[:before, (u + [2, 1, 0]).ravel(), (p + [0, 1, 2]).ravel()]  # noqa: RUF005
+    domains = [f"{name} {m}" for name, m in (("L=", cones.zero), ("L+", cones.nonneg)) if m]
+    domains += [f"Q {size}" for size in cones.soc] + ["EXP 3"] * cones.exp
+    domains += [f"@{exponents.index(each)}:POW 3" for each in cones.power]
     if domains:
-        yield "CON", [f"{len(rows)} {len(domains)}", *domains]
+        yield from ("", "CON", f"{len(rows)} {len(domains)}", *domains)
 
-    objective = -form.cost if form.maximize else form.cost
+    objective, G = -form.cost if form.maximize else form.cost, form.rows(form.A, form.b)
     used = np.flatnonzero(objective[1:])
-    yield "OBJACOORD", _counted([*coordinates(used, objective[1:][used])])
-    yield "OBJBCOORD", [repr(float(objective[0]))] if objective[0] else []
-    A = form.A[np.array(rows, dtype=np.int64)]
-    linear, constant = A[:, 1:].tocoo(), A[:, :1].tocoo()
-    yield "ACOORD", _counted([*coordinates(linear.row, linear.col, linear.data)])
-    yield "BCOORD", _counted([*coordinates(constant.row, constant.data)])
+    yield from _listed("OBJACOORD", used, objective[1:][used])
+    yield from ("", "OBJBCOORD", repr(float(objective[0]))) if objective[0] else ()
+    linear, constant = G[rows][:, 1:].tocoo(), G[:, :1][rows].tocoo()
+    yield from _listed("ACOORD", linear.row, linear.col, linear.data)
+    yield from _listed("BCOORD", constant.row, constant.data)
 
-    H: list[str] = []
-    D: list[str] = []
-    for k, cone in enumerate(matrices):
-        j, i = np.triu_indices(cone.size)  # the file has the lower triangle
-        linear, constant = form.A[cone.rows, 1:].tocoo(), form.A[cone.rows, :1].tocoo()
-        H += coordinates(k, linear.col, i[linear.row], j[linear.row], linear.data)
-        D += coordinates(k, i[constant.row], j[constant.row], constant.data)
-    yield "HCOORD", _counted(H)
-    yield "DCOORD", _counted(D)
+    places = [(k, *at) for k, d in enumerate(cones.psd) for at in np.transpose(np.tril_indices(d))]
+    (k, i, j), G = np.reshape(places, (-1, 3)).T, G[before : before + len(places)]
+    H, D = G[:, 1:].tocoo(), G[:, :1].tocoo()
+    yield from _listed("HCOORD", k[H.row], H.col, i[H.row], j[H.row], H.data)
+    yield from _listed("DCOORD", k[D.row], i[D.row], j[D.row], D.data)
 
 
-def _counted(lines: list[str]) -> list[str]:
-    return [str(len(lines)), *lines] if lines else []
+def _listed(keyword: str, *columns: Any) -> Iterator[str]:
+    if len(columns[0]):
+        yield from ("", keyword, str(len(columns[0])))
+        yield from coordinates(*columns)

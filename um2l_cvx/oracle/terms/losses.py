@@ -28,6 +28,9 @@ class LossForm:
     estimate: Estimate
     zero_below: float = -math.inf  # the loss is 0 for smaller r, to within a rounding
     linear_above: float = math.inf  # and it is a straight line for larger r
+    #: ``split(count)``: what new variables cover of each shortfall, and each loss, in fewer
+    #: variables than CVXPY gives the expression.
+    split: Callable[[int], tuple[cp.Expression, cp.Expression]] | None = None
 
     def __call__(self, xi: cp.Expression) -> cp.Expression:
         return self.expression(xi)
@@ -101,11 +104,15 @@ def squared_hinge(_: str) -> LossForm:
 def smooth_hinge(_: str) -> LossForm:
     """0 up to r = 0, then r² / 2 up to r = 1, then r - 1 / 2."""
 
+    def split(count: int) -> tuple[cp.Expression, cp.Expression]:
+        u, xi = cp.Variable(count), cp.Variable(count, nonneg=True)
+        return u + xi, cp.square(u) / 2 + xi
+
     def estimate(r: Array, width: float) -> tuple[Array, Array]:
         slope = np.clip(r, 0, 1)
         return slope * (r - slope / 2), slope
 
-    return LossForm(lambda xi: cp.huber(xi) / 2, estimate, 0.0, 1.0)
+    return LossForm(lambda xi: cp.huber(xi) / 2, estimate, 0.0, 1.0, split)
 
 
 @LOSSES.register("logistic")
