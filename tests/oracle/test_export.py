@@ -38,7 +38,7 @@ SEMIDEFINITE = {
     "diagonal": lambda: um.UM2LProblem(X, T, loss="hinge", diagonal=True, penalty="unit_trace"),
     "face": lambda: um.LMNNProblem(X, T, constraints={"A": np.ones((3, 3)), "upper": 0}),
     "slanted face": lambda: um.LMNNProblem(
-        X, T, constraints={"A": np.outer(X[0], X[0]), "upper": 0}
+        X, T, constraints={"A": np.outer(*[[0.3, 1.1, -0.7]] * 2), "upper": 0}
     ),
     "excluded column": lambda: um.UM2LProblem(
         X,

@@ -11,6 +11,7 @@ from um2l_cvx import check_proof as exact
 from um2l_cvx import problems
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._catalogue import BUILT_IN
+from um2l_cvx._conic import ConicProblem
 from um2l_cvx.check_proof import Json, number, term
 from um2l_cvx.checking._proving._forms import statement
 from um2l_cvx.checking._proving._ladders import exact_list, exact_matrix
@@ -53,8 +54,15 @@ def _by_arguments(problem: problems.Problem) -> Json:
 
 
 for _row in BUILT_IN:
-    if _row.saved_name in exact.MODELS:
+    if _row.name and _row.saved_name in exact.MODELS:
         statement.register(_row.problem)(_by_arguments)
+
+
+@statement.register(ConicProblem)
+def _conic(problem: ConicProblem) -> dict[str, Any]:
+    arguments = problem.arguments()
+    del arguments["variables"]
+    return {"problem": "ConicProblem", "args": arguments}
 
 
 def _by_terms(data: Json, *variables: Json, maximize: bool = False) -> Json:

@@ -163,10 +163,14 @@ class MarginFormulation(Formulation):
     def conditioned(self, best: Array | None, tol: float) -> Program:
         """A retry widens each margin by a hair, so that small errors leave no loss."""
         keys = self._keys[self.working.members]
-        batch = self.batch(keys)
+        batch, objective = self.batch(keys), self.objective
         if best is not None:
             batch = replace(batch, margin=(1 + _HAIR * tol) * batch.margin)
-        inner = MarginProgram(self.objective, batch, self.working).program()
+            if tail := objective.loss.tail:
+                top = float(self._shortfalls(self._stack(best))[0].max(initial=-_DEEPEST))
+                loss = replace(objective.loss, expression=lambda r: tail(r, top))
+                objective = replace(objective, loss=loss)
+        inner = MarginProgram(objective, batch, self.working).program()
 
         def read_multipliers() -> Multipliers:
             found = inner.read_multipliers()

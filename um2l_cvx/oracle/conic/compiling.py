@@ -15,7 +15,7 @@ from scipy import sparse
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx.oracle.conic.backends import Answer, Effort
-from um2l_cvx.oracle.conic.refinement import Refinement
+from um2l_cvx.oracle.conic.refinement import Refinement, ladder
 from um2l_cvx.oracle.conic.search import backends_for
 from um2l_cvx.oracle.conic.size import Size
 from um2l_cvx.problems.conic.cones import Cones
@@ -108,12 +108,13 @@ class Solver(Refinement):
 
 def optimal_value(program: cp.Problem) -> float:
     """The optimum to as many digits as Clarabel finds; NaN, which equals nothing, if it fails."""
-    solver = Solver(program)
-    for follows in False, True:
-        solver.solve(Effort(accuracy=1e-12, follows=follows))
-    if solver.guess is None:
-        return math.nan
-    return -solver.estimate() if solver.form.maximize else solver.estimate()
+    solver, values = Solver(program), [math.nan]
+    for effort in ladder("clarabel", tol=0.0):
+        if solver.solve(effort).status == "solved":
+            values.append(solver.estimate())
+            if effort.follows and math.isclose(*values[-2:], rel_tol=1e-8):
+                break
+    return -values[-1] if solver.form.maximize else values[-1]
 
 
 def _distinct_rows(b: Array, dims: Any) -> sparse.csr_array:

@@ -18,7 +18,7 @@ _LARGEST_TURNED = 64  # side of a PSD cone; turning it makes its rows dense
 
 
 def natural_units(program: ConicProgram, P: sparse.csr_array | None = None) -> Array:
-    """A guess at each variable's size, which follows any change in the units of rows or columns.
+    """A power of two near each variable's size, which follows the units of rows and columns.
 
     The logarithms of the scaled entries of [A b; c' 0] are brought near zero by least squares, as
     Curtis and Reid do. Entries that stay far below the others then lose their weight.
@@ -47,7 +47,7 @@ def natural_units(program: ConicProgram, P: sparse.csr_array | None = None) -> A
         weights = 1 / (1 + (lag.clip(0) / _LAG) ** 4)
         if weights.mean() > 0.8 and lag.min() > -3 * _LAG:
             break
-    return np.exp(np.clip(scales[m:-1] - scales[-1], -100, 100))
+    return 2 ** np.rint(np.clip(scales[m:-1] - scales[-1], -100, 100) / np.log(2))
 
 
 def _ties(cones: Cones) -> sparse.csr_array:
@@ -64,9 +64,9 @@ def _ties(cones: Cones) -> sparse.csr_array:
 
 
 def row_sizes(program: ConicProgram, units: Array) -> Array:
-    """The mean size of each row's terms, as nearly as the cones allow."""
+    """The mean size of each row's terms, as nearly as powers of two and the cones allow."""
     sizes = program.term_sizes(units) / (np.diff(program.A.indptr) + (program.b != 0)).clip(1)
-    return np.exp(_ties(program.cones) @ np.log(np.where(sizes > 0, sizes, 1.0)))
+    return np.exp2(_ties(program.cones) @ np.rint(np.log2(np.where(sizes > 0, sizes, 1.0))))
 
 
 def eigenbases(cones: Cones, s: Array) -> sparse.csr_array:

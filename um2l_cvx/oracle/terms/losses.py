@@ -15,6 +15,7 @@ from um2l_cvx.oracle.terms import checked, look_up, own_expression
 from um2l_cvx.problems import Loss
 
 _FLAT = 36.0  # this far from 0, the logistic loss is within a rounding of 0 or of r
+_TAIL = -11.0  # below this it has nearly the same optimum as exp(r)
 _STEP = 1e-3  # of the width that an estimate may round: the step of a difference quotient
 
 Estimate: TypeAlias = Callable[[Array, float], tuple[Array, Array]]
@@ -31,6 +32,9 @@ class LossForm:
     #: ``split(count)``: what new variables cover of each shortfall, and each loss, in fewer
     #: variables than CVXPY gives the expression.
     split: Callable[[int], tuple[cp.Expression, cp.Expression]] | None = None
+    #: ``tail(r, top)``: nearly the loss, in a form that a solver can resolve where the greatest
+    #: shortfall ``top`` leaves almost none.
+    tail: Callable[[cp.Expression, float], cp.Expression] | None = None
 
     def __call__(self, xi: cp.Expression) -> cp.Expression:
         return self.expression(xi)
@@ -122,7 +126,10 @@ def logistic(_: str) -> LossForm:
     def estimate(r: Array, width: float) -> tuple[Array, Array]:
         return np.logaddexp(0, r), expit(r)
 
-    return LossForm(cp.logistic, estimate, -_FLAT, _FLAT)
+    def tail(r: cp.Expression, top: float) -> cp.Expression:
+        return math.exp(top) * cp.exp(r - top) if top < _TAIL else cp.logistic(r)
+
+    return LossForm(cp.logistic, estimate, -_FLAT, _FLAT, tail=tail)
 
 
 @LOSSES.register(Loss)
