@@ -20,6 +20,7 @@ X, y = blobs(1, n=12, d=3, classes=2)
 T = um.make_triplets(X, y, n_neighbors=2, n_impostors=2)
 TURNS, RAMP = np.arange(len(T)) % 2, np.linspace(0.5, 2, len(T))
 LIMITS = [{"A": np.eye(3), "lower": 1}, {"A": np.eye(3, k=1), "lower": 0.1, "upper": 0.1}]
+SLANT = {"A": np.outer(X[0], X[0]), "upper": 0}  # singular only up to rounding
 PAIRS, SIGNS = np.r_[T[:, :2], T[:, ::2]], np.repeat([1, -1], len(T))
 SEMIDEFINITE = {
     "lmnn": lambda: um.LMNNProblem.from_labels(X, y, n_neighbors=2),
@@ -37,9 +38,7 @@ SEMIDEFINITE = {
     ),
     "diagonal": lambda: um.UM2LProblem(X, T, loss="hinge", diagonal=True, penalty="unit_trace"),
     "face": lambda: um.LMNNProblem(X, T, constraints={"A": np.ones((3, 3)), "upper": 0}),
-    "slanted face": lambda: um.LMNNProblem(
-        X, T, constraints={"A": np.outer(*[[0.3, 1.1, -0.7]] * 2), "upper": 0}
-    ),
+    "slanted face": lambda: um.LMNNProblem(X, T, constraints=[SLANT, LIMITS[0]]),
     "excluded column": lambda: um.UM2LProblem(
         X,
         T,
