@@ -1,10 +1,12 @@
 """``solve_global``: the true optimum of a tiny non-convex UM²L problem."""
 
-from um2l_cvx._base.errors import ConvergenceWarning, InputError, warn
+from time import perf_counter
+
+from um2l_cvx._base.errors import ConvergenceWarning, InputError, muted, warn
 from um2l_cvx._base.solution import Solution, Status
 from um2l_cvx._base.types import ArrayLike, Seed
 from um2l_cvx._run import Callback
-from um2l_cvx._solve import inner_solver, make_request, one_blas_thread, solve_quietly
+from um2l_cvx._solve import inner_solver, make_request, one_blas_thread, solve, solve_quietly
 from um2l_cvx.problems import UM2LProblem
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.problem import Problem, require_problem
@@ -55,8 +57,15 @@ def solve_global(
         callback=callback,
     )
     if isinstance(problem, UM2LProblem) and not problem.has_bound:
+        starts = []
+        for start in [None] if init is None else [init, None]:
+            left = None if max_time is None else max(request.deadline - perf_counter(), 0)
+            with muted(ConvergenceWarning):
+                given = {"init": start, "max_time": left, "random_state": random_state}
+                starts.append(solve(problem, tol=min(tol, 1e-6), **given))
         with one_blas_thread():
-            solution = branch_and_bound(problem, inner_solver("fast"), request)
+            best = min(starts, key=lambda each: each.objective)
+            solution = branch_and_bound(problem, inner_solver("fast"), request, best)
     else:
         solution = solve_quietly(problem, "fast", request)
     if solution.status != Status.OPTIMAL:

@@ -1,195 +1,185 @@
-"""Branch and bound over kappa's assignments, for tiny non-convex UM²L problems."""
+"""Branch and bound over kappa's assignments, for non-convex UM²L problems."""
 
 import heapq
 import itertools
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from um2l_cvx._base.solution import Certificate, Solution, Status, Step
+from um2l_cvx._base.errors import DataWarning, muted
+from um2l_cvx._base.solution import Solution, Status, Step
 from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._run import InnerSolver, Ledger, Request
-from um2l_cvx.problems.margins.comparisons import Listed, Side
-from um2l_cvx.problems.margins.problem import MarginProblem
+from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.models.um2l import UM2LProblem
+from um2l_cvx.solvers.outer.branch_and_bound_nodes import OPEN, Newton, Relaxations, suits_newton
 from um2l_cvx.solvers.outer.starts import descend
 
-_STARTS = 3
 _ROUGH = 0.3  # the relative gap at which a node that cannot be closed is split
-OPEN = -1
+_BATCH = 2**17  # distances in one batch of nodes
+_FIRST_GROUP, _GROWTH = 10, 1.5  # slots in the first groups, and how each round enlarges them
+_GROUP_TOL = 0.05
+_FAVOUR = 8  # the search with the higher bound gets this many times the nodes of the other
 
 
-@dataclass(frozen=True, eq=False)
-class _Node:
-    choice: IntArray
+def branch_and_bound(
+    problem: UM2LProblem, inner: InnerSolver, request: Request, start: Solution
+) -> Solution:
+    """The best point found, with a certificate that is global however early the search stops."""
+    ledger, quiet = Ledger(problem, request), replace(request, max_iter=None, callback=None)
+    tree = _Tree(problem, inner, quiet, start.x)
+    groups, by_groups, n_nodes, credit = _group_bounds(tree), 0.0, 0, 0.0
+    while True:
+        certificate = problem.bracket(tree.objective, max(tree.lower, by_groups), {}, tree.x)
+        ledger.record(n_nodes, tree.objective, certificate)
+        status = Status.OPTIMAL if certificate.within(request.tol) else ledger.limit(n_nodes)
+        if status or not tree.queue:
+            break
+        left = math.inf if request.max_iter is None else request.max_iter - n_nodes
+        if credit > 0 and (search := next(groups, None)):
+            visited = search[0].advance(left)
+            by_groups, credit = max(by_groups, search[1]), credit - visited
+        else:
+            visited = tree.advance(left)
+            credit += visited * (_FAVOUR if by_groups > tree.lower else 1 / _FAVOUR)
+        n_nodes += visited
+    ledger.notes.append(f"Visited {n_nodes} nodes over {tree.nodes.size} pairs to assign.")
+    status = status or Status.INACCURATE
+    return ledger.close(
+        tree.x, tree.objective, status, certificate, solver=start.solver, n_iter=n_nodes
+    )
+
+
+def _group_bounds(whole: "_Tree") -> Iterator[tuple["_Tree", float]]:
+    """The next group to work on, and the bound so far.
+
+    The objective is the weighted mean of those of any groups into which its triplets are parted. So
+    the same mean of their own bounds is a bound. Once they are solved, larger ones are taken.
+    """
+    problem, count = whole.problem, whole.nodes.size // _FIRST_GROUP
+    weights = problem.margins.fit.weigh(np.ones(problem.listed.count))
+    counted, rng = np.flatnonzero(weights), np.random.default_rng(whole.request.seed)
+    slots = np.unique(next(iter(whole.nodes.slots.values()))[counted], return_inverse=True)[1]
+    request, count = replace(whole.request, tol=_GROUP_TOL), min(count, slots.max() + 1)
+    while count > 1:
+        group = rng.permutation(slots.max() + 1)[slots] % count
+        shares = Ball(weights[counted]).sum_by(group, count) / Ball(weights).sum()
+        trees: dict[int, _Tree] = {}
+        bounds, waiting = np.zeros(count), list(range(count))
+        while waiting:
+            for g in waiting:
+                if g not in trees:
+                    part = _restricted(problem, counted[group == g])
+                    trees[g] = _Tree(part, whole.inner, request, whole.x)
+                yield trees[g], float((shares @ bounds).low)
+                bounds[g] = trees[g].lower
+            waiting = [g for g in waiting if trees[g].queue and bounds[g] < trees[g].cutoff]
+        count = int(count / _GROWTH)
+
+
+def _restricted(problem: UM2LProblem, rows: IntArray) -> UM2LProblem:
+    each = {name: getattr(problem, name) for name in ("triplets", "weights", "margin")}
+    with muted(DataWarning):
+        return problem.replace(**{name: v[rows] for name, v in each.items() if np.ndim(v)})
+
+
+class _Node(NamedTuple):
     bound: float  # on every completion of the choice
+    number: int
+    choice: IntArray
     x: Array  # where its parent's relaxation was left
     multipliers: Multipliers | None = None
 
 
-def branch_and_bound(problem: UM2LProblem, inner: InnerSolver, request: Request) -> Solution:
-    """The best point found, with a certificate that is global however early the search stops."""
-    return _Tree(problem, inner, request).search()
+class _Tree:
+    """Always takes the nodes of least bound, so that the global bound rises as fast as it can."""
 
-
-class _Tree(Ledger):
-    """Always takes the node of least bound, so that the global bound rises as fast as it can."""
-
-    def __init__(self, problem: UM2LProblem, inner: InnerSolver, request: Request) -> None:
-        super().__init__(problem, request)
-        self.inner = inner
-        self.quiet = replace(request, max_iter=None, callback=None)
-        self.relaxations = Relaxations(problem)
-        self.x = problem.start() if request.init is None else request.init
-        self.objective = problem.value(self.x)
-        self.queue: list[tuple[float, int, _Node]] = []
-        self.order = itertools.count()
+    def __init__(
+        self, problem: UM2LProblem, inner: InnerSolver, request: Request, x: Array
+    ) -> None:
+        self.problem, self.inner, self.request = problem, inner, request
+        self.x, self.objective = x, problem.value(x)
+        self.nodes = Relaxations(problem)
+        self.newton = Newton(self.nodes) if suits_newton(problem) else None
+        self.batch = _BATCH // (problem.n_metrics**2 * problem.listed.count) if self.newton else 0
+        self.queue: list[_Node] = []
+        self.numbers, self.visited = itertools.count(), 0
         self.closed = math.inf  # the least bound of a node that has left the queue for good
-        self.solver, self.n_nodes = "", 0
+        root = np.full((1, self.nodes.size), OPEN, dtype=np.min_scalar_type(-problem.n_metrics))
+        self._branch(_Node(0.0, 0, root[0], x), self.nodes.overlooked(root, x[None])[1][0])
 
     @property
-    def certificate(self) -> Certificate:
-        waiting = self.queue[0][0] if self.queue else math.inf
-        return self.problem.bracket(self.objective, min(self.closed, waiting), {}, self.x)
+    def lower(self) -> float:
+        return min(self.closed, self.queue[0].bound if self.queue else math.inf)
 
     @property
     def cutoff(self) -> float:
         """A node with this bound holds nothing worth finding."""
-        return self.objective - 0.9 * self.request.tol * self.problem.gap_scale(self.objective)
+        return self.objective * (1 - 0.9 * self.request.tol)
 
-    def search(self) -> Solution:
-        rng = np.random.default_rng(self.request.seed)
-        for start in range(_STARTS):
-            if not self.request.expired():
-                self._descend(None if start else self.request.init, int(rng.integers(2**63)))
-        self._branch(_Node(np.full(self.relaxations.size, OPEN), 0.0, self.x))
-        self.record(self.n_nodes, self.objective, self.certificate)
-        while not self.certificate.within(self.request.tol) and self._stop() is None:
-            self.n_nodes += 1
-            self._visit(heapq.heappop(self.queue)[-1])
-            self.record(self.n_nodes, self.objective, self.certificate)
-        certificate = self.certificate
-        status = Status.OPTIMAL if certificate.within(self.request.tol) else self._stop()
-        self.notes.append(
-            f"Visited {self.n_nodes} nodes over {self.relaxations.size} pairs to assign."
-        )
-        return self.close(
-            self.x,
-            self.objective,
-            status or Status.INACCURATE,
-            certificate,
-            solver=self.solver,
-            n_iter=self.n_nodes,
-        )
-
-    def _stop(self) -> Status | None:
-        return self.limit(self.n_nodes) or (None if self.queue else Status.INACCURATE)
+    def advance(self, most: float) -> int:
+        """Visit a batch of nodes, and say how many. Early ones are small, to find good points."""
+        count = max(int(min(most, self.batch, 1 + self.visited // 2)), 1)
+        nodes = [heapq.heappop(self.queue) for _ in range(min(count, len(self.queue)))]
+        self.visited += len(nodes)
+        choices, x = np.array([each.choice for each in nodes]), np.array([each.x for each in nodes])
+        lower, values = np.zeros(len(nodes)), np.full(len(nodes), np.inf)
+        if self.newton is not None:
+            lower, x, values = self.newton.solve(choices, x, cutoff := self.cutoff)
+            lower = np.minimum(lower, cutoff)
+        hidden, slots = self.nodes.overlooked(choices, x)
+        if (values + hidden).min() < self.cutoff:
+            self._offer(x[(values + hidden).argmin()])
+        for node, bound, point, value, slot in zip(nodes, lower, x, values, slots, strict=True):
+            node = node._replace(bound=max(node.bound, float(bound)), x=point)
+            is_leaf = node.choice[slot] != OPEN
+            if node.bound < self.cutoff and (is_leaf or not value < self.cutoff):
+                node = self._bounded(node, is_leaf)
+                slot = self.nodes.overlooked(node.choice[None], node.x[None])[1][0]
+            if node.bound < self.cutoff and not is_leaf:
+                self._branch(node, slot)
+            else:
+                self.closed = min(self.closed, node.bound)
+        return len(nodes)
 
     def _offer(self, x: Array) -> None:
-        if (objective := self.problem.value(x)) < self.objective:
+        """A point that gains enough is also the start of a descent."""
+        x = self.problem.make_feasible(x)
+        if (objective := self.problem.value(x)) < self.cutoff and not self.request.expired():
+            asked = replace(self.request, init=x, multipliers=None, tol=self.request.tol / 2)
+            found = descend(self.problem, self.inner, asked, "majorize")
+            x, objective = (
+                (found.x, found.objective) if found.objective < objective else (x, objective)
+            )
+        if objective < self.objective:
             self.x, self.objective = x, objective
 
-    def _descend(self, init: Array | None, seed: int) -> None:
-        asked = replace(self.quiet, init=init, seed=seed, tol=self.request.tol / 2)
-        found = descend(self.problem, self.inner, asked, "majorize")
-        self.solver = found.solver
-        self._offer(found.x)
-
-    def _visit(self, node: _Node) -> None:
-        if node.bound < self.cutoff:
-            node = self._bounded(node)
-        if node.bound < self.cutoff and (node.choice == OPEN).any():
-            self._branch(node)
-        else:
-            self.closed = min(self.closed, node.bound)
-
-    def _bounded(self, node: _Node) -> _Node:
-        """The node after its relaxation is solved just far enough to close it or to split it."""
-        leaf = (node.choice != OPEN).all()
+    def _bounded(self, node: _Node, is_leaf: bool) -> _Node:
+        """The node after its relaxation is solved alone, just far enough to close or to split it."""
+        if self.request.expired():
+            return node
 
         def settled(step: Step) -> bool:
             assert step.certificate is not None
-            stays_open = not leaf and step.objective < self.cutoff
+            stays_open = not is_leaf and step.objective < self.cutoff
             rough = step.certificate.gap < _ROUGH * self.objective
             return bool(step.certificate.lower >= self.cutoff or (stays_open and rough))
 
+        init, tol = self.problem.make_feasible(node.x), self.request.tol / 4
         asked = replace(
-            self.quiet,
-            tol=self.request.tol / 4,
-            init=node.x,
-            multipliers=node.multipliers,
-            callback=settled,
+            self.request, tol=tol, init=init, multipliers=node.multipliers, callback=settled
         )
-        found = self.inner(self.relaxations.relaxed(node.choice), asked)
+        found = self.inner(self.nodes.relaxed(node.choice), asked)
         assert found.certificate is not None
-        cutoff = self.cutoff
         self._offer(found.x)
-        if self.objective < cutoff:
-            self._descend(self.x, self.request.seed)
         bound = max(node.bound, found.certificate.lower)
-        return _Node(node.choice, bound, found.x, found.certificate.multipliers)
+        return node._replace(bound=bound, x=found.x, multipliers=found.certificate.multipliers)
 
-    def _branch(self, node: _Node) -> None:
-        slot = self.relaxations.next_slot(node.choice, node.x)
-        for k in self.relaxations.options(node.choice):
+    def _branch(self, node: _Node, slot: int) -> None:
+        for k in self.nodes.options(node.choice):
             choice = node.choice.copy()
             choice[slot] = k
-            heapq.heappush(self.queue, (node.bound, next(self.order), replace(node, choice=choice)))
-
-
-class Relaxations:
-    """A *slot* is a distinct pair on a non-convex side, and a *choice* gives each slot a metric.
-
-    The problem's optimum is the least of its subproblems' over all choices. A slot that is still
-    ``OPEN`` counts 0 on the near side and the sum over the metrics on the far side, which is at
-    least as favourable as any metric it may be given.
-    """
-
-    def __init__(self, problem: UM2LProblem) -> None:
-        self.problem = problem
-        self._slots: dict[str, IntArray] = {}  # each triplet's slot, by side
-        self.size = 0
-        for name in problem.non_convex_sides:
-            pairs, position = np.unique(problem.sides[name].pair, return_inverse=True)
-            self._slots[name] = self.size + position
-            self.size += len(pairs)
-
-    def relaxed(self, choice: IntArray) -> MarginProblem:
-        problem, sides = self.problem, self.problem.sides
-        K = problem.n_metrics
-        for name, slots in self._slots.items():
-            table = np.vstack([np.eye(K), np.full(K, float(name == "far"))])
-            sides[name] = Side(sides[name].pair, weights=table[choice[slots]])
-        listed = Listed(problem.listed.pairs, sides["near"], sides["far"], K)
-        return MarginProblem(replace(problem.margins, comparisons=listed), problem.cone)
-
-    def options(self, choice: IntArray) -> list[int]:
-        """The metrics worth giving the next slot: unused ones with equal penalties are alike."""
-        used, penalties = set(choice.tolist()), self.problem.penalty_choices
-        unused = [k for k in range(len(penalties)) if k not in used]
-        first = {penalties[k]: k for k in reversed(unused)}
-        return sorted(used - {OPEN} | set(first.values()))
-
-    def next_slot(self, choice: IntArray, x: Array) -> int:
-        """The open slot whose triplets the relaxation flatters most at x."""
-        problem = self.problem
-        distances, fit = problem.pair_distances(x), problem.margins.fit
-        true = {name: side.values(distances) for name, side in problem.sides.items()}
-        eased = dict(true)
-        for name, slots in self._slots.items():
-            pairs = problem.sides[name].pair
-            best = distances[:, pairs].sum(axis=0) if name == "far" else 0.0
-            eased[name] = np.where(choice[slots] == OPEN, best, true[name])
-
-        def losses(sides: dict[str, Array]) -> Array:
-            return fit.weigh(fit.loss.value(fit.margin + sides["near"] - sides["far"]))
-
-        hidden, counted = np.zeros(self.size), losses(eased)
-        jointly = losses(true) - counted  # under OVS, one open side can hide the other's loss
-        for name, slots in self._slots.items():
-            alone = losses(eased | {name: true[name]}) - counted
-            hidden += np.bincount(slots, alone + jointly / 2, self.size)
-        if (choice == OPEN).all():  # solvers take their scale from the near pairs, so fix one first
-            return int(hidden[: next(iter(self._slots.values())).max() + 1].argmax())
-        return int(np.where(choice == OPEN, hidden, -np.inf).argmax())
+            heapq.heappush(self.queue, node._replace(number=next(self.numbers), choice=choice))
