@@ -14,7 +14,7 @@ from um2l_cvx._base.solution import Solution, Status, Step
 from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._run import InnerSolver, Ledger, Request
 from um2l_cvx.problems.ball import Ball
-from um2l_cvx.problems.models.um2l import UM2LProblem
+from um2l_cvx.problems.models.um2l import UM2LProblem, select
 from um2l_cvx.solvers.outer.branch_and_bound_nodes import OPEN, Newton, Relaxations, suits_newton
 from um2l_cvx.solvers.outer.starts import descend
 
@@ -57,15 +57,25 @@ def _group_bounds(whole: "_Tree") -> Iterator[tuple["_Tree", float]]:
     """The next group to work on, and the bound so far.
 
     The objective is the weighted mean of those of any groups into which its triplets are parted. So
-    the same mean of their own bounds is a bound. Once they are solved, larger ones are taken.
+    the same mean of their own bounds is a bound. Once they are solved, larger ones are taken. The
+    slots are dealt out by their metric and loss at the best point, so that each group is typical.
     """
-    problem, count = whole.problem, whole.nodes.size // _FIRST_GROUP
-    weights = problem.margins.fit.weigh(np.ones(problem.listed.count))
-    counted, rng = np.flatnonzero(weights), np.random.default_rng(whole.request.seed)
-    slots = np.unique(next(iter(whole.nodes.slots.values()))[counted], return_inverse=True)[1]
-    request, count = replace(whole.request, tol=_GROUP_TOL), min(count, slots.max() + 1)
+    problem, fit, (name, slots) = (
+        whole.problem,
+        whole.problem.margins.fit,
+        [*whole.nodes.slots.items()][0],
+    )
+    weights, distances = fit.weigh(np.ones(len(slots))), problem.pair_distances(whole.x)
+    near, far = (side.values(distances) for side in problem.sides.values())
+    counted = np.flatnonzero(weights)
+    _, first, slots = np.unique(slots[counted], return_index=True, return_inverse=True)
+    losses = np.bincount(slots, (weights * fit.loss.value(fit.margin + near - far))[counted])
+    metrics = np.asarray(select(problem.sides[name], distances))[counted][first]
+    places = np.argsort(np.lexsort((-losses, metrics)))[slots]
+    request = replace(whole.request, tol=_GROUP_TOL)
+    count = min(whole.nodes.size // _FIRST_GROUP, len(first))
     while count > 1:
-        group = rng.permutation(slots.max() + 1)[slots] % count
+        group = places % count
         shares = Ball(weights[counted]).sum_by(group, count) / Ball(weights).sum()
         trees: dict[int, _Tree] = {}
         bounds, waiting = np.zeros(count), list(range(count))
@@ -122,20 +132,22 @@ class _Tree:
 
     def advance(self, most: float) -> int:
         """Visit a batch of nodes, and say how many. Early ones are small, to find good points."""
-        count = max(int(min(most, self.batch, 1 + self.visited // 2)), 1)
+        count = max(int(min(most, self.batch, 1 + self.visited)), 1)
         nodes = [heapq.heappop(self.queue) for _ in range(min(count, len(self.queue)))]
         self.visited += len(nodes)
         choices, x = np.array([each.choice for each in nodes]), np.array([each.x for each in nodes])
-        lower, values = np.zeros(len(nodes)), np.full(len(nodes), np.inf)
+        lower, values, cutoff = np.zeros(len(nodes)), np.full(len(nodes), np.inf), self.cutoff
         if self.newton is not None:
-            lower, x, values = self.newton.solve(choices, x, cutoff := self.cutoff)
-            lower = np.minimum(lower, cutoff)
+            lower, x, values = self.newton.solve(choices, x, cutoff)
         hidden, slots = self.nodes.overlooked(choices, x)
-        if (values + hidden).min() < self.cutoff:
+        if (values + hidden).min() < cutoff:
             self._offer(x[(values + hidden).argmin()])
         for node, bound, point, value, slot in zip(nodes, lower, x, values, slots, strict=True):
-            node = node._replace(bound=max(node.bound, float(bound)), x=point)
+            node = node._replace(bound=max(node.bound, min(float(bound), cutoff)), x=point)
             is_leaf = node.choice[slot] != OPEN
+            if node.bound < self.cutoff <= value < cutoff:  # the better point may now close it
+                heapq.heappush(self.queue, node)
+                continue
             if node.bound < self.cutoff and (is_leaf or not value < self.cutoff):
                 node = self._bounded(node, is_leaf)
                 slot = self.nodes.overlooked(node.choice[None], node.x[None])[1][0]

@@ -22,6 +22,7 @@ _BARRIER, _ROUGH = (
     0.02,
     0.1,
 )  # shares of the cutoff: the first barrier's cost, and a gap to split at
+_PATIENCE = 8  # steps after which a node that must be split is left with the bound that it has
 _SMOOTH = 0.3  # what a tie between metrics may cost, as a share of the barrier's weight
 _INWARDS = 0.003  # the share of a parent's point that is replaced by a definite one
 
@@ -154,7 +155,7 @@ class Newton:
         x /= np.where(self.unit_trace, np.einsum("bkii->bk", x), 1)[..., None, None]
         lower, values, live = np.zeros(B), np.full(B, np.inf), np.arange(B)
         mus = np.full(B, _BARRIER * cutoff / (K * d))
-        for _ in range(_STEPS):
+        for number in range(_STEPS):
             M, near, given, mu = (
                 x[live],
                 nears[live],
@@ -185,9 +186,8 @@ class Newton:
                 far /= far.sum(axis=1, keepdims=True)
             lower[live] = np.fmax(lower[live], self._bound(alpha, near, far, M + D, cutoff))
             values[live] = self.loss.value(self.margin + n[:, 0] - side) @ self.w + cost
-            going = ((lower < cutoff) & (values >= np.minimum(cutoff, lower + _ROUGH * cutoff)))[
-                live
-            ]
+            enough = lower + _ROUGH * cutoff if number < _PATIENCE else np.inf
+            going = ((lower < cutoff) & (values >= np.minimum(cutoff, enough)))[live]
 
             t, at = 0.9 / np.maximum(-growth.min(axis=1), 0.9), np.flatnonzero(going)
             for _ in range(_CUTS):
