@@ -5,8 +5,10 @@ import pytest
 from helpers import blobs, reference_case
 
 import um2l_cvx as um
+from um2l_cvx._solve import inner_solver, make_request
 from um2l_cvx.solvers.outer import branch_and_bound as _global
-from um2l_cvx.solvers.outer.branch_and_bound import OPEN, Relaxations
+from um2l_cvx.solvers.outer.branch_and_bound_nodes import OPEN, Newton, Relaxations
+from validation.global_search import faults_against_enumeration, random_problem, real_problem
 
 
 def tiny(seed, kappa, **options):
@@ -27,8 +29,19 @@ def brute_force(problem):
     for columns in sides.values():
         pairs, position = np.unique(problem.triplets[:, columns], axis=0, return_inverse=True)
         every = itertools.product(range(problem.n_metrics), repeat=len(pairs))
+        if problem.shares_penalty and not choices:  # the metrics' order is then arbitrary
+            every = [each for each in every if each[0] == 0 and each[1] <= 1]
         choices.append([np.array(metrics)[position.ravel()] for metrics in every])
     return min(um.solve(problem.fix(*each)).objective for each in itertools.product(*choices))
+
+
+def search_alone(problem, monkeypatch, **limits):
+    """From a poor point and with no descent, so that the tree itself must find the optimum."""
+    x = problem.repair(np.broadcast_to(np.eye(problem.shape[1]), problem.shape))
+    poor = um.Solution(x, problem.objective(x), "inaccurate", None)
+    monkeypatch.setattr(_global, "descend", lambda *_: poor)
+    request = make_request(problem, tol=1e-6, **limits)
+    return _global.branch_and_bound(problem, inner_solver("fast"), request, poor)
 
 
 def test_meets_the_reference():
@@ -56,9 +69,8 @@ def test_meets_the_reference():
     ],
 )
 def test_matches_brute_force(seed, kappa, options, monkeypatch):
-    monkeypatch.setattr(_global._Tree, "_descend", lambda *_: None)  # the tree alone must find it
     problem = tiny(seed, kappa, **options)
-    solution, optimum = um.solve_global(problem), brute_force(problem)
+    solution, optimum = search_alone(problem, monkeypatch), brute_force(problem)
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(optimum, rel=2e-6)
     assert solution.certificate.lower <= optimum * (1 + 1e-9)
@@ -82,7 +94,7 @@ def test_a_relaxation_lies_below_its_completions(kappa):
     [
         ({"max_time": 0}, "time_limit"),
         ({"max_iter": 6}, "iteration_limit"),
-        ({"callback": lambda step: step.iteration == 3}, "inaccurate"),
+        ({"callback": lambda step: step.iteration >= 3}, "inaccurate"),
     ],
 )
 def test_the_bounds_are_global_when_it_stops_early(limit, status):
@@ -99,8 +111,57 @@ def test_the_first_choice_is_of_a_near_pair():
         problem = tiny(seed, "ovs")
         relaxations, L = Relaxations(problem), np.random.default_rng(seed).normal(size=(2, 2, 2))
         choice = np.full(relaxations.size, OPEN)
-        choice[relaxations.next_slot(choice, L @ L.mT)] = 0
+        choice[relaxations.overlooked(choice[None], (L @ L.mT)[None])[1]] = 0
         assert len(relaxations.relaxed(choice).margins.comparisons.near_pairs(0)) == 1
+
+
+@pytest.mark.parametrize("seed", [0, 1, 5])
+def test_random_problems_agree_with_enumeration(seed):
+    assert faults_against_enumeration(random_problem(seed)) == []
+
+
+@pytest.mark.parametrize("kappa", ["ads", "ovs"])
+@pytest.mark.parametrize("penalty", ["l21", "trace", "identity", "unit_trace"])
+def test_a_batch_proves_what_is_true_and_no_more(kappa, penalty):
+    nodes = Relaxations(tiny(1, kappa, penalty=penalty, margin=2))
+    choices = np.random.default_rng(0).integers(OPEN, 2, size=(3, nodes.size))
+    for choice in choices:
+        optimum = um.solve(nodes.relaxed(choice), tol=1e-8).objective
+        low, high = (
+            Newton(nodes).solve(choice[None], np.array([[np.eye(2)] * 2]), share * optimum)[0][0]
+            for share in (0.99, 1.0001)
+        )
+        assert 0.99 * optimum <= low
+        assert high <= optimum
+
+
+def test_groups_bound_a_problem_that_is_too_large_for_the_tree():
+    problem = real_problem(None, "wine", "ads", 44, 0)
+    problem = problem.replace(weights=np.arange(len(problem.triplets)) % 3, lam=0.03)
+    with pytest.warns(um.ConvergenceWarning):
+        found = um.solve_global(problem, max_iter=150)
+    assert found.n_iter == 150
+    assert found.objective <= um.solve(problem).objective
+    tree = _global._Tree(problem, inner_solver("fast"), make_request(problem, tol=1e-6), found.x)
+    assert 0.5 * found.objective < max(group_bounds(tree, 25)) < found.objective
+
+
+def group_bounds(tree, batches):
+    for group, bound in itertools.islice(_global._group_bounds(tree), batches):
+        yield bound
+        group.advance(100)
+
+
+def test_groups_that_are_alike_give_the_optimum_and_no_more(monkeypatch):
+    """Each pair has a twin, and twins are dealt into different groups."""
+    monkeypatch.setattr(_global, "_FIRST_GROUP", 4)
+    half = tiny(0, "ads", weights=np.arange(16) % 3, margin=np.linspace(1, 2, 16))
+    twice = {name: np.tile(getattr(half, name), 2) for name in ("weights", "margin")}
+    triplets = np.r_[half.triplets, half.triplets + 12]
+    problem = half.replace(X=np.r_[half.X, half.X], triplets=triplets, **twice)
+    best = um.solve_global(half)
+    tree = _global._Tree(problem, inner_solver("fast"), make_request(problem, tol=1e-6), best.x)
+    assert 0.9 * best.objective < max(group_bounds(tree, 99)) <= best.objective
 
 
 def test_other_models():

@@ -1,4 +1,4 @@
-"""``solve_global``: the true optimum of a tiny non-convex UM²L problem."""
+"""``solve_global``: the true optimum of a small non-convex UM²L problem."""
 
 from time import perf_counter
 
@@ -26,8 +26,12 @@ def solve_global(
     """Find the global optimum by branch and bound over the metric that measures each pair.
 
     The work can grow as K to the power of the number of distinct pairs on the non-convex sides. The
-    certificate is global even when a limit ends the search, which also warns. Its lower bound is
-    the least of many dual bounds, so it holds no multipliers. A convex problem is simply solved.
+    certificate is global even when a limit ends the search, which also warns, and at any size its
+    bound rises with time. It comes from many dual bounds, so it holds no multipliers. The search
+    starts from the answer of ``solve``, which is all that a convex problem needs.
+
+    It is ten times quicker under the smooth or squared hinge, without ``diagonal`` or constraints,
+    and with any of the penalties l21, trace, frobenius, identity and unit_trace.
 
     Args:
         problem: A ``UM2LProblem``, or any convex problem.
@@ -36,7 +40,7 @@ def solve_global(
         max_time: Seconds after which to return the bounds so far; ``None`` for no limit.
         max_iter: The most nodes to visit.
         random_state: Seeds the starts that supply the first upper bound.
-        callback: Called with a ``Step`` after each node. Returning ``True`` stops the search.
+        callback: Called with a ``Step`` after each batch of nodes. ``True`` stops the search.
     """
     if not require_problem(problem).is_convex and not isinstance(problem, UM2LProblem):
         raise InputError(

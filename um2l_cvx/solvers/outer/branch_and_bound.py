@@ -60,11 +60,8 @@ def _group_bounds(whole: "_Tree") -> Iterator[tuple["_Tree", float]]:
     the same mean of their own bounds is a bound. Once they are solved, larger ones are taken. The
     slots are dealt out by their metric and loss at the best point, so that each group is typical.
     """
-    problem, fit, (name, slots) = (
-        whole.problem,
-        whole.problem.margins.fit,
-        [*whole.nodes.slots.items()][0],
-    )
+    problem, (name, slots) = whole.problem, next(iter(whole.nodes.slots.items()))
+    fit = problem.margins.fit
     weights, distances = fit.weigh(np.ones(len(slots))), problem.pair_distances(whole.x)
     near, far = (side.values(distances) for side in problem.sides.values())
     counted = np.flatnonzero(weights)
@@ -170,7 +167,7 @@ class _Tree:
             self.x, self.objective = x, objective
 
     def _bounded(self, node: _Node, is_leaf: bool) -> _Node:
-        """The node after its relaxation is solved alone, just far enough to close or to split it."""
+        """The node after its relaxation is solved alone, far enough to close or to split it."""
         if self.request.expired():
             return node
 
