@@ -6,11 +6,13 @@ from helpers import X8
 
 import um2l_cvx as um
 from um2l_cvx import InputError
-from um2l_cvx._base.comparison_tables import read_by_name
+from um2l_cvx._base.tables.comparisons import Answers
+from um2l_cvx._base.tables.table import Table
 
 
 def read(header, *rows, **options):
-    return read_by_name(header.split(","), list(zip(*rows, strict=True)), **options)
+    table = Table("T", names := header.split(","), pd.DataFrame(map(list, rows)), "row")
+    return Answers(table, dict(enumerate(names)), **options).read()
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))))
@@ -58,9 +60,9 @@ def test_an_odd_one_out_gives_two_triplets_on_request(header, row):
 @pytest.mark.parametrize(
     ("header", "row", "message"),
     [
-        ("head,left,right,winner", (5, 6, 7, 1), "Row 0, column 'winner': 1 is none of"),
-        ("anchor,near,far,count", (0, 1, 2, -1), "column 'count': -1 is not a count"),
-        ("anchor,near,far,count", (0, 1, 2, "many"), "'many' is not a count"),
+        ("head,left,right,winner", (5, 6, 7, 1), r"row 0, column 4 \('winner'\): '1' is none of"),
+        ("anchor,near,far,count", (0, 1, 2, -1), "'count'.*cannot be negative, but this is -1"),
+        ("anchor,near,far,count", (0, 1, 2, "many"), "'many' is not a finite number"),
         ("anchor,near,far,votes_near", (0, 1, 2, 3), "'votes_far' is needed"),
         ("anchor,head,near,far", (0, 1, 2, 3), "Both 'anchor' and 'head'"),
         ("a,b,anchor", (0, 1, 2), "do not say which is which"),

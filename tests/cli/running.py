@@ -11,10 +11,14 @@ from um2l_cvx.cli._options import SourceOptions, TableOptions
 from um2l_cvx.cli.tables import comparisons, dataset
 
 
-def run(line, *more, code=0):
-    result = CliRunner().invoke(app, [*shlex.split(line), *more, "--json"], catch_exceptions=False)
+def printed(line, *more, code=0):
+    result = CliRunner().invoke(app, [*shlex.split(line), *more], catch_exceptions=False)
     assert result.exit_code == code, result.output
-    return json.loads(result.stdout)
+    return result.stdout
+
+
+def run(line, *more, code=0):
+    return json.loads(printed(line, *more, "--json", code=code))
 
 
 def refusal(line):

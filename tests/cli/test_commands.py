@@ -10,14 +10,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import REFERENCE, X8, Y8, blobs, reference_case
 from typer.testing import CliRunner
 
 import um2l_cvx as um
 from um2l_cvx.cli._app import app
-from um2l_cvx.cli.tables.matrix import write_matrix
-from um2l_cvx.cli.tables.write import write_csv
+from um2l_cvx.cli.tables.write import write_csv, write_matrix
 from um2l_cvx.files import load, save
 
 X, y = blobs(0, spread=2)
@@ -45,10 +45,10 @@ def as_json(line, *more, code=0):
 
 
 def test_fit_reports_a_certified_objective():
-    report = as_json("fit lmnn x8.csv --label last")
+    report = as_json("fit lmnn x8.csv --label last --textbook")
     assert (report["status"], report["n_samples"], report["n_features"]) == ("optimal", 8, 2)
     assert report["lower"] <= report["objective"] == pytest.approx(13.191, rel=1e-4)
-    assert "13.191" in run("fit lmnn x8.csv --label last").stdout
+    assert "13.191" in run("fit lmnn x8.csv --label last --textbook").stdout
 
 
 @pytest.mark.parametrize("model", ["um2l", "lmnn", "mmc", "itml", "gmkl"])
@@ -92,7 +92,7 @@ def test_named_comparisons():
     assert as_json("transform m")["ids"] == names.tolist()
     assert as_json("predict m c.csv")["accuracy"] == 1
     write_csv("items.csv", [["name", "a", "b"], *zip(names, *X8.T.tolist(), strict=True)])
-    report = as_json("fit lmnn items.csv --id name --triplets c.csv")
+    report = as_json("fit lmnn items.csv --id name --triplets c.csv --textbook")
     assert report["objective"] == pytest.approx(13.191, rel=1e-4)
 
 
@@ -131,11 +131,11 @@ def test_another_name_for_an_input_is_not_overwritten():
 def test_an_optimum_of_zero_and_the_notes_are_shown():
     write_csv("z.csv", np.column_stack([X8, Y8, np.ones(8), Y8]).tolist())
     problem = "lmnn z.csv --label last"
-    report = as_json(f"fit {problem} --matrix M.csv --out m")
+    report = as_json(f"fit {problem} --textbook --matrix M.csv --out m")
     assert report["zero"] is True
     assert report["notes"] == list(load("m").solution_.notes) != []
-    assert as_json("fit lmnn x8.csv --label last")["zero"] is False
-    for line in (f"fit {problem}", f"verify {problem} M.csv", f"crosscheck {problem}"):
+    assert as_json("fit lmnn x8.csv --label last --textbook")["zero"] is False
+    for line in (f"fit {problem} --textbook", f"verify {problem} M.csv", f"crosscheck {problem}"):
         assert "the optimum is zero to within 1e-08" in run(line).stdout
     assert report["notes"][0] in run(f"crosscheck {problem}").stdout
 
@@ -148,7 +148,7 @@ def test_missing_values_and_categories_are_saved_and_applied():
     line = "fit lmnn gaps.csv --label kind"
     assert "--one-hot town" in run(line, code=2).stderr
     assert "--missing impute" in run(f"{line} --one-hot town", code=2).stderr
-    report = as_json(f"{line} --one-hot town --missing impute --out m --matrix M.csv")
+    report = as_json(f"{line} --one-hot town --missing impute --textbook --out m --matrix M.csv")
     assert report["features"] == [*"abcd", "town=Ely", "town=Rye"]
     run("verify lmnn gaps.csv M.csv --label kind --one-hot town --missing impute --tol 1e-5")
     write_csv("new.csv", [["town", *"dcba"], ["Rye", *X[0, :0:-1], "NA"], ["Hay", *X[1, ::-1]]])
@@ -168,7 +168,7 @@ def test_missing_values_and_categories_are_saved_and_applied():
 def test_comparisons_keep_their_rows_when_others_are_dropped():
     write_csv("gaps.csv", [[1.5, "?"], *X8.tolist()])
     write_csv("c.csv", [[1, 2, 3], *(um.make_triplets(X8, Y8) + 2).tolist()])
-    report = as_json("fit lmnn gaps.csv --triplets c.csv --index-base 1 --missing drop")
+    report = as_json("fit lmnn gaps.csv --triplets c.csv --index-base 1 --missing drop --textbook")
     assert report["objective"] == pytest.approx(13.191, rel=1e-4)
     assert "left out with their rows: 1 of 97" in report["warnings"][1]
 
@@ -191,7 +191,9 @@ def test_counted_comparisons_from_one():
 def test_one_file_may_hold_the_features_and_the_comparisons():
     np.savez("all.npz", X=X8, y=Y8, triplets=um.make_triplets(X8, Y8))
     for more in ("", "--triplets all.npz"):
-        assert as_json(f"fit lmnn all.npz {more}")["objective"] == pytest.approx(13.191, rel=1e-4)
+        assert as_json(f"fit lmnn all.npz --textbook {more}")["objective"] == pytest.approx(
+            13.191, rel=1e-4
+        )
     assert as_json("fit gnmds all.npz")["n_objects"] == 8
 
 
@@ -200,8 +202,7 @@ def test_rows_without_a_class(model, mark):
     partly = np.where(np.arange(len(y)) % 4 == 0, mark, y.astype(str))
     write_csv("p.csv", [[*row, label] for row, label in zip(X.tolist(), partly, strict=True)])
     report = as_json(f"fit {model} p.csv --label last --out m --unlabeled", mark)
-    others = [each for each in report["warnings"] if "its units decide" not in each]  # as they do
-    assert (report["n_classes"], others) == (len(set(y)), [])
+    assert (report["n_classes"], report["warnings"]) == (len(set(y)), [])
     report = as_json("predict m p.csv --label last")
     right = np.array(report["predictions"], dtype=str) == partly
     assert report["accuracy"] == right[partly != mark].mean() > 0.8
@@ -251,7 +252,7 @@ def test_verify_a_described_problem(name):
 @pytest.mark.parametrize("model", ["lmnn", "mmc", "itml", "um2l --kappa rgs"])
 def test_verify_accepts_what_fit_wrote(model):
     problem = f"{model} t.csv --label kind"
-    fitted = as_json(f"fit {problem} --tol 1e-7 --matrix M.csv --out m")
+    fitted = as_json(f"fit {problem} --textbook --tol 1e-7 --matrix M.csv --out m")
     write_matrix("L.npy", load("m").components_)
     save(load("m").problem_, "p")
     lines = [f"{problem} M.csv", "m M.csv", f"{problem} L.npy --components"]
@@ -273,21 +274,12 @@ def test_start_up_loads_nothing_heavy():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGINT")
-def test_ctrl_c_leaves_no_file():
+def test_ctrl_c_leaves_no_partial_file():
     big, labels = blobs(0, n=2000, d=60, classes=10, spread=0.2)
     labels[0] = 10  # the warning about this class of one row shows that the fit has begun
     write_csv("big.csv", np.column_stack([big, labels]).tolist())
     before = set(os.listdir())
-    command = [
-        sys.executable,
-        "-m",
-        "um2l_cvx.cli",
-        "fit",
-        "um2l",
-        "big.csv",
-        "--label=last",
-        "-om",
-    ]
+    command = [sys.executable, "-m", "um2l_cvx.cli", "fit", "um2l", "big.csv", "--label=61", "-om"]
     with subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
@@ -301,7 +293,7 @@ def test_ctrl_c_leaves_no_file():
         finally:
             process.kill()
     assert process.returncode == 130
-    assert set(os.listdir()) == before
+    assert all(load(name).reading_["interrupted"] for name in set(os.listdir()) - before)
 
 
 def test_the_manual_s_commands_run_as_printed():
@@ -310,6 +302,30 @@ def test_the_manual_s_commands_run_as_printed():
     manual = (root / "docs" / "command-line.md").read_text("utf-8")
     printed = [run(line).stdout for line in re.findall(r"(?m)^um2l-cvx (?!demo)(.*)", manual)]
     assert "Lisbon" in printed[-1]
+
+
+@pytest.mark.parametrize("model", ["lmnn", "mmc", "itml"])
+def test_a_name_states_the_paper_s_model_and_a_saved_file_what_was_fitted(model):
+    problem = f"{model} t.csv --label kind"
+    fitted = as_json(f"fit {problem} --tol 1e-7 --matrix M.csv --out m")
+    assert as_json("verify m M.csv")["objective"] == pytest.approx(fitted["objective"])
+    paper = getattr(um, model.upper()).textbook()
+    optimum = um.solve(paper.pose(X, LABELS)).objective
+    assert as_json(f"verify {problem} M.csv", code=1)["lower"] == pytest.approx(optimum, rel=1e-5)
+    run(f"export {problem} --out p.json")
+    assert um.solve(um.read_problem("p.json")).objective == pytest.approx(optimum, rel=1e-5)
+
+
+def test_a_fitted_model_takes_the_raw_frame_in_python():
+    raw = pd.DataFrame(X, columns=[*"abcd"]).assign(town=["Ely", "Rye"] * 15, kind=y, cost="$2.5")
+    raw.loc[3, ["a", "cost"]] = np.nan, "$4"
+    raw.to_csv("raw.csv", index=False)
+    run("fit lmnn raw.csv --label kind --one-hot town --missing impute --tol 0.01 --out m")
+    model, frame = load("m"), pd.read_csv("raw.csv").iloc[:, ::-1]
+    with pytest.warns(um.DataWarning, match="filled in"):
+        found = model.transform(frame).tolist(), model.predict(frame).tolist()
+    assert found[0] == as_json("transform m raw.csv")["coordinates"]
+    assert found[1] == as_json("predict m raw.csv")["predictions"]
 
 
 def test_help_groups_the_options():

@@ -114,7 +114,7 @@ def test_a_model_that_finds_the_one_useful_column_wins(words, measure):
     report = run(f"evaluate {words} --folds 2 --tol 0.01 --report r.html")
     assert report["measure"] == measure
     assert report["baseline"] < report["score"] > 0.7
-    assert "<bdi>a" in Path("r.html").read_text("utf-8").split("<td>")[-18]
+    assert "<bdi>a" in Path("r.html").read_text("utf-8").split('class="bars"')[1].split("<td>")[1]
 
 
 class Page(HTMLParser):
@@ -195,7 +195,7 @@ def test_any_argument_can_be_set():
         ("evaluate lmnn t.csv --label y --mu 2", "In fold 1: mu"),
         ("evaluate mmc t.csv --drop y --dissimilar apart.csv", "Add --similar"),
         ("evaluate soe triplets.csv --n-objects 3", "36 objects are compared"),
-        ("fit soe triplets.csv --tune", "--tune does not apply"),
+        ("fit mmc t.csv --label y --tune", "--tune does not apply"),
         ("fit soe triplets.csv --solver scs", "--solver does not apply"),
         ("fit soe triplets.csv --set margn=1", "margin"),
         ("fit soe triplets.csv --set margin", "NAME=VALUE"),
@@ -225,11 +225,21 @@ def test_a_metric_under_a_kernel_knows_its_training_rows_and_names_no_feature():
     assert "no weight to any single feature" in " ".join(Page("r.html").text)
 
 
-def test_advice_to_tune_is_put_in_the_command_line_s_words():
-    write_csv("loud.csv", np.column_stack([X[:, :2], Y]).tolist())
-    (advice,) = run("fit lmnn loud.csv --label last --tol 0.1")["warnings"]
-    assert advice.endswith("'lmnn --tune'.")
-    assert advice.startswith("Feature 2 holds")
+def test_tune_keeps_a_setting_that_is_given():
     report = run("fit lmnn t.csv --label y --tune --lam 2 --set cv=2 --out m")
     assert report["chosen"] == um.load("m").best_params_
     assert (type(um.load("m")), report["chosen"]["lam"]) == (um.LMNNCV, 2)
+
+
+@pytest.mark.parametrize("flag", ["--groups who", "--id who"])
+def test_the_folds_of_tune_keep_a_group_together(flag, monkeypatch):
+    seen, fit, who = [], um.LMNNCV.fit, np.arange(36) // 3
+
+    def spy(self, X, y, *, groups=None, triplets=None):
+        seen.append(groups)
+        return fit(self, X, y, groups=groups)
+
+    monkeypatch.setattr(um.LMNNCV, "fit", spy)
+    write_csv("g.csv", [[*"ab", "y", "who"], *np.column_stack([X[:, :2], Y, who]).tolist()])
+    run(f"fit lmnn g.csv --label y {flag} --tune --lam 2 --mu 0.5 --set cv=2 --tol 0.1")
+    assert np.array_equal(seen[0][:, None] == seen[0], who[:, None] == who)

@@ -123,6 +123,10 @@ def test_the_page_names_rows_and_objects_only_on_request():
 def test_the_summary_counts_the_rows_that_are_saved():
     assert run("fit mmc t.csv --label kind --out m")["training_rows_saved"] == 30
     assert run(FIT)["training_rows_saved"] is None
+    TABLE.assign(w=(np.arange(30) >= 4) + 0).to_csv("t.csv", index=False)
+    assert run("fit lmnn t.csv --label kind --weights w --out m")["training_rows_saved"] == 26
+    assert np.array_equal(um.load("m").train_points_, X[4:])
+    assert len(um.load("m").problem_.X) == 26
 
 
 def test_scores_outlive_a_report_that_fails(monkeypatch):

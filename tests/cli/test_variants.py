@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import blobs
+from sklearn.base import clone
 from typer.testing import CliRunner
 
 import um2l_cvx as um
@@ -37,7 +38,10 @@ def run(line, code=0):
 
 @pytest.mark.parametrize(
     ("name", "model"),
-    [("lmnn", um.LMNN()), ("um2l --n-metrics 1", um.UM2LClassifier(n_metrics=1, tol=1e-6))],
+    [
+        ("lmnn", um.LMNN.textbook()),
+        ("um2l --n-metrics 1", um.UM2LClassifier(n_metrics=1, tol=1e-6)),
+    ],
 )
 def test_flags_state_the_problem_for_every_command(name, model):
     name, *more = name.split()
@@ -48,7 +52,7 @@ def test_flags_state_the_problem_for_every_command(name, model):
     options = {"loss": "squared_hinge", "margin": 2, "diagonal": True, "constraints": LIMITS}
     model.set_params(penalty={"trace": 1, "frobenius": 0.5}, lam=0.1, **options)
     expected = model.fit(X, y, sample_weight=W).solution_.objective
-    report = run(f"fit {name} t.csv {flags} --tol 1e-7 --out m --matrix M.npy")
+    report = run(f"fit {name} t.csv {flags} --textbook --tol 1e-7 --out m --matrix M.npy")
     assert (report["objective"], report["features"]) == (
         pytest.approx(expected, rel=2e-6),
         [*"abcd"],
@@ -74,8 +78,11 @@ def test_a_column_weighs_comparisons(column):
 def test_a_rank(line):
     run(f"fit {line} --rank 1 --out m")
     model = um.load("m")
-    vars(model).pop("feature_names_in_", None)
-    assert np.linalg.matrix_rank(model.solution_.x, rtol=1e-9) == model.transform(X).shape[1] == 1
+    assert (
+        np.linalg.matrix_rank(model.solution_.x, rtol=1e-9)
+        == len(model.get_feature_names_out())
+        == 1
+    )
 
 
 def test_counted_triplets_beside_weighted_rows():
@@ -85,13 +92,37 @@ def test_counted_triplets_beside_weighted_rows():
     assert np.array_equal(um.load("m").problem_.weights, (TRUST * W[T[:, 0]])[kept])
 
 
+def test_pairs_quadruplets_no_penalty_and_a_map_s_constraints():
+    table, Q = "t.csv --drop w,y --tol 1e-7", np.c_[T[:, :2], np.roll(T[:, ::2], 1, axis=0)]
+    write_csv("alike.csv", T[:, :2].tolist())
+    write_csv("apart.csv", T[:, ::2].tolist())
+    write_csv("q.csv", [[*"abcd", "count"], *np.c_[Q, TRUST].tolist()])
+    Path("far.json").write_text(json.dumps(far := [{"A": np.eye(len(X)).tolist(), "upper": 2}]))
+    one = um.UM2L(n_metrics=1, tol=1e-7)
+    for line, model in {
+        f"ldml {table} --similar alike.csv --dissimilar apart.csv": um.LDML().fit(
+            X, similar=T[:, :2], dissimilar=T[:, ::2]
+        ),
+        f"um2l {table} --n-metrics 1 --quadruplets q.csv": clone(one).fit(
+            X, quadruplets=Q, sample_weight=TRUST
+        ),
+        f"um2l {table} --n-metrics 1 --quadruplets q.csv --penalty none": one.set_params(
+            penalty=None
+        ).fit(X, quadruplets=Q, sample_weight=TRUST),
+        "gnmds c.csv --drop trust --constraints far.json": um.GNMDS(constraints=far).fit(T),
+    }.items():
+        report = run(f"fit {line}")
+        assert report["status"] == "optimal"
+        assert report["objective"] == pytest.approx(model.solution_.objective, rel=1e-5)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ("mmc t.csv --label y --weights w", "--weights does not apply to mmc"),
-        ("gnmds c.csv --constraints limits.json", "--constraints does not apply to gnmds"),
+        ("soe c.csv --constraints limits.json", "--constraints does not apply to soe"),
         ("itml t.csv --label y --rank 2", "--rank does not apply"),
-        ("lmnn t.csv --label y --lam 2", "lmnn without --penalty"),
+        ("lmnn t.csv --label y --penalty none --lam 2", "lmnn without --penalty"),
         ("lmnn t.csv --label y --weights a", "a weight cannot be negative"),
         ("lmnn t.csv --label y --weights y", "cannot hold the weights"),
         ("lmnn t.csv --triplets c.csv --weights w", "anchor,near,far,weight"),

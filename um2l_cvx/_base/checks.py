@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from um2l_cvx._base.comparison_tables import read_frame
 from um2l_cvx._base.errors import InputError, warn
+from um2l_cvx._base.tables.comparisons import read_frame
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed, Sparse
 
 A = TypeVar("A", bound=NDArray[Any])

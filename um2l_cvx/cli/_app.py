@@ -3,18 +3,15 @@
 import io
 import sys
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 from typer.core import TyperCommand
 
-from um2l_cvx.cli._apply import predict, transform
-from um2l_cvx.cli._check import crosscheck, demo, verify
+from um2l_cvx.cli._apply import neighbors, predict, transform
+from um2l_cvx.cli._check import crosscheck, demo, export, prove, verify
 from um2l_cvx.cli._check_solver import check_solver
-from um2l_cvx.cli._evaluate import evaluate
-from um2l_cvx.cli._export import export, prove
-from um2l_cvx.cli._fit import fit
-from um2l_cvx.cli._models import models
+from um2l_cvx.cli._fit import evaluate, fit, models
 from um2l_cvx.cli._report import as_command
 
 
@@ -36,20 +33,8 @@ class _Grouped(TyperCommand):
 
 # Plain help and errors: usage errors quote what the user typed, which must not pass for markup.
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
-_COMMANDS = (
-    demo,
-    models,
-    fit,
-    evaluate,
-    predict,
-    transform,
-    crosscheck,
-    verify,
-    prove,
-    export,
-    check_solver,
-)
-for _command in _COMMANDS:
+_LEARNING = demo, models, fit, evaluate, predict, neighbors, transform
+for _command in *_LEARNING, crosscheck, verify, prove, export, check_solver:
     app.command(cls=_Grouped)(as_command(_command))
 
 
@@ -59,13 +44,11 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_VERSION = typer.Option(False, "--version", callback=_show_version, help="Show the version.")
+
+
 @app.callback(context_settings={"help_option_names": ["-h", "--help"]})
-def _root(
-    _: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
+def _root(_: bool = _VERSION) -> None:
     """Metric and kernel learning that proves how good its answers are.
 
     \b

@@ -1,139 +1,188 @@
-"""``um2l-cvx predict`` and ``um2l-cvx transform``."""
+"""``um2l-cvx predict``, ``neighbors`` and ``transform``."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
 import numpy as np
-from typer import Argument, Option
 
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx.cli import _fitted
-from um2l_cvx.cli._options import FOR_COMPARISONS, Data, Force, SourceOptions, TableOptions
+from um2l_cvx.cli import _fitted, _options
+from um2l_cvx.cli._options import (
+    SourceOptions,
+    TableOptions,
+    argument,
+    given,
+    option,
+    refuse_options,
+)
 from um2l_cvx.cli._outputs import require_outputs, table_kind
 from um2l_cvx.cli._report import Report, summary, tell
-from um2l_cvx.cli._sample import Comparisons
-from um2l_cvx.cli._task import comparison_options, given, refuse_options
-from um2l_cvx.files import load
-
-if TYPE_CHECKING:
-    from um2l_cvx.cli.tables.dataset import Dataset
+from um2l_cvx.cli._sample import Dataset, digest
+from um2l_cvx.cli._task import refuse_for_a_map
 
 _OFTEN_SEEN = 0.2  # of the rows; fewer may be the repeats that any table has
+_SAVED = argument("MODEL_FILE", "What fit --out wrote.")
 
-ModelFile = Annotated[Path, Argument(metavar="MODEL_FILE", help="What fit --out wrote.")]
-Out = Annotated[
-    Path | None, Option("--out", "-o", help="Write a .csv, .xlsx, .parquet or .npy file.")
-]
+
+@dataclass(frozen=True)
+class Destination:
+    out: Path | None = _options.output("Write a .csv, .xlsx, .parquet or .npy file.", "--out", "-o")
+    force: bool = _options.FORCE
+
+    def require(self, *inputs: Path | None) -> None:
+        require_outputs([(self.out, table_kind())], inputs, self.force)
+
+    def deliver(self, fields: dict[str, Any], columns: dict[str, Any]) -> Report:
+        """``fields`` are for --json, and ``columns`` for a table. One that is None is left out."""
+        from um2l_cvx.cli.tables.write import csv_text, write_table
+
+        if fields["encoding"] and not fields["encoding"].startswith("utf"):
+            tell("encoding", fields["encoding"])
+        columns = {title: cells for title, cells in columns.items() if cells is not None}
+        names, rows = list(columns), list(zip(*columns.values(), strict=True))
+        fields = {"n_samples": len(rows), "ids": columns.get("id"), **fields}
+        if self.out is None:
+            return Report(fields, csv_text([names, *rows]), is_data=True)
+        require_outputs([(self.out, table_kind(names, len(rows)))], [], self.force)
+        write_table(self.out, names, rows)
+        written = {"out": str(self.out)}
+        return Report(fields | written, summary({"rows": len(rows), **written}))
 
 
 def predict(
-    saved: ModelFile,
-    data: Data,
+    saved: Path = _SAVED,
+    data: Path = _options.DATA,
     *,
-    out: Out = None,
-    force: Force = False,
+    probabilities: bool = option("Add each class's probability.", "--probabilities", default=False),
+    to: Destination,
     table: TableOptions,
 ) -> Report:
     """Predict a label or value for each row, as CSV.
 
     Columns are matched by name where both files have names. A metric predicts by a vote of the
-    three nearest training rows, and a map answers each comparison with 1 or -1. With --label the
+    nearest training rows, and a map answers each comparison with 1 or -1. With --label the
     predictions are also scored.
 
     \b
     Examples:
-      um2l-cvx predict iris.um2l new.csv --out predictions.csv
+      um2l-cvx predict iris.um2l new.csv --probabilities --out predictions.csv
       um2l-cvx predict iris.um2l test.csv --label species --json
     """
-    require_outputs([(out, table_kind())], [saved, data], force)
-    model, _ = fitted = _load_model(saved)
+    to.require(saved, data)
+    model, more = _fitted.load_model(saved), {}
+    if probabilities and not hasattr(model, "predict_proba"):
+        hint = " Fit it with --set probability=true." * hasattr(model, "probability")
+        raise InputError(f"{saved}: this {type(model).__name__} gives no probabilities.{hint}")
     if _fitted.is_map(model):
         found = _comparisons(model, data, table)
-        X, encoding = found.rows, found.encoding
-        predictions = model.predict(X)
+        more = {} if found.subjects is None else {"subjects": found.subjects}
+        predictions, classes = model.predict(found.X, **more), np.array([-1, 1])
         if found.weights is not None and not found.weights.any():
             raise InputError(f"{data}: every count is 0, so there is nothing to score.")
         scores = {"accuracy": float(np.average(predictions == 1, weights=found.weights))}
-        columns = {"line": found.lines, "prediction": predictions.tolist()}
+        columns = {"line": found.lines}
     else:
-        dataset = _rows(*fitted, data, table)
-        X, encoding = dataset.X, dataset.encoding
-        predictions = _fitted.predictions(model, X)
-        scores = _scores(predictions, dataset, model)
-        columns = {"id": dataset.row_names, "prediction": _in_place(predictions, dataset)}
+        found = _rows(model, data, table)
+        predictions, classes = model.predict(found.X), getattr(model, "classes_", None)
+        scores, columns = _scores(predictions, found, model), {"id": found.row_names}
+    columns["prediction"] = found.in_place(predictions)
+    fields = {"predictions": columns["prediction"], "lines": columns.get("line")}
+    if probabilities:
+        shares = model.predict_proba(found.X, **more)
+        fields |= {"classes": classes.tolist(), "probabilities": found.in_place(shares)}
+        columns |= {f"p({c})": found.in_place(p) for c, p in zip(classes, shares.T, strict=True)}
     for name, value in scores.items():
         tell(name, f"{value:.4g}")
     if scores:
-        scores["n_training_rows"] = seen = _fitted.n_training_rows(model, X)
-        if seen >= _OFTEN_SEEN * len(X):
+        scores["n_training_rows"] = seen = _fitted.n_training_rows(model, found.X)
+        if seen >= _OFTEN_SEEN * len(found.X):
             warn(
-                f"{seen:,} of these {len(X):,} rows are training rows, so the score flatters the "
-                "model. um2l-cvx evaluate scores it on rows that it has not seen."
+                f"{seen:,} of these {len(found.X):,} rows are training rows, so the score flatters "
+                "the model. um2l-cvx evaluate scores it on rows that it has not seen."
             )
-    lines = {"lines": columns["line"]} if columns.get("line") else {}
-    return _deliver(
-        {"predictions": columns["prediction"], **lines, **scores, "encoding": encoding},
-        columns,
-        out,
-        force,
-    )
+    return to.deliver(fields | scores | {"encoding": found.encoding}, columns)
+
+
+def neighbors(
+    saved: Path = _SAVED,
+    data: Path = _options.DATA,
+    *,
+    n_neighbors: int = option("How many for each row.", "--n-neighbors", "-k", default=5, min=1),
+    training: Path | None = option("The table that was fitted, to name neighbours by its --id."),
+    to: Destination,
+    table: TableOptions,
+) -> Report:
+    """List each row's nearest training rows, with their labels and distances, as CSV.
+
+    Rows count from 0 in both files. The model must have been fitted on labels.
+
+    \b
+    Examples:
+      um2l-cvx neighbors iris.um2l new.csv -k 3
+      um2l-cvx neighbors faces.um2l new.csv --id file --training faces.csv --out nearest.xlsx
+    """
+    to.require(saved, data, training)
+    model = _fitted.load_model(saved)
+    if not (hasattr(model, "kneighbors") and hasattr(model, "classes_")):
+        raise InputError(f"{saved} holds no labelled rows to search. Fit a metric with --label.")
+    found, reading = _rows(model, data, table), _reading(model)
+    distances, nearest = model.kneighbors(found.X, n_neighbors)
+    labels = _fitted.training_labels(model, nearest)
+    left_out = np.array(reading.get("left_out", ()), dtype=int)
+    nearest = nearest + np.searchsorted(left_out - np.arange(len(left_out)), nearest, "right")
+    names = None if training is None else _training_names(training, reading, table)[nearest]
+    rows = np.flatnonzero(found.kept).repeat(count := nearest.shape[1]).tolist()
+    lists = {"neighbor": nearest, "neighbor_id": names, "label": labels, "distance": distances}
+    lists = {title: each for title, each in lists.items() if each is not None}
+    columns = {"row": rows, "id": found.row_names and [found.row_names[j] for j in rows]}
+    columns["rank"] = [*range(1, count + 1)] * len(nearest)
+    columns |= {title: each.ravel().tolist() for title, each in lists.items()}
+    fields = {f"{title}s": found.in_place(each) for title, each in lists.items()}
+    about = {"n_samples": len(found.kept), "ids": found.row_names, "encoding": found.encoding}
+    return to.deliver(fields | about, columns)
 
 
 def transform(
-    saved: ModelFile,
-    data: Annotated[
-        Path | None, Argument(metavar="[DATA]", help="A table; a map needs none.")
-    ] = None,
+    saved: Path = _SAVED,
+    data: Path | None = argument("[DATA]", "A table; for a map, comparisons of new objects.", None),
     *,
-    out: Out = None,
-    force: Force = False,
+    to: Destination,
     table: TableOptions,
 ) -> Report:
     """Give each row's coordinates in the learned space, as CSV.
 
-    The columns of --id and --label are copied. K metrics give K sets of columns side by side, and
-    a map gives the embedding of its objects.
+    The columns of --id and --label are copied, and K metrics give K sets of columns side by side. A
+    map gives its objects, and then places any new ones that DATA compares with them.
 
     \b
     Examples:
       um2l-cvx transform iris.um2l iris.csv --label species --out projected.csv
       um2l-cvx transform map.um2l
+      um2l-cvx transform map.um2l new_triplets.csv
     """
-    require_outputs([(out, table_kind())], [saved, data], force)
-    model, _ = fitted = _load_model(saved)
-    encoding = None
+    to.require(saved, data)
+    model, found, after = _fitted.load_model(saved), None, {}
     if _fitted.is_map(model):
+        ids, rows = model.objects_, model.embedding_.tolist()
+        found = data and _comparisons(model, data, table, new=True)
+        if found and len(new := np.setdiff1d(found.X, ids)):
+            placed = model.place(found.X, sample_weight=found.weights)
+            ids, rows = np.concatenate([ids, new]), rows + np.asarray(placed).tolist()
         base = (_reading(model) | given(table)).get("index_base")
-        ids = model.objects_ + 1 if base and model.objects_.dtype.kind != "U" else model.objects_
-        rows, before, after = model.embedding_.tolist(), {"id": ids.tolist()}, {}
-        titles = model.get_feature_names_out().tolist()
+        ids = (ids + 1 if base and ids.dtype.kind != "U" else ids).tolist()
     elif not hasattr(model, "transform"):
         raise InputError(f"{saved}: {type(model).__name__} has no coordinates. Use predict.")
     elif data is None:
         raise InputError("Name the table to transform, after the model's file.")
     else:
-        dataset = _rows(*fitted, data, table)
-        encoding = dataset.encoding
-        rows = _in_place(model.set_output(transform="default").transform(dataset.X), dataset)
-        titles, before = model.get_feature_names_out().tolist(), {"id": dataset.row_names}
-        after = {"label": None if dataset.y is None else _in_place(dataset.y, dataset)}
+        found = _rows(model, data, table)
+        rows = found.in_place(model.set_output(transform="default").transform(found.X))
+        ids, after["label"] = found.row_names, None if found.y is None else found.in_place(found.y)
+    titles = model.get_feature_names_out().tolist()
     values = zip(*(row or [None] * len(titles) for row in rows), strict=True)
-    columns = before | dict(zip(titles, values, strict=True)) | after
-    return _deliver(
-        {"columns": titles, "coordinates": rows, "encoding": encoding}, columns, out, force
-    )
-
-
-def _load_model(path: Path) -> tuple[Any, list[str] | None]:
-    """The model, and its features' names, which are matched here and not by scikit-learn."""
-    model = load(path)
-    if not (hasattr(model, "fit") and any(name.endswith("_") for name in vars(model))):
-        raise InputError(f"{path} holds a {type(model).__name__}, not a fitted model.")
-    if not hasattr(model, "n_features_in_"):
-        raise InputError(f"{path} was fitted on precomputed kernels, so use it from Python.")
-    names = vars(model).pop("feature_names_in_", None)
-    return model, None if names is None else names.tolist()
+    fields = {"columns": titles, "coordinates": rows, "encoding": found and found.encoding}
+    return to.deliver(fields, {"id": ids, **dict(zip(titles, values, strict=True)), **after})
 
 
 def _reading(model: Any) -> dict[str, Any]:
@@ -141,26 +190,30 @@ def _reading(model: Any) -> dict[str, Any]:
     return getattr(model, "reading_", {})
 
 
-def _comparisons(model: Any, data: Path, table: TableOptions) -> Comparisons:
+def _comparisons(model: Any, data: Path, table: TableOptions, new: bool = False) -> Any:
+    """Positions among the map's objects; or, if some may be ``new``, the objects themselves."""
     from um2l_cvx.cli.tables.comparisons import read_comparisons
 
-    asked = _reading(model) | comparison_options(table)
-    source, header = (
-        SourceOptions(weights=asked.pop("weights", None)),
-        asked.pop("fitted_header", None),
-    )
-    fitted = model.n_features_in_, None if table.columns or table.coding else header
-    objects = model.objects_.tolist() if model.objects_.dtype.kind == "U" else len(model.objects_)
-    return read_comparisons(data, replace(table, **asked), source, objects=objects, fitted=fitted)
+    refuse_for_a_map(table)
+    reading, named = _reading(model), model.objects_.dtype.kind == "U"
+    table = replace(table, **{k: v for k, v in reading.items() if vars(table).get(k, 0) is None})
+    source = SourceOptions(names=named, **{key: reading.get(key) for key in ("weights", "subject")})
+    objects = None if new else model.objects_.tolist() if named else len(model.objects_)
+    own = all(getattr(table, name) == reading.get(name) for name in ("columns", "coding"))
+    header = reading.get("fitted_header") if own else None
+    width = model.n_features_in_
+    return read_comparisons(data, table, source, objects=objects, width=width, header=header)
 
 
-def _rows(model: Any, names: list[str] | None, data: Path, table: TableOptions) -> "Dataset":
-    from um2l_cvx._base.preparation import Schema
+def _rows(model: Any, data: Path, table: TableOptions) -> Any:
+    """The model loses its features' names, which are matched here and not by scikit-learn."""
+    from um2l_cvx._base.tables.preparation import Schema
     from um2l_cvx.cli.tables.dataset import read_dataset
 
-    refuse_options((name for name in given(table) if name in FOR_COMPARISONS), "rows of features")
+    refuse_options(given(table).keys() & _options.FOR_COMPARISONS, "rows of features")
+    names = vars(model).pop("feature_names_in_", None)
     schema = Schema.of(_reading(model), names, model.n_features_in_)
-    if table.missing == "impute" and schema.preparation is None:
+    if table.missing == "impute" and schema.fills is None:
         raise InputError(
             "This model keeps no values to fill in. Fit it with --missing impute, or pass "
             "--missing drop here."
@@ -170,19 +223,25 @@ def _rows(model: Any, names: list[str] | None, data: Path, table: TableOptions) 
         unlabeled=None if unlabeled in (None, "auto") else str(unlabeled),
         task="regression" if _fitted.is_regressor(model) else None,
     )
-    if schema.preparation is not None:
-        table = replace(table, missing=table.missing or schema.preparation.missing)
+    table = replace(table, missing=table.missing or schema.missing)
     classes = [str(name) for name in getattr(model, "classes_", ())]
-    return read_dataset(data, table, source, schema=replace(schema, classes=classes))
+    return read_dataset(data, table, source, schema=schema, classes=classes)
 
 
-def _in_place(values: Any, dataset: "Dataset") -> list[Any]:
-    """An entry for each row of the file, so that they line up: None for one that was left out."""
-    entries = iter(values.tolist())
-    return [next(entries) if kept else None for kept in dataset.kept]
+def _training_names(path: Path, reading: dict[str, Any], table: TableOptions) -> Any:
+    """A model holds no names, only a digest that tells whether these are the ones it had."""
+    from um2l_cvx.cli.tables.formats import read_table
+
+    if not reading.get("ids"):
+        raise InputError("--training needs a model that was fitted with --id.")
+    key, saved = reading["ids"]
+    found = read_table(path, table, expected=[key])
+    if digest((names := found.words(found.find(key))).tolist()) != saved:
+        raise InputError(f"{path} does not name the rows that were fitted, in the same order.")
+    return names
 
 
-def _scores(predictions: Any, dataset: "Dataset", model: Any) -> dict[str, float]:
+def _scores(predictions: Any, dataset: Dataset, model: Any) -> dict[str, float]:
     truth = dataset.y
     if truth is not None and dataset.unlabeled is not None:
         predictions, truth = (each[truth != dataset.unlabeled] for each in (predictions, truth))
@@ -199,20 +258,3 @@ def _scores(predictions: Any, dataset: "Dataset", model: Any) -> dict[str, float
             f"such as {classes.tolist()[0]!r}. Spell them alike, or predict without --label."
         )
     return {"accuracy": float(np.mean(predictions == truth))}
-
-
-def _deliver(
-    fields: dict[str, Any], columns: dict[str, Any], out: Path | None, force: bool
-) -> Report:
-    from um2l_cvx.cli.tables.write import csv_text, write_table
-
-    if fields["encoding"] and not fields["encoding"].startswith("utf"):
-        tell("encoding", fields["encoding"])
-    columns = {title: cells for title, cells in columns.items() if cells is not None}
-    rows: list[Any] = [list(columns), *zip(*columns.values(), strict=True)]
-    fields = {"n_samples": len(rows) - 1, "ids": columns.get("id"), **fields}
-    if out is None:
-        return Report(fields, csv_text(rows), is_data=True)
-    require_outputs([(out, table_kind(rows[0], len(rows) - 1))], [], force)
-    write_table(out, rows[0], rows[1:])
-    return Report(fields | {"out": str(out)}, summary({"rows": len(rows) - 1, "out": str(out)}))

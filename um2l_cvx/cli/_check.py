@@ -1,35 +1,28 @@
-"""``um2l-cvx demo``, ``crosscheck`` and ``verify``."""
+"""``um2l-cvx demo``, and the commands that take a problem: to check, prove or export it."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from typer import Argument, Option
 
-from um2l_cvx import checking
-from um2l_cvx._base.errors import InputError
+from um2l_cvx import checking, files
+from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.triplets import make_triplets
 from um2l_cvx._base.types import Array
 from um2l_cvx._catalogue import Model
+from um2l_cvx._solve import solve
+from um2l_cvx.cli import _options
 from um2l_cvx.cli._fitted import column_units
-from um2l_cvx.cli._options import (
-    FOR_FORMATS,
-    FitOptions,
-    MaxIter,
-    MaxTime,
-    ModelOptions,
-    Seed,
-    SourceOptions,
-    TableOptions,
-    Tolerance,
-)
+from um2l_cvx.cli._options import Statement, argument, given, option, output, refuse_options
+from um2l_cvx.cli._outputs import PROBLEM, PROOF, require_outputs
 from um2l_cvx.cli._report import ZERO, Report, bounds, summary, working
-from um2l_cvx.cli._task import fittable, given, prepare, refuse_options
+from um2l_cvx.cli._task import fittable, prepare
 from um2l_cvx.files._export import is_csdp_solution, read_csdp_solution, read_saved_or_exported
-from um2l_cvx.problems.models.um2l import UM2LProblem
-from um2l_cvx.problems.problem import Problem
+from um2l_cvx.problems import Problem, UM2LProblem
+
+_PROBLEM = argument("PROBLEM", "A JSON, exported or saved file; or a model's name and a table.")
 
 
 def demo() -> Report:
@@ -62,19 +55,13 @@ def demo() -> Report:
 
 
 def crosscheck(
-    problem: Annotated[
-        list[str],
-        Argument(metavar="PROBLEM", help="A JSON or saved file; or a model's name and a table."),
-    ],
+    words: list[str] = _PROBLEM,
     *,
-    table: TableOptions,
-    source: SourceOptions,
-    options: ModelOptions,
-    oracle: Annotated[str, Option(help="exact, clarabel or scs.")] = "exact",
-    tol: Tolerance = 1e-6,
-    max_time: MaxTime = None,
-    max_iter: MaxIter = None,
-    seed: Seed = 0,
+    stated: Statement,
+    oracle: str = option("exact, clarabel or scs.", default="exact"),
+    tol: float = _options.TOL,
+    max_time: float | None = _options.MAX_TIME,
+    max_iter: int | None = _options.MAX_ITER,
 ) -> Report:
     """Solve a problem with the fast solver and with the oracle, and compare.
 
@@ -85,50 +72,31 @@ def crosscheck(
       um2l-cvx crosscheck lmnn iris.csv --label species
       um2l-cvx crosscheck problem.json --oracle scs --json
     """
-    problems, _ = pose(problem, table, source, options, seed)
+    problems, _ = _pose(words, stated)
+    limits = dict[str, Any](max_time=max_time, max_iter=max_iter, random_state=stated.seed)
     with working("solving twice"):
-        checks = [
-            checking.crosscheck(
-                each,
-                tol=tol,
-                oracle=oracle,
-                max_time=max_time,
-                max_iter=max_iter,
-                random_state=seed,
-            )
-            for each in problems
-        ]
+        checks = [checking.crosscheck(each, tol=tol, oracle=oracle, **limits) for each in problems]
     return _comparison_report(checks)
 
 
 def verify(
-    files: Annotated[
-        list[str],
-        Argument(
-            metavar="PROBLEM MATRIX",
-            help="PROBLEM is a JSON or saved file, or a model's name and a table. MATRIX is a "
-            "table, a .npy, .npz or .mat file, or the .sol that CSDP wrote for an export.",
-        ),
-    ],
+    words: list[str] = argument(
+        "PROBLEM MATRIX",
+        "PROBLEM is a JSON or saved file, or a model's name and a table. MATRIX is a table, a "
+        ".npy, .npz or .mat file, or the .sol that CSDP wrote for an export.",
+    ),
     *,
-    components: Annotated[
-        bool, Option("--components", help="The file holds L, with M = L'L.")
-    ] = False,
-    variable: Annotated[str | None, Option(help="The matrix in a .mat or .npz file.")] = None,
-    rescale: Annotated[
-        bool, Option("--rescale", help="mmc: scale the matrix onto the budget first.")
-    ] = False,
-    table: TableOptions,
-    source: SourceOptions,
-    options: ModelOptions,
-    tol: Tolerance = 1e-6,
-    max_time: MaxTime = None,
-    seed: Seed = 0,
+    components: bool = _options.FACTOR,
+    variable: str | None = option("The matrix in a .mat or .npz file."),
+    rescale: bool = _options.RESCALE,
+    stated: Statement,
+    tol: float = _options.TOL,
+    max_time: float | None = _options.MAX_TIME,
 ) -> Report:
     """Judge anyone's answer to a problem.
 
     Exits with 0 only if it is optimal or stationary. With a table, the problem is the model as its
-    paper states it, and the matrix is in the table's units.
+    paper states it, which is what fit --textbook solves, and the matrix is in the table's units.
 
     \b
     Examples:
@@ -137,30 +105,21 @@ def verify(
     """
     from um2l_cvx.cli.tables.matrix import read_matrix
 
-    if len(files) < 2:
+    *words, path = words
+    if not words:
         raise InputError("verify needs a problem and a matrix. See --help.")
-    problems, scale = pose(files[:-1], table, source, options, seed)
-    if len(problems) > 1:
-        raise InputError(f"{len(problems)} classes pose a problem each. Verify two at a time.")
-    problem = problems[0]
-    dialect = table if len(files) == 2 else None  # otherwise it describes the table
-    if is_csdp_solution(files[-1]):
+    (problem,), scale = _pose(words, stated, "Verify")
+    dialect = stated.table if len(words) == 1 else None  # otherwise it describes the table
+    if is_csdp_solution(path):
         refuse_options(["components"] * components, "a solution by CSDP")
-        x, scale = read_csdp_solution(files[-1], problem), None
+        x, scale = read_csdp_solution(path, problem), None
     else:
-        x = read_matrix(files[-1], problem.shape, dialect, variable=variable, factor=components)
+        x = read_matrix(path, problem.shape, dialect, variable=variable, factor=components)
     if scale is not None:
         x = x * (scale if components else np.outer(scale, scale))
+    asked: dict[str, Any] = {"components" if components else "x": x, "random_state": stated.seed}
     with working("verifying"):
-        verdict = checking.verify(
-            problem,
-            None if components else x,
-            components=x if components else None,
-            tol=tol,
-            rescale=rescale,
-            max_time=max_time,
-            random_state=seed,
-        )
+        verdict = checking.verify(problem, tol=tol, rescale=rescale, max_time=max_time, **asked)
     fields = {
         "status": str(verdict.status),
         "objective": verdict.objective,
@@ -173,27 +132,93 @@ def verify(
     return Report(fields, summary(fields), bool(verdict))
 
 
-def pose(
-    words: list[str], table: TableOptions, source: SourceOptions, options: ModelOptions, seed: int
+def export(
+    words: list[str] = _PROBLEM,
+    *,
+    out: Path = output("A .json, .npz, .mat, .dat-s or .cbf file.", "--out", "-o", default=...),
+    force: bool = _options.FORCE,
+    stated: Statement,
+) -> Report:
+    """Write a problem for a solver in any language.
+
+    .json, .npz and .mat hold its arguments; in .mat, indices count from 1. .dat-s (SDPA) and .cbf
+    hold its conic program. With a table, the problem is the model as its paper states it.
+
+    \b
+    Examples:
+      um2l-cvx export lmnn iris.csv --label species --out problem.mat
+      um2l-cvx export problem.json --out problem.dat-s
+    """
+    require_outputs([(out, PROBLEM)], [Path(words[-1]), *vars(stated.source).values()], force)
+    (problem,), scale = _pose(words, stated, "Export")
+    with working("exporting"):
+        files.export(problem, out)
+    if scale is not None and (scale != 1).any():
+        warn(
+            f"The columns of X in {out} are standardised, and an answer to it is in those units. "
+            "--no-standardize keeps a table's own."
+        )
+    shape = " x ".join(map(str, problem.shape))
+    fields = {"problem": type(problem).__name__, "answer": shape, "written": str(out)}
+    return Report(fields, summary(fields))
+
+
+def prove(
+    words: list[str] = _PROBLEM,
+    *,
+    out: Path = output("The .json file of the proof.", "--out", "-o", default=...),
+    force: bool = _options.FORCE,
+    stated: Statement,
+    tol: float = _options.TOL,
+) -> Report:
+    """Solve a convex problem, and write a proof of its optimum in exact arithmetic.
+
+    The file holds the problem's data, and check_proof.py checks it without this package. Exits with
+    1 if the proved gap is wider than --tol.
+
+    \b
+    Examples:
+      um2l-cvx prove lmnn iris.csv --label species --out iris.proof.json
+      python -m um2l_cvx.check_proof iris.proof.json
+    """
+    require_outputs([(out, PROOF)], [Path(words[-1]), *vars(stated.source).values()], force)
+    (problem,), _ = _pose(words, stated, "Prove")
+    problem.require_convex("A proof")
+    with working("solving and proving"):
+        try:
+            proof = checking.prove(problem, solve(problem, tol=tol / 10, random_state=stated.seed))
+        except ImportError as error:
+            raise InputError(str(error)) from error
+        files.export(proof, out)
+    fields = {"problem": type(problem).__name__, **bounds(proof), "written": str(out)}
+    return Report(fields, summary(fields), proof.zero or proof.relative_gap <= tol)
+
+
+def _pose(
+    words: list[str], stated: Statement, only_one: str | None = None
 ) -> tuple[Sequence[Problem], Array | None]:
-    """The problems, and what the columns were divided by if that changes the matrix's units."""
+    """The problems, and what the columns were divided by if that changes the matrix's units.
+
+    ``only_one`` is the verb of a command that cannot take several.
+    """
     if len(words) == 2:
-        model, data = words[0], Path(words[1])
-        task = prepare(model, data, table, source, options, FitOptions(), seed=seed, textbook=True)
+        task = prepare(words[0], Path(words[1]), stated, _options.FitOptions(textbook=True))
         if not isinstance(fittable()[task.name], Model):
             raise InputError(f"{task.name} poses no problem that can be bounded or exported.")
         holder, posed = task.estimator, task.estimator.pose(**task.sample.arguments)
     elif len(words) > 2 or words[0] in fittable():
         raise InputError("A problem is one file, or a model's name and one table. See --help.")
     else:
-        columns = [name for name in given(table) if name not in FOR_FORMATS]
+        columns = [name for name in given(stated.table) if name not in _options.FOR_FORMATS]
         subject = "a problem's own file; before a table, put the name of a model"
-        refuse_options([*columns, *given(source), *given(options)], subject)
+        refuse_options([*columns, *given(stated.source), *given(stated.model)], subject)
         holder = read_saved_or_exported(words[0])
         posed = getattr(holder, "problems_", getattr(holder, "problem_", holder))
     problems = posed if isinstance(posed, list | tuple) else [posed]
     if not problems or not all(isinstance(each, Problem) for each in problems):
         raise InputError(f"{words[0]} holds a {type(holder).__name__}, and no problem.")
+    if only_one and len(problems) > 1:
+        raise InputError(f"{len(problems)} classes pose a problem each. {only_one} two at a time.")
     return problems, column_units(holder, problems[0].shape)
 
 
@@ -222,7 +247,6 @@ def _comparison_report(checks: list[checking.CrossCheck]) -> Report:
             values = (f"{answer[name]:.9g}" for name in ("objective", "lower", "upper"))
             gap, seconds = f"{answer['relative_gap']:.1e}", f"{answer['seconds']:.2f}"
             lines.append(row(mark, answer["solver"], *values, gap, seconds))
-        for answer in (step["fast"], step["oracle"]):
             notes = [ZERO] * bool(answer["zero"]) + answer["notes"]
             remarks += [f"{answer['solver']}: {note}" for note in notes]
         lines += [f"      ! {fault}" for fault in step["faults"]]

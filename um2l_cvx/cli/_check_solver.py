@@ -1,20 +1,24 @@
 """``um2l-cvx check-solver``."""
 
-import json
-import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Argument, Option
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from um2l_cvx._base.checks import as_choice, as_number
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
 from um2l_cvx.cli._external import Command
-from um2l_cvx.cli._options import Tolerance
-from um2l_cvx.cli._report import Report, bounds, working
-from um2l_cvx.cli._task import refuse_options
+from um2l_cvx.cli._options import (
+    FACTOR,
+    RESCALE,
+    TOL,
+    argument,
+    as_settings,
+    option,
+    refuse_options,
+)
+from um2l_cvx.cli._report import Report, bounds, signals_as_interrupts, working
 from um2l_cvx.files._export import FORMATS, export, read_csdp_solution
 from um2l_cvx.problems.problem import Problem
 from um2l_cvx.testing._cases import INDEX, battery, write_benchmark
@@ -24,42 +28,19 @@ _ANSWERS = ("csv", "npy", "npz", "mat", "sol")
 
 
 def check_solver(
-    model: Annotated[
-        str, Argument(help="um2l, lmnn, mmc, itml, gnmds, gmkl or product_gmkl.", metavar="MODEL")
-    ],
+    model: str = argument("MODEL", "One that has a battery, such as um2l, lmnn, mmc or gnmds."),
     *,
-    run: Annotated[
-        str | None,
-        Option(metavar="COMMAND", help="Reads the file {problem} and writes the file {answer}."),
-    ] = None,
-    write: Annotated[
-        Path | None, Option(metavar="DIR", help="Only write the cases, with proved bounds.")
-    ] = None,
-    problem_format: Annotated[
-        str, Option("--format", help="Of {problem}: json, npz, mat, dat-s or cbf.")
-    ] = "json",
-    answer_format: Annotated[
-        str | None,
-        Option(
-            help="Of {answer}: csv (default), npy, npz, mat, or CSDP's sol (default for dat-s)."
-        ),
-    ] = None,
-    option: Annotated[
-        list[str] | None,
-        Option(metavar="NAME=VALUE", help="An argument of every problem. May be repeated."),
-    ] = None,
-    case: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Only this case. May be repeated.")
-    ] = None,
-    components: Annotated[
-        bool, Option("--components", help="The answer is L, with M = L'L.")
-    ] = False,
-    rescale: Annotated[
-        bool, Option("--rescale", help="mmc: scale the answer onto the budget first.")
-    ] = False,
-    timeout: Annotated[float, Option(help="Seconds allowed to the command on each case.")] = 60.0,
-    tol: Tolerance = 1e-6,
-    seed: Annotated[int, Option(help="Seeds the cases.")] = 0,
+    run: str | None = option("A command that reads {problem} and writes {answer}."),
+    write: Path | None = option("Only write the cases, with proved bounds.", metavar="DIR"),
+    form: str = option("Of {problem}: json, npz, mat, dat-s or cbf.", "--format", default="json"),
+    answer_format: str | None = option("Of {answer}: csv, npy, npz, mat, or CSDP's sol for dat-s."),
+    settings: list[str] | None = option("NAME=VALUE, for every case. May be repeated.", "--option"),
+    case: list[str] | None = option("Only this case. May be repeated.", metavar="NAME"),
+    components: bool = FACTOR,
+    rescale: bool = RESCALE,
+    timeout: float = option("Seconds allowed to the command on each case.", default=60.0),
+    tol: float = TOL,
+    seed: int = option("Seeds the cases.", default=0),
 ) -> Report:
     """Run a program on a battery of small problems, and verify each answer.
 
@@ -73,8 +54,8 @@ def check_solver(
     """
     if (run is None) == (write is None):
         raise InputError("check-solver needs either --run COMMAND or --write DIR. See --help.")
-    suffix = "." + as_choice(problem_format.lstrip("."), "--format", [f[1:] for f in FORMATS])
-    problems = battery(model.lower(), _options(option or []), seed, case or None)
+    suffix = "." + as_choice(form.lstrip("."), "--format", [f[1:] for f in FORMATS])
+    problems = battery(model.lower(), as_settings(settings, "--option"), seed, case or None)
     if write is not None:
         idle = {"answer_format": answer_format, "components": components, "rescale": rescale}
         refuse_options((name for name in idle if idle[name]), "--write")
@@ -87,7 +68,7 @@ def check_solver(
     kind = as_choice((answer_format or usual).lstrip("."), "--answer-format", _ANSWERS)
     if kind == "sol" and (components or suffix != ".dat-s"):
         raise InputError("A sol answer goes with --format dat-s, and without --components.")
-    with tempfile.TemporaryDirectory() as scratch, working("running the cases"):
+    with signals_as_interrupts(), TemporaryDirectory() as scratch, working("running the cases"):
         # All are written first: a format that cannot hold them is no fault of the solver's.
         paths = {}
         for number, problem in enumerate(problems.values()):
@@ -98,20 +79,6 @@ def check_solver(
         report = judge_solver(solver, problems, tol=tol, rescale=rescale, factor=components)
     fields = {"passed": report.passed, "cases": [_fields(each) for each in report.outcomes]}
     return Report(fields, str(report), report.passed)
-
-
-def _options(settings: list[str]) -> dict[str, Any]:
-    options = {}
-    for setting in settings:
-        name, equals, text = setting.partition("=")
-        name = name.strip().replace("-", "_")
-        if not equals or name in options:
-            raise InputError(f"--option takes NAME=VALUE, once for a name, but has {setting!r}.")
-        try:
-            options[name] = json.loads(text)
-        except (ValueError, RecursionError):  # a bare word, such as hinge
-            options[name] = text
-    return options
 
 
 def _answer(
@@ -144,17 +111,14 @@ def _fields(outcome: Outcome) -> dict[str, Any]:
 
 
 def _written(folder: Path, cases: list[dict[str, Any]]) -> Report:
-    width = max(len(case["file"]) for case in cases)
-    rows = []
+    rows = [f"Wrote {len(cases)} cases to {folder}, with these bounds in {INDEX}."]
     for case in cases:
-        rows.append(f"  {case['file']:<{width}}  {case['evidence']:<11}  {_span(case)}")
+        rows.append(f"  {case['file']:<36} {case['evidence']:<11}  {_span(case)}")
         if "without_rounding" in case:
             rows[-1] += f"; without rounding noise, {_span(case['without_rounding'])}"
-    headline = f"Wrote {len(cases)} cases to {folder}, with these bounds in {INDEX}."
-    return Report({"folder": str(folder), "cases": cases}, "\n".join([headline, *rows]))
+    return Report({"folder": str(folder), "cases": cases}, "\n".join(rows))
 
 
 def _span(ends: dict[str, Any]) -> str:
-    return " to ".join(
-        "?" if ends[end] is None else f"{ends[end]:.9g}" for end in ("lower", "upper")
-    )
+    low, high = ("?" if ends[end] is None else f"{ends[end]:.9g}" for end in ("lower", "upper"))
+    return f"{low} to {high}"

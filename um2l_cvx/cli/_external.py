@@ -5,15 +5,14 @@ import re
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
+from typing import IO, Any, Self
 
 import psutil
 
@@ -42,9 +41,7 @@ class Command:
             raise InputError(f"--run cannot be split into arguments: {error}.") from None
         for name in "{problem}", "{answer}":
             if not any(name in word for word in words):
-                raise InputError(
-                    f"--run must hold {name}, as in './solver {{problem}} {{answer}}'."
-                )
+                raise InputError(f"--run must hold {name}, as in 'solver {{problem}} {{answer}}'.")
         for word in {"|", "<", ">", ">>", "&&"}.intersection(words):
             raise InputError(f"--run has no shell, so {word} would not work. Call a script.")
         if shutil.which(words[0]) is None:
@@ -59,24 +56,19 @@ class Command:
         paths = {"problem": str(problem), "answer": str(answer)}
         words = [_PLACEHOLDER.sub(lambda found: paths[found[1]], word) for word in self.words]
         tail: deque[bytes] = deque(maxlen=4)
-        with _exit_on_signals() as release:
-            process = subprocess.Popen(
-                words,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                start_new_session=True,
-            )
+        others, process = set(psutil.Process().children()), None
+        try:
+            streams: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
+            process = Popen(words, bufsize=0, start_new_session=True, **streams)
             reader = threading.Thread(target=_drain, args=(process.stdout, tail), daemon=True)
-            try:
-                release()
-                reader.start()
-                code = process.wait(self.timeout)
-            except subprocess.TimeoutExpired:
-                raise SolverError(f"It was stopped after {self.timeout:g} s (--timeout).") from None
-            finally:
-                _kill_group(process)
+            reader.start()
+            code = process.wait(self.timeout)
+        except TimeoutExpired:
+            raise SolverError(f"It was stopped after {self.timeout:g} s (--timeout).") from None
+        finally:  # an interrupt may come when the command has started, but Popen has not returned
+            started = [process] if process else set(psutil.Process().children()) - others
+            for each in started:
+                _kill_group(each)
         if code == 0 and answer.is_file():
             return
         reader.join(timeout=1)
@@ -96,10 +88,10 @@ def _drain(stream: IO[bytes], tail: deque[bytes]) -> None:
             tail.append(chunk)
 
 
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
+def _kill_group(process: Any) -> None:
     """The command leads a group of its own. Descendants that left the group are ended too."""
     descendants = []
-    if process.poll() is None:
+    if getattr(process, "returncode", None) is None:
         with suppress(psutil.Error):
             descendants = psutil.Process(process.pid).children(recursive=True)
     if sys.platform != "win32":
@@ -109,35 +101,3 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
         with suppress(psutil.Error):
             each.kill()
     process.wait()
-
-
-@contextmanager
-def _exit_on_signals() -> Iterator[Callable[[], None]]:
-    """These signals would end us without running ``finally``, and never reach the command.
-
-    They are held until the function that this gives is called, when there is a command to end.
-    """
-    caught: list[int] = []
-    is_held = True
-
-    def on_signal(number: int, _: object) -> None:
-        caught.append(number)
-        if not is_held:
-            release()
-
-    def release() -> None:
-        nonlocal is_held
-        is_held = False
-        if caught:
-            sys.exit(128 + caught[0])
-
-    is_main = threading.current_thread() is threading.main_thread()
-    known = [each for each in signal.Signals if is_main and each.name in ("SIGTERM", "SIGHUP")]
-    handled = [each for each in known if signal.getsignal(each) == signal.SIG_DFL]
-    try:
-        for each in handled:
-            signal.signal(each, on_signal)
-        yield release
-    finally:
-        for each in handled:
-            signal.signal(each, signal.SIG_DFL)

@@ -1,52 +1,69 @@
-"""``um2l-cvx fit``."""
+"""``um2l-cvx models``, ``fit`` and ``evaluate``."""
 
+import inspect
+import textwrap
+from collections import Counter
+from copy import copy
+from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from typer import Argument
 
+from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.errors import DataWarning, InputError, muted
-from um2l_cvx.cli._fitted import fit_in_view, in_file_units, is_map, n_rows_held, outcome
-from um2l_cvx.cli._options import (
-    Data,
-    FitOptions,
-    Force,
-    ModelOptions,
-    Output,
-    Page,
-    ReportNames,
-    Seed,
-    SourceOptions,
-    TableOptions,
-)
+from um2l_cvx._catalogue import Learners, resolve
+from um2l_cvx.cli import _fitted, _options
+from um2l_cvx.cli._options import FitOptions, PageOptions, Statement, argument, option, output
 from um2l_cvx.cli._outputs import MODEL, PAGE, matrix_kind, require_outputs, table_kind
-from um2l_cvx.cli._report import Report, summary, writing
-from um2l_cvx.cli._task import Task, fittable, given, prepare, refuse_options
+from um2l_cvx.cli._report import Report, settings_text, signals_as_interrupts, summary, writing
+from um2l_cvx.cli._sample import Dataset
+from um2l_cvx.cli._task import Task, fittable, prepare
 from um2l_cvx.files import save
 
-ModelName = Annotated[str, Argument(metavar="MODEL", help=f"One of {', '.join(fittable())}.")]
+_NAME = argument("MODEL", f"One of {', '.join(fittable())}.")
+
+
+def models(model: str | None = argument("[MODEL]", "Show this one in full.", None)) -> Report:
+    """List the models, or the arguments that --set can give to one.
+
+    \b
+    Examples:
+      um2l-cvx models
+      um2l-cvx models tste
+    """
+    rows = fittable()
+    if model is None:
+        table = {name: _sources(row) for name, row in rows.items()}
+        lines = [f"{name:<18} {', '.join(sources)}" for name, sources in table.items()]
+        return Report({"models": table}, "\n".join([f"{'MODEL':<18} LEARNS FROM", *lines]))
+    row = rows[as_choice(model.lower(), "model", rows)]
+    kinds = {name: resolve(entry) for name, entry in row.estimators.items()}
+    defaults = {name: kind().get_params(deep=False) for name, kind in kinds.items()}
+    lines = [textwrap.fill(f"Defaults: {settings_text(each)}", 100) for each in defaults.values()]
+    parts = map("{}: {}\n\n{}".format, kinds, map(inspect.getdoc, kinds.values()), lines)
+    return Report({"learns_from": _sources(row), "defaults": defaults}, "\n\n\n".join(parts))
+
+
+def _sources(row: Learners) -> list[str]:
+    if "comparisons" in row.inputs:
+        return ["a data file of comparisons"]
+    return ["--label", *map(_options.flag, row.inputs)]
 
 
 def fit(
-    model: ModelName,
-    data: Data,
+    name: str = _NAME,
+    data: Path = _options.DATA,
     *,
-    out: Annotated[Path | None, Output("--out", "-o", help="Save the model here.")] = None,
-    matrix: Annotated[
-        Path | None, Output(help="Write the solution, in the format that the name says.")
-    ] = None,
-    components: Annotated[
-        Path | None, Output(help="Write L, with M = L'L, under the columns' names.")
-    ] = None,
-    report: Page = None,
-    report_names: ReportNames = False,
-    force: Force = False,
-    table: TableOptions,
-    source: SourceOptions,
-    options: ModelOptions,
+    out: Path | None = output("Save the model here, even after Ctrl-C.", "--out", "-o"),
+    matrix: Path | None = output("Write the solution, in the format that the name says."),
+    components: Path | None = output("Write L, with M = L'L, under the columns' names."),
+    page: PageOptions,
+    force: bool = _options.FORCE,
+    stated: Statement,
     fitting: FitOptions,
-    seed: Seed = 0,
+    init: Path | None = _options.solving("Start from this saved model, as after Ctrl-C."),
 ) -> Report:
     """Learn a model from a file, and say how good it is.
 
@@ -57,65 +74,131 @@ def fit(
       um2l-cvx fit lmnn book.xlsx --label kind --missing impute --one-hot town
       um2l-cvx fit um2l items.csv --id name --triplets judgements.csv
       um2l-cvx fit gnmds triplets.csv --n-components 2 --out map.um2l
+      um2l-cvx fit ste triplets.csv --subject worker --out maps.um2l
       um2l-cvx fit gmkl concrete.csv --label strength --task regression
     """
-    from um2l_cvx.cli.page import write_page  # these load pandas and scikit-learn, which is slow
-    from um2l_cvx.cli.tables.matrix import write_matrix
-    from um2l_cvx.cli.tables.write import write_table
+    from um2l_cvx.cli.page.document import write_page  # these load pandas and scikit-learn
+    from um2l_cvx.cli.tables.write import write_matrix, write_table
 
-    refuse_options(["report_names"] * (report_names and not report), "a run without --report")
+    report, inputs = page.report, [data, *vars(stated.source).values()]
     outputs = [(out, MODEL), (matrix, matrix_kind()), (components, table_kind()), (report, PAGE)]
-    require_outputs(outputs, [data, *given(source).values()], force)
-    task = prepare(model, data, table, source, options, fitting, seed=seed)
+    require_outputs(outputs, inputs, force)
+    task, earlier = prepare(name, data, stated, fitting), init and _fitted.load_model(init)
     if components is not None:
         require_outputs([(components, table_kind(_columns_of_factor(task)))], [], force)
-    fitted, errors = fit_in_view(task), list[str]()
-    if task.feature_names is not None:
-        fitted.feature_names_in_ = np.array(task.feature_names, dtype=object)
-    fitted.reading_, written = task.reading, {}
+    if earlier is not None:
+        task.estimator.start_from(earlier)
+    interrupt, errors = None, list[str]()
+    try:
+        with signals_as_interrupts():
+            fitted = task.fit()
+    except KeyboardInterrupt as caught:
+        if out is None or (fitted := getattr(caught, "estimator", None)) is None:
+            raise
+        resumed = getattr(earlier, "reading_", {}).get("interrupted") and init
+        interrupt, out, matrix, components, report = caught, _spare(out, resumed), None, None, None
+    written = dict.fromkeys(("out", "training_rows_saved", "report"))
     if out is not None:
         with writing(out, errors), muted(DataWarning):  # about a name that --force has settled
-            save(fitted, out)
-            written = {"out": str(out), "training_rows_saved": n_rows_held(fitted)}
-    vars(fitted).pop("feature_names_in_", None)  # the page passes rows without names
+            _save(fitted, task, out, interrupt is not None)
+            held = _fitted.n_rows_held(fitted, len(task.sample.X))
+            written |= {"out": str(out), "training_rows_saved": held}
+            written |= {"go_on_with": f"--init {out}"} if interrupt else {}
     # Each is checked again, since only now can a disk that ignores case tell two names apart.
     if matrix is not None:
         with writing(matrix, errors):
-            solution = in_file_units(fitted)
+            solution = _fitted.in_file_units(fitted)
             require_outputs([(matrix, matrix_kind(solution))], [out], force)
             write_matrix(matrix, solution)
     if components is not None:
         with writing(components, errors):
-            names = _columns_of_factor(task)
-            L = fitted.components_.reshape(-1, len(names))
+            L = fitted.components_.reshape(-1, len(names := _columns_of_factor(task)))
             require_outputs([(components, table_kind(names, len(L)))], [out, matrix], force)
             write_table(components, names, L.tolist())
     if report is not None:
         with writing(report, errors):
             require_outputs([(report, PAGE)], [out, matrix, components], force)
-            write_page(report, data, task, fitted, None, named=report_names)
+            write_page(report, data, task, fitted, None, named=page.report_names)
             written["report"] = str(report)
-    n_samples, n_features = task.sample.X.shape
+    sizes = {"n_classes": "classes_", "n_objects": "objects_", "n_subjects": "subjects_"}
     fields: dict[str, Any] = {
         "model": task.name,
-        "n_samples": n_samples,
-        "n_features": n_features,
-        "n_classes": len(fitted.classes_) if hasattr(fitted, "classes_") else None,
-        "n_objects": len(fitted.objects_) if is_map(fitted) else None,
-        "encoding": task.encoding,
-        **({"chosen": fitted.best_params_} if fitting.tune else {}),
-        **outcome(fitted),
-        **dict.fromkeys(("out", "training_rows_saved", "report")),
+        **dict(zip(("n_samples", "n_features"), task.sample.X.shape, strict=True)),
+        **{key: len(getattr(fitted, each, ())) or None for key, each in sizes.items()},
+        "encoding": task.sample.encoding,
+        "chosen": getattr(fitted, "best_params_", None),
+        **_fitted.outcome(fitted),
         **written,
     }
-    return Report(fields | {"features": task.feature_names}, summary(fields), errors=errors)
+    features = {"features": getattr(task.sample, "feature_names", None)}
+    return Report(fields | features, summary(fields), errors=errors, interrupt=interrupt)
+
+
+def _spare(out: Path, resumed: Path | None) -> Path:
+    """Where an interrupted fit goes. It replaces only the interrupted one that it went on from."""
+    beside = (out.with_stem(f"{out.stem}-interrupted{k if k > 1 else ''}") for k in count(1))
+    free = (p for p in chain([out], beside) if not p.is_file() or (resumed and p.samefile(resumed)))
+    return next(free)
+
+
+def _save(fitted: Any, task: Task, path: Path, interrupted: bool) -> None:
+    """With what reads later files alike. The caller's model goes on taking bare rows."""
+    model, sample = copy(fitted), task.sample
+    model.reading_ = sample.reading | ({"interrupted": True} if interrupted else {})
+    if names := getattr(sample, "feature_names", None):
+        model.feature_names_in_ = np.array(names, dtype=object)
+    save(model, path)
 
 
 def _columns_of_factor(task: Task) -> list[str]:
-    model = task.estimator
-    if task.dataset is None or not hasattr(model, "transform") or getattr(model, "kernel", None):
+    model, sample = task.estimator, task.sample
+    linear = hasattr(model, "transform") and not getattr(model, "kernel", None)
+    if not (linear and isinstance(sample, Dataset)):
         raise InputError(
             f"--components needs a linear map of the columns, which this {task.name} does not "
             "learn. --matrix writes its solution."
         )
-    return task.feature_names or [f"x{j}" for j in range(task.sample.X.shape[1])]
+    return sample.feature_names or [f"x{j}" for j in range(sample.X.shape[1])]
+
+
+def evaluate(
+    name: str = _NAME,
+    data: Path = _options.DATA,
+    *,
+    folds: int = option("The number of folds.", "--folds", "--cv", default=5, min=2),
+    retrieval: bool | None = option(
+        "Hold out whole classes or queries, and score a search. By default for many small classes, "
+        "and for comparisons between two sets of rows."
+    ),
+    page: PageOptions,
+    force: bool = _options.FORCE,
+    stated: Statement,
+    fitting: FitOptions,
+) -> Report:
+    """Score a model on held-out data, beside a baseline.
+
+    It takes the options of fit. Whatever is learned from the rows, by --missing and --tune too, is
+    learned again in each fold. --max-time is for each fit, and --n-jobs runs folds side by side.
+
+    \b
+    Examples:
+      um2l-cvx evaluate lmnn iris.csv --label species --tune --report iris.html
+      um2l-cvx evaluate um2l items.csv --id name --triplets judgements.csv --json
+      um2l-cvx evaluate tste triplets.csv --folds 10
+    """
+    from um2l_cvx.cli.evaluation.run import cross_validate  # these load scikit-learn
+    from um2l_cvx.cli.page.document import write_page
+
+    require_outputs([(page.report, PAGE)], [data, *vars(stated.source).values()], force)
+    task = prepare(name, data, stated, replace(fitting, n_jobs=None))
+    found, errors = cross_validate(task, retrieval, folds, stated.seed, fitting.n_jobs), list[str]()
+    if page.report is not None:
+        with writing(page.report, errors):
+            write_page(page.report, data, task, task.fit(), found, named=page.report_names)
+    statuses = Counter(fold["status"] for fold in found.folds if fold["status"])
+    first = {"model": task.name, "encoding": task.sample.encoding}
+    last = {"report": None if errors else page.report and str(page.report)}
+    fits = {"fits": ", ".join(f"{count} {status}" for status, count in statuses.items()) or None}
+    lines = first | {"model": task.name + ", tuned in each fold" * fitting.tune} | found.lines
+    fields = first | {"n_samples": len(task.sample.X)} | found.fields | last
+    return Report(fields, f"{summary(lines | fits | last)}\n\n{found.verdict}", errors=errors)

@@ -1,6 +1,6 @@
 """What the commands ask of a model. They go by what it offers, and never by its name."""
 
-import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,16 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array
 from um2l_cvx.cli._report import bounds
-from um2l_cvx.cli._task import Task
+from um2l_cvx.files import load
 
 
-def fit_in_view(task: Task) -> Any:
-    """Fit on all the data, with progress if a terminal is watching."""
-    quiet = {k: v for k, v in task.estimator.get_params(deep=False).items() if k == "verbose"}
-    shown = {k: v or sys.stderr.isatty() for k, v in quiet.items()}
-    return task.sample.fit(task.estimator.set_params(**shown)).set_params(**quiet)
+def load_model(path: Path) -> Any:
+    model = load(path)
+    if not (hasattr(model, "fit") and any(name.endswith("_") for name in vars(model))):
+        raise InputError(f"{path} holds a {type(model).__name__}, not a fitted model.")
+    if not hasattr(model, "n_features_in_"):
+        raise InputError(f"{path} was fitted on precomputed kernels, so use it from Python.")
+    return model
 
 
 def is_map(model: Any) -> bool:
@@ -29,33 +31,21 @@ def is_regressor(model: Any) -> bool:
     return bool(model.__sklearn_tags__().estimator_type == "regressor")
 
 
-def predictions(model: Any, X: Array) -> NDArray[Any]:
-    """A label or a value for each row."""
-    if model.__sklearn_tags__().estimator_type in ("classifier", "regressor"):
-        return model.predict(X)
-    if not hasattr(model, "predict"):
-        raise InputError(f"{type(model).__name__} predicts no labels or values for rows.")
-    return model.predict(X)
-
-
 def solutions(model: Any) -> list[Solution]:
     """One for each problem that was solved; none for a model that has a closed form."""
-    if hasattr(model, "problems_"):
+    if hasattr(model, "solutions_"):
         return list(model.solutions_)
     return [model.solution_] if hasattr(model, "solution_") else []
 
 
 def outcome(model: Any) -> dict[str, Any]:
     """One-against-rest problems are independent, so their objectives and bounds add up."""
-    found = solutions(model)
-    if not found:
+    if not (found := solutions(model)):
         return {"status": None, "objective": None, **bounds(None), "notes": []}
-    certificates = [each.certificate for each in found if each.certificate is not None]
-    interval = bounds(model.solution_.certificate)
+    interval, parts = bounds(model.solution_.certificate), [bounds(s.certificate) for s in found]
     if model.solution_.certificate is not None:
-        for side in ("lower", "upper"):
-            interval[side] = sum(getattr(each, side) for each in certificates)
-        interval["zero"] = all(each.zero for each in certificates)
+        for key, join in ("lower", sum), ("upper", sum), ("zero", all):
+            interval[key] = join(each[key] for each in parts)
     objective = float(sum(each.objective for each in found))
     stress = getattr(model, "stress_", objective)
     return {
@@ -85,18 +75,27 @@ def in_file_units(model: Any) -> Array:
     return x if scale is None else x / np.outer(scale, scale)
 
 
-def n_rows_held(model: Any) -> int:
+def training_labels(model: Any, rows: NDArray[Any]) -> NDArray[Any] | None:
+    """The labels of some rows of the X that it was fitted on; None if a row may have several."""
+    if (codes := getattr(model, "train_classes_", None)) is None:
+        return None
+    numbers = getattr(model, "train_rows_", np.arange(len(codes)))
+    return model.classes_[codes[np.searchsorted(numbers, rows)]]
+
+
+def n_rows_held(model: Any, n_given: int) -> int:
     """The training rows that a model holds, or for a map its comparisons."""
     if is_map(model):
         return len(_comparisons(model))
     posed: Any = getattr(getattr(model, "problem_", None), "X", ())
-    return max(
-        len(getattr(model, "problem_rows_", posed)), len(getattr(model, "train_points_", ()))
-    )
+    rows = getattr(model, "problem_rows_", posed), getattr(model, "train_points_", ())
+    return min(max(map(len, rows)), n_given)  # shrinkage may have added rows of its own
 
 
 def _comparisons(model: Any) -> NDArray[Any]:
-    return model.problem_.comparisons if hasattr(model, "problem_") else model.comparisons_
+    if not hasattr(model, "problem_"):
+        return model.comparisons_
+    return model.problem_.triplets if hasattr(model, "subjects_") else model.problem_.comparisons
 
 
 def n_training_rows(model: Any, X: NDArray[Any]) -> int:
@@ -108,6 +107,7 @@ def n_training_rows(model: Any, X: NDArray[Any]) -> int:
     elif hasattr(model, "train_points_"):
         known = model.train_points_
     else:
-        known, X = getattr(model.problem_, "X", X[:0]), X / getattr(model, "scale_", 1.0)
+        X = (X - getattr(model, "mean_", 0.0)) / getattr(model, "scale_", 1.0)
+        known = getattr(model.problem_, "X", X[:0])
     seen = {row.tobytes() for row in np.asarray(known, dtype=float)}
     return sum(row.tobytes() in seen for row in np.asarray(X, dtype=float))

@@ -1,13 +1,13 @@
-"""Groups of options that several commands share."""
+"""The commands' shared options. A dataclass in a command's signature stands for its fields."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import MISSING, asdict, dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
+import typer
 
 from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.errors import InputError
@@ -15,83 +15,53 @@ from um2l_cvx._base.errors import InputError
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null", "inf": "Infinity"}
 
 
-def _panel(title: str) -> Callable[..., Any]:
-    """Makes options that ``--help`` lists under this title."""
-    return partial(Option, rich_help_panel=title)
+def option(help: str, *flags: str, default: Any = None, **more: Any) -> Any:
+    """The default of a field or of a command's parameter, which makes that an option."""
+    declared = typer.Option(default, *flags, help=help, **more)
+    return field(default=MISSING if default is ... else default, metadata={"typer": declared})
 
 
-_Column, _Cell, _File = _panel("Roles of columns"), _panel("Values"), _panel("File format")
-_Compared, _Model = _panel("Comparisons and pairs"), _panel("The model")
-Solving, Output = _panel("Solving"), _panel("Output")
+def argument(metavar: str, help: str, default: Any = ...) -> Any:
+    return typer.Argument(default, metavar=metavar, help=help)
+
+
+_column = partial(option, rich_help_panel="Roles of columns", metavar="COLUMN")
+_cell = partial(option, rich_help_panel="Values")
+_file = partial(option, rich_help_panel="File format")
+_compared = partial(option, rich_help_panel="Comparisons and pairs")
+_model = partial(option, rich_help_panel="The model")
+solving = partial(option, rich_help_panel="Solving")
+output = partial(option, rich_help_panel="Output")
+
+DATA = argument("DATA", "A table; for a map, comparisons.")
+SEED = solving("Seeds random starts and the draw of pairs.", default=0)
+TOL = solving("The relative gap to certify.", default=1e-6)
+MAX_TIME = solving("Seconds after which to keep the best so far.")
+MAX_ITER = solving("The most iterations, or rounds of an outer loop.")
+FORCE = output("Replace a file even if it is of another kind.", "--force", default=False)
+FACTOR = option("The answer is L, with M = L'L.", "--components", default=False)
+RESCALE = option("mmc: scale the answer onto the budget first.", "--rescale", default=False)
 
 
 @dataclass(frozen=True)
 class TableOptions:
-    label: Annotated[
-        str | None,
-        _Column(metavar="COLUMN", help="The labels: a name, a number from 1, or 'last'."),
-    ] = None
-    drop: Annotated[
-        list[str] | None, _Column(metavar="COLUMN", help="Leave a column out. May be repeated.")
-    ] = None
-    keep: Annotated[
-        list[str] | None,
-        _Column(metavar="COLUMN", help="Take a doubtful column as it stands. May be repeated."),
-    ] = None
-    row_id: Annotated[
-        str | None,
-        _Column("--id", metavar="COLUMN", help="Names the rows. Those of one name share a fold."),
-    ] = None
-    missing: Annotated[
-        str | None,
-        _Cell(metavar="drop|impute", help="Leave out rows with a missing value, or fill it in."),
-    ] = None
-    na: Annotated[
-        list[str] | None,
-        _Cell(metavar="VALUE", help="A code for a missing value, such as -999. May be repeated."),
-    ] = None
-    index_base: Annotated[
-        int | None,
-        _Compared(
-            metavar="0|1", min=0, max=1, help="The first row's number; in svmlight, column's."
-        ),
-    ] = None
-    columns: Annotated[
-        str | None,
-        _Compared(
-            metavar="ROLES",
-            help="What each column holds, as in anchor,left,right,answer,skip; a,b,c,d for "
-            "quadruplets.",
-        ),
-    ] = None
-    coding: Annotated[
-        str | None, _Compared(metavar="CODES", help="The answer that picks each option, as in 0,1.")
-    ] = None
-    odd_one_out: Annotated[
-        bool | None,
-        _Compared(
-            "--odd-one-out/--no-odd-one-out",
-            help="Each comparison is three objects, of which the last, or 'odd', is least alike.",
-        ),
-    ] = None
-    sheet: Annotated[
-        str | None,
-        _File(
-            "--sheet",
-            "--array",
-            metavar="NAME",
-            help="The sheet of a workbook, the array of a .mat or .npz, or the file in a zip.",
-        ),
-    ] = None
-    delimiter: Annotated[
-        str | None, _File(help="A character, 'tab' or 'space'. Detected by default.")
-    ] = None
-    decimal: Annotated[str | None, _File(help="'.' or ','. Detected by default.")] = None
-    header: Annotated[
-        bool | None,
-        _File("--header/--no-header", help="Whether columns have names. Detected by default."),
-    ] = None
-    encoding: Annotated[str | None, _File(help="Such as cp1250. Detected by default.")] = None
+    label: str | None = _column("The labels: a name, a number from 1, or 'last'.")
+    drop: list[str] | None = _column("Leave a column out. May be repeated.")
+    keep: list[str] | None = _column("Take a doubtful column as it stands. May be repeated.")
+    row_id: str | None = _column("Names the rows. Those of one name share a fold.", "--id")
+    missing: str | None = _cell("drop a row with a missing value, or impute it.", metavar="HOW")
+    na: list[str] | None = _cell("A code for a missing value, such as -999. May be repeated.")
+    index_base: int | None = _compared("The first row's number; svmlight: column's.", min=0, max=1)
+    columns: str | None = _compared(
+        "What each column holds, as in anchor,left,right,answer,skip; a,b,c,d for quadruplets."
+    )
+    coding: str | None = _compared("The answer that picks each option, as in 0,1.")
+    odd_one_out: bool | None = _compared("Of three objects the last, or 'odd', is least alike.")
+    sheet: str | None = _file("The sheet, the array, or the file in a zip.", "--sheet", "--array")
+    delimiter: str | None = _file("A character, 'tab' or 'space'. Detected by default.")
+    decimal: str | None = _file("'.' or ','. Detected by default.")
+    header: bool | None = _file("Whether columns have names. Detected by default.")
+    encoding: str | None = _file("Such as cp1250. Detected by default.")
 
     def __post_init__(self) -> None:
         if self.missing is not None:
@@ -109,159 +79,137 @@ WIDTHS = {"triplets": 3, "quadruplets": 4, "links": 2, "similar": 2, "dissimilar
 
 @dataclass(frozen=True)
 class SourceOptions:
-    """What else says which problem the data pose."""
+    """What else a model learns from."""
 
-    groups: Annotated[
-        str | None, _Column(metavar="COLUMN", help="Rows that must share a fold, as one subject's.")
-    ] = None
-    one_hot: Annotated[
-        list[str] | None,
-        _Cell(metavar="COLUMN", help="A column of 0 and 1 for each category; all, for all text."),
-    ] = None
-    unlabeled: Annotated[
-        str | None, _Cell(metavar="LABEL", help="The label of rows without a class, such as -1.")
-    ] = None
-    triplets: Annotated[
-        Path | None, _Compared(help="Anchor, near, far, as rows from 0 or --id names.")
-    ] = None
-    quadruplets: Annotated[
-        Path | None, _Compared(help="Rows a, b, c, d: a and b are nearer than c and d.")
-    ] = None
-    links: Annotated[Path | None, _Compared(help="um2l: pairs of linked rows.")] = None
-    similar: Annotated[Path | None, _Compared(help="Pairs of similar rows.")] = None
-    dissimilar: Annotated[Path | None, _Compared(help="Pairs of dissimilar rows.")] = None
-    weights: Annotated[
-        str | None,
-        _Column(metavar="COLUMN", help="The rows' weights; for a map, the comparisons'."),
-    ] = None
-    constraints: Annotated[
-        Path | None, _Model(help="um2l, lmnn: JSON with limits on tr(A M), in the table's units.")
-    ] = None
-    names: Annotated[bool, _Compared("--names", help="For a map: read numbers as names.")] = False
-    task: Annotated[str | None, _Model(help="gmkl: classification (default) or regression.")] = None
+    groups: str | None = _column("Rows that must share a fold, as one patient's.")
+    weights: str | None = _column("The rows' weights; for a map, the comparisons'.")
+    subject: str | None = _column("ste: who answered. Each gets a metric on the one map.")
+    one_hot: list[str] | None = _cell("A column of categories, or all.", metavar="COLUMN")
+    unlabeled: str | None = _cell("The label of rows without a class, such as -1.")
+    triplets: Path | None = _compared("Anchor, near, far, as rows from 0 or --id names.")
+    quadruplets: Path | None = _compared("Rows a, b, c, d: a and b are nearer than c and d.")
+    links: Path | None = _compared("um2l: pairs of linked rows.")
+    similar: Path | None = _compared("Pairs of similar rows.")
+    dissimilar: Path | None = _compared("Pairs of dissimilar rows.")
+    names: bool = _compared("For a map: read numbers as names.", "--names", default=False)
+    constraints: Path | None = _model("JSON with limits on tr(A M), in the table's units.")
+    task: str | None = _model("gmkl: classification (default) or regression.")
 
 
 @dataclass(frozen=True)
 class ModelOptions:
     """Each is an argument of the estimator, whose own default stands where it is None."""
 
-    n_metrics: Annotated[int | None, _Model(help="The number of metrics, K.")] = None
-    kappa: Annotated[str | None, _Model(help="um2l: ads, ovs, rgs, acs or class.")] = None
-    loss: Annotated[
-        str | None, _Model(help="One of hinge, smooth_hinge, squared_hinge, logistic.")
-    ] = None
-    margin: Annotated[float | None, _Model(help="By how much far should exceed near.")] = None
-    penalty: Annotated[
-        str | None,
-        _Model(
-            help="um2l, lmnn: trace, l21, l1, frobenius, identity, unit_trace, or a sum such as "
-            "trace=1,frobenius=0.5. gmkl: l1, l2, squared_l2."
-        ),
-    ] = None
-    lam: Annotated[float | None, _Model(help="The penalty's weight.")] = None
-    rank: Annotated[int | None, _Model(help="Fit in at most this many dimensions.")] = None
-    n_neighbors: Annotated[int | None, _Model(help="Targets of each row.")] = None
-    n_impostors: Annotated[int | None, _Model(help="Impostors of each row.")] = None
-    remine: Annotated[
-        bool | None,
-        _Model("--remine/--no-remine", help="um2l with --label: choose triplets again (default)."),
-    ] = None
-    mu: Annotated[float | None, _Model(help="lmnn: the weight of the push, in (0, 1).")] = None
-    form: Annotated[str | None, _Model(help="mmc: sqrt or squared.")] = None
-    diagonal: Annotated[
-        bool | None, _Model("--diagonal", help="Only a weight for each column.")
-    ] = None
-    gamma: Annotated[float | None, _Model(help="itml: the weight of the pairs.")] = None
-    prior: Annotated[str | None, _Model(help="The prior: variance, identity or covariance.")] = None
-    bounds: Annotated[
-        tuple[float, float] | None, _Model(metavar="U L", help="itml: on squared distances.")
-    ] = None
-    n_constraints: Annotated[int | None, _Model(help="Pairs to draw of a kind.")] = None
-    n_objects: Annotated[int | None, _Model(help="For a map: the number of objects.")] = None
-    kernel: Annotated[
-        str | None, _Model(help="Learn a metric in this kernel's space: rbf, polynomial or linear.")
-    ] = None
-    kernels: Annotated[
-        str | None, _Model(help="The base kernels: auto, per_feature or product.")
-    ] = None
-    C: Annotated[float | None, _Model("--C", "-C", help="An SVM's weight of the loss.")] = None
-    epsilon: Annotated[float | None, _Model(help="gmkl regression: the free error.")] = None
-    standardize: Annotated[
-        bool | None,
-        _Model("--standardize/--no-standardize", help="Use z-scores; lmnn, for its targets."),
-    ] = None
-    settings: Annotated[
-        list[str] | None,
-        _Model(
-            "--set",
-            metavar="NAME=VALUE",
-            help="Any argument of the estimator, as JSON or a word. 'um2l-cvx models' lists them.",
-        ),
-    ] = None
+    n_metrics: int | None = _model("The number of metrics, K.")
+    kappa: str | None = _model("um2l: ads, ovs, rgs, acs or class.")
+    loss: str | None = _model("One of hinge, smooth_hinge, squared_hinge, logistic.")
+    margin: float | None = _model("By how much far should exceed near.")
+    penalty: str | None = _model(
+        "trace, l21, l1, frobenius, identity, unit_trace, none, or a sum such as "
+        "trace=1,frobenius=0.5. gmkl: l1, l2, squared_l2."
+    )
+    lam: float | None = _model("The penalty's weight.")
+    rank: int | None = _model("Fit in at most this many dimensions.")
+    n_neighbors: int | None = _model("Targets of each row.")
+    n_impostors: int | None = _model("Impostors of each row.")
+    remine: bool | None = _model("um2l with --label: choose triplets again (default).")
+    mu: float | None = _model("lmnn: the weight of the push, in (0, 1).")
+    form: str | None = _model("mmc: sqrt or squared.")
+    diagonal: bool | None = _model("Only a weight for each column.", "--diagonal")
+    gamma: float | None = _model("itml: the weight of the pairs.")
+    prior: str | None = _model("The prior: variance, identity or covariance.")
+    bounds: tuple[float, float] | None = _model("itml: on squared distances.", metavar="U L")
+    n_constraints: int | None = _model("Pairs to draw of a kind.")
+    n_objects: int | None = _model("For a map: the number of objects.")
+    kernel: str | None = _model("Learn a metric in this kernel's space: rbf, polynomial or linear.")
+    kernels: str | None = _model("The base kernels: auto, per_feature or product.")
+    C: float | None = _model("An SVM's weight of the loss.", "--C", "-C")
+    epsilon: float | None = _model("gmkl regression: the free error.")
+    standardize: bool | None = _model("Whether to work on z-scores.")
+    settings: list[str] | None = _model(
+        "Any argument of the estimator, as JSON or a word. 'um2l-cvx models' lists them.",
+        "--set",
+        metavar="NAME=VALUE",
+    )
 
 
-def as_settings(texts: list[str]) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for text in texts:
-        name, equals, value = (part.strip() for part in text.partition("="))
-        name = name.replace("-", "_")
-        if not (name and equals and value):
-            raise InputError(f"--set takes NAME=VALUE, such as n_votes=5, but it is {text!r}.")
-        if name in settings:
-            raise InputError(f"--set names {name!r} twice.")
-        try:
-            settings[name] = json.loads(_PYTHON_WORDS.get(value, value))
-        except (ValueError, RecursionError) as error:
-            if value.startswith(("[", "{")):
-                raise InputError(f"--set {name}: the value is not valid JSON ({error}).") from None
-            settings[name] = value
-    return settings
+@dataclass(frozen=True)
+class Statement:
+    """All that says which problem a table poses."""
 
-
-def as_penalty(text: str) -> str | dict[str, float]:
-    """A name, or a sum written as ``trace=1,frobenius=0.5``, where a bare name has weight 1."""
-    if not {"=", ","} & set(text):
-        return text
-    weights: dict[str, float] = {}
-    for term in text.split(","):
-        name, equals, weight = (part.strip() for part in term.partition("="))
-        if name in weights:
-            raise InputError(f"--penalty names {name!r} twice.")
-        try:
-            weights[name] = float(weight) if equals else 1.0
-        except ValueError:
-            raise InputError(
-                f"--penalty gives {name!r} the weight {weight!r}, which is no number. A sum is "
-                "written as trace=1,frobenius=0.5."
-            ) from None
-    return weights
-
-
-Seed = Annotated[int, Solving(help="Seeds random starts and the draw of pairs.")]
-Tolerance = Annotated[float, Solving(help="The relative gap to certify.")]
-MaxTime = Annotated[float | None, Solving(help="Seconds after which to keep the best so far.")]
-MaxIter = Annotated[int | None, Solving(help="The most iterations, or rounds of an outer loop.")]
-Data = Annotated[Path, Argument(metavar="DATA", help="A table; for a map, comparisons.")]
-Page = Annotated[
-    Path | None, Output("--report", metavar="FILE.html", help="Write a page about the fit.")
-]
-ReportNames = Annotated[
-    bool, Output("--report-names", help="Name the rows or objects in that page.")
-]
-Force = Annotated[bool, Output("--force", help="Replace a file even if it is of another kind.")]
+    table: TableOptions
+    source: SourceOptions
+    model: ModelOptions
+    seed: int = SEED
 
 
 @dataclass(frozen=True)
 class FitOptions:
-    """How to fit. All but ``tune`` are arguments of the estimator."""
+    """How to fit. All but the first two are arguments of the estimator."""
 
-    tune: Annotated[
-        bool, _Model("--tune", help="Choose the model's settings by cross-validation.")
-    ] = False
-    n_components: Annotated[int | None, _Model(help="Dimensions to keep.")] = None
-    solver: Annotated[str, Solving(help="fast, exact, clarabel or scs.")] = "fast"
-    tol: Annotated[float | None, Solving(help="The relative gap to certify.")] = None
-    max_time: MaxTime = None
-    max_iter: MaxIter = None
-    n_init: Annotated[int | None, Solving(help="Starts, of which the best is kept.")] = None
-    n_jobs: Annotated[int | None, Solving(help="Cores to use.")] = None
+    tune: bool = _model("Choose settings, or a map's dimension, by folds.", "--tune", default=False)
+    textbook: bool = _model("As in the paper, with no shrinkage.", "--textbook", default=False)
+    n_components: int | None = _model("Dimensions to keep.")
+    solver: str = solving("fast, exact, clarabel or scs.", default="fast")
+    tol: float | None = solving("The relative gap to certify.")
+    max_time: float | None = MAX_TIME
+    max_iter: int | None = MAX_ITER
+    n_init: int | None = solving("Starts, of which the best is kept.")
+    n_jobs: int | None = solving("Cores to use.")
+
+
+@dataclass(frozen=True)
+class PageOptions:
+    report: Path | None = output("Write a page about the fit.", metavar="FILE.html")
+    report_names: bool = output("Name rows or objects in it.", "--report-names", default=False)
+
+    def __post_init__(self) -> None:
+        refuse_options(() if self.report else given(self), "a run without --report")
+
+
+def given(options: Any) -> dict[str, Any]:
+    """The options of a group that the user set."""
+    found, defaults = asdict(options), vars(type(options))
+    return {name: value for name, value in found.items() if value not in (defaults[name], [], ())}
+
+
+def flag(name: str) -> str:
+    return {"row_id": "--id", "settings": "--set"}.get(name, "--" + name.replace("_", "-"))
+
+
+def refuse_options(names: Iterable[str], subject: str) -> None:
+    """An option that has no effect is a misunderstanding, and must not pass in silence."""
+    if flags := ", ".join(sorted(map(flag, names))):
+        raise InputError(f"{flags} does not apply to {subject}. See --help.")
+
+
+def as_settings(texts: list[str] | None, flag: str = "--set") -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for text in texts or ():
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise InputError(f"{flag} takes NAME=VALUE, such as margin=2, but it is {text!r}.")
+        if (name := name.replace("-", "_")) in settings:
+            raise InputError(f"{flag} names {name!r} twice.")
+        try:
+            settings[name] = json.loads(_PYTHON_WORDS.get(value, value))
+        except (ValueError, RecursionError) as error:
+            if value.startswith(("[", "{")):
+                raise InputError(f"{flag} {name}: the value is not valid JSON ({error}).") from None
+            settings[name] = value
+    return settings
+
+
+def as_penalty(text: str) -> str | dict[str, Any] | None:
+    """A name, or a sum written as ``trace=1,frobenius=0.5``, where a bare name has weight 1."""
+    if not {"=", ","} & set(text):
+        return None if text.lower() == "none" else text
+    terms = [term if "=" in term else f"{term}=1" for term in text.split(",")]
+    weights = as_settings(terms, "--penalty")
+    for name, weight in weights.items():
+        try:
+            weights[name] = float(weight)
+        except (TypeError, ValueError):
+            fault = f"--penalty gives {name!r} the weight {weight!r}, which is no number."
+            raise InputError(f"{fault} A sum is written as trace=1,frobenius=0.5.") from None
+    return weights

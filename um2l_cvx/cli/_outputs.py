@@ -12,6 +12,7 @@ from typing import Any
 
 from um2l_cvx._base.errors import DataWarning, InputError, muted
 from um2l_cvx.cli._options import TableOptions
+from um2l_cvx.files import read_problem
 from um2l_cvx.files.disk import read_text, require_writable
 
 #: Endings that promise a format. A name with any other, or with none, promises nothing.
@@ -44,8 +45,6 @@ def _is_exported(path: Path) -> bool:
         return {"problem", "args"} <= _keys(path) <= {"problem", "args", "fix"}
     if path.suffix.lower() in (".dat-s", ".cbf"):
         return bool(re.match(r"[*#] \w+Problem\n", read_text(path)))
-    from um2l_cvx.files import read_problem
-
     return bool(read_problem(path))
 
 

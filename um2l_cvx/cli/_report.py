@@ -1,18 +1,19 @@
 """What a command says, to a person or to a script, and how it ends."""
 
-import dataclasses
 import inspect
 import json
 import math
 import os
 import re
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import Field, dataclass, is_dataclass
+from typing import Any
 
 import typer
 
@@ -20,14 +21,14 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import ZERO_TOL, Certificate
 from um2l_cvx.checking import Proof
 
-CHECK_FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+CHECK_FAILED, BAD_INPUT = 1, 2
 
 ZERO = f"the optimum is zero to within {ZERO_TOL:g}"
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_TUNED = re.compile(r"\b(LMNN|UM2L|GNMDS)(?:Classifier)?CV\b")
 _FAILURES = (InputError, OSError, MemoryError, BrokenExecutor)
-_JSON = Annotated[bool, typer.Option("--json", help="Print one JSON object, for scripts.")]
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+_JSON = typer.Option(False, "--json", help="Print one JSON object, for scripts.")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Report:
     passed: bool = True
     is_data: bool = False  # the text is a table, which reaches a pipe unchanged
     errors: Sequence[str] = ()  # of outputs that could not be written, after the work was done
+    interrupt: KeyboardInterrupt | None = None  # what cut the work short
 
 
 def printable(text: str) -> str:
@@ -71,10 +73,8 @@ def summary(fields: dict[str, Any]) -> str:
 
 
 def settings_text(settings: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
-        for name, value in settings.items()
-    )
+    shown = {k: f"{v:.3g}" if isinstance(v, float) else v for k, v in settings.items()}
+    return ", ".join(f"{name}={value}" for name, value in shown.items())
 
 
 @contextmanager
@@ -101,75 +101,91 @@ def writing(path: object, errors: list[str]) -> Iterator[None]:
         errors.append(f"{path} was not written. {_explain(error)}")
 
 
+@contextmanager
+def signals_as_interrupts() -> Iterator[None]:
+    """The first SIGTERM or SIGHUP acts as Ctrl-C does, so that there is time to tidy up."""
+
+    def interrupt(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise KeyboardInterrupt(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    known = [each for each in signal.Signals if is_main and each.name in ("SIGTERM", "SIGHUP")]
+    handled = [each for each in known if signal.getsignal(each) == signal.SIG_DFL]
+    try:
+        for each in handled:
+            signal.signal(each, interrupt)
+        yield
+    finally:
+        for each in handled:
+            signal.signal(each, signal.SIG_DFL)
+
+
 def as_command(function: Callable[..., Report]) -> Callable[..., None]:
     """Give each field of a dataclass argument its own option, add --json, and print the report."""
-    parameters: list[inspect.Parameter] = []
-    groups = {}
-    for name, parameter in inspect.signature(function).parameters.items():
-        if dataclasses.is_dataclass(parameter.annotation):
-            groups[name] = group = parameter.annotation
-            parameters += inspect.signature(group).parameters.values()  # type: ignore[arg-type]
-        else:
-            parameters.append(parameter)
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters.append(inspect.Parameter("as_json", keyword, default=False, annotation=_JSON))
 
     def command(as_json: bool, **values: Any) -> None:
-        def work() -> Report:
-            for name, group in groups.items():
-                fields = {f.name: values.pop(f.name) for f in dataclasses.fields(group)}
-                values[name] = group(**fields)  # type: ignore[operator]
-            return function(**values)
+        raise typer.Exit(_run(lambda: _call(function, values), as_json))
 
-        raise typer.Exit(_run(work, as_json))
-
+    extra = inspect.Parameter("as_json", _KEYWORD, default=_JSON, annotation=bool)
+    parameters = [*_parameters(function), extra]
     command.__name__, command.__doc__ = function.__name__, function.__doc__
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    signature = inspect.Signature([parameter.replace(kind=keyword) for parameter in parameters])
-    command.__signature__ = signature  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return command
+
+
+def _parameters(function: Any) -> Iterator[inspect.Parameter]:
+    for name, each in inspect.signature(function).parameters.items():
+        if is_dataclass(each.annotation):
+            yield from _parameters(each.annotation)
+            continue
+        default = getattr(function, "__dataclass_fields__", {}).get(name, each.default)
+        declared = default.metadata["typer"] if isinstance(default, Field) else default
+        yield each.replace(kind=_KEYWORD, default=declared)
+
+
+def _call(function: Any, values: dict[str, Any]) -> Any:
+    kinds = {name: each.annotation for name, each in inspect.signature(function).parameters.items()}
+    groups = {name: _call(kind, values) for name, kind in kinds.items() if is_dataclass(kind)}
+    return function(**{name: (values | groups)[name] for name in kinds})
 
 
 def _run(work: Callable[[], Report], as_json: bool) -> int:
     heard: list[str] = []
 
     def hear(message: Warning | str, *_: object, **__: object) -> None:
-        text = str(message)
-        if tuned := _TUNED.search(text):
-            text = re.sub(r"^Column (\d+)", lambda found: f"Feature {int(found[1]) + 1}", text)
-            text += f" On the command line, {tuned[0]} is '{tuned[1].lower()} --tune'."
-        if text not in heard:
-            heard.append(text)
-            tell("warning", text)
+        if str(message) not in heard:
+            heard.append(str(message))
+            tell("warning", message)
 
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", UserWarning)
+        with warnings.catch_warnings(action="always", category=UserWarning):
             warnings.showwarning = hear
             report = work()
         if as_json:
             failed = {"error": " ".join(report.errors)} if report.errors else {}
             print(json.dumps(_finite(report.fields | failed | {"warnings": heard})))
+        elif report.is_data:
+            print(printable(report.text) if sys.stdout.isatty() else report.text, end="")
         else:
-            raw = report.is_data and not sys.stdout.isatty()
-            print(
-                report.text if raw else printable(report.text), end="" if report.is_data else "\n"
-            )
+            print(printable(report.text))
         sys.stdout.flush()
-    except KeyboardInterrupt:
+        for message in report.errors:
+            tell("error", message)
+        if report.interrupt:
+            raise report.interrupt
+    except KeyboardInterrupt as interrupt:
         tell("stopped", "interrupted.")
-        return INTERRUPTED
+        return 128 + next(iter(interrupt.args), signal.SIGINT)
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except _FAILURES as error:
-        message = _explain(error)
-        tell("error", message)
+        tell("error", message := _explain(error))
         if as_json:
             print(json.dumps({"error": message, "warnings": heard}))
         return BAD_INPUT
-    for message in report.errors:
-        tell("error", message)
     return BAD_INPUT if report.errors else 0 if report.passed else CHECK_FAILED
 
 

@@ -1,71 +1,83 @@
 """What a model learns from, once the files are read."""
 
+import hashlib
 import inspect
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from um2l_cvx._base.types import Array, BoolArray
 
-_FIELDS = [("anchor", int), ("near", int), ("far", int), ("weight", float)]
-
-
-@dataclass(frozen=True, eq=False)
-class Comparisons:
-    rows: NDArray[Any]  # whole numbers from 0, or text where the file names its objects
-    weights: Array | None  # one a row, if the file has counts or votes
-    lines: list[int] | None = None  # where each came from, unless each line gave exactly one
-    groups: NDArray[Any] | None = None
-    encoding: str | None = None
-    header: list[str] | None = None
+if TYPE_CHECKING:
+    from um2l_cvx._base.tables.preparation import Schema
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    X: NDArray[Any]  # rows of features; for a map, the comparisons
+    X: NDArray[Any]  # rows of features, or comparisons; the next four have an entry for each
     y: NDArray[Any] | None = None
-    weights: Array | None = None  # one for each row of X
-    groups: NDArray[Any] | None = None  # one for each row of X; a group shares a fold
-    listed: dict[str, Comparisons] = field(default_factory=dict)  # of those rows, by their role
+    weights: Array | None = None
+    groups: NDArray[Any] | None = None  # a group shares a fold
+    subjects: NDArray[Any] | None = None
+    listed: dict[str, "Sample"] = field(default_factory=dict)  # comparisons of rows, by their role
+    reading: dict[str, Any] = field(default_factory=dict)  # saved, to read later files alike
+    encoding: str | None = None  # of the file, if it is text
+    lines: list[int] | None = None  # of each comparison, unless each line gave exactly one
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """For ``fit`` and ``pose``."""
-        weighted = {} if self.weights is None else {"sample_weight": self.weights}
-        arguments = {"X": self.X, "y": self.y, **weighted}
-        for role, found in self.listed.items():
-            arguments |= _counted(role, found)
-        return arguments
+        """For ``fit``, ``pose`` and ``score``."""
+        arguments = {"X": self.X, "y": self.y, "sample_weight": self.weights}
+        arguments["subjects"] = self.subjects
+        for role, each in self.listed.items():
+            arguments[role] = each.X
+            if each.weights is not None:
+                names = "anchor,near,far,weight" if role == "triplets" else "a,b,c,d,weight"
+                arguments[role] = np.rec.fromarrays([*each.X.T, each.weights], names=names)
+        return {name: value for name, value in arguments.items() if value is not None}
 
     def fit(self, model: Any) -> Any:
         """A model that makes folds of its own is given the groups."""
         grouped = self.groups is not None and "groups" in inspect.signature(model.fit).parameters
         return model.fit(**self.arguments, **({"groups": self.groups} if grouped else {}))
 
-    def rows(self, kept: BoolArray) -> "Sample":
+    def part(self, kept: BoolArray) -> "Sample":
         """Some of the rows, and the comparisons that name no other."""
-        y, weights, groups = (
-            None if each is None else each[kept] for each in (self.y, self.weights, self.groups)
-        )
-        listed = {role: among(found, kept) for role, found in self.listed.items()}
-        return Sample(self.X[kept], y, weights, groups, listed)
+        columns = self.X, self.y, self.weights, self.groups, self.subjects
+        parts: list[Any] = [None if each is None else each[kept] for each in columns]
+        listed = {role: each.among(kept) for role, each in self.listed.items()}
+        return replace(Sample(*parts), listed=listed)
+
+    def among(self, kept: BoolArray) -> "Sample":
+        """Of comparisons: those among the rows that are kept, in the new numbers of those."""
+        whole = self.part(kept[self.X].all(axis=1))
+        return replace(whole, X=(np.cumsum(kept) - 1)[whole.X])
+
+    def in_place(self, values: NDArray[Any]) -> list[Any]:
+        return values.tolist()
 
 
-def some(found: Comparisons, which: BoolArray) -> Comparisons:
-    return Comparisons(found.rows[which], None if found.weights is None else found.weights[which])
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dataset(Sample):
+    """Rows of features, and how they came from a file."""
+
+    schema: "Schema"
+    row_names: list[str] | None  # of every row in the file, whether kept or not
+    kept: BoolArray  # the file's rows that X holds
+    gaps: BoolArray  # by row of X, and by column before its preparation
+    unlabeled: Any  # the mark of a row without a class, as y spells it
+
+    @property
+    def feature_names(self) -> list[str] | None:
+        return self.schema.feature_names
+
+    def in_place(self, values: NDArray[Any]) -> list[Any]:
+        """An entry for each row of the file, so that they line up: None for one left out."""
+        entries = iter(values.tolist())
+        return [next(entries) if kept else None for kept in self.kept]
 
 
-def among(found: Comparisons, kept: BoolArray) -> Comparisons:
-    """The comparisons among the rows that are kept, in the new numbers of those."""
-    whole = some(found, kept[found.rows].all(axis=1))
-    return replace(whole, rows=(np.cumsum(kept) - 1)[whole.rows])
-
-
-def _counted(role: str, found: Comparisons) -> dict[str, Any]:
-    if found.weights is None:
-        return {role: found.rows}
-    if role == "quadruplets":
-        return {role: found.rows, "weights": found.weights}
-    return {role: np.rec.fromarrays([*found.rows.T, found.weights], dtype=_FIELDS)}
+def digest(names: list[str]) -> str:
+    return hashlib.sha256("\n".join(names).encode()).hexdigest()

@@ -10,8 +10,8 @@ from sklearn.utils import Tags, TransformerTags
 
 from um2l_cvx import estimators
 from um2l_cvx._base.checks import as_choice, as_flag, as_floats, as_indices, as_number
-from um2l_cvx._base.comparison_tables import read_frame
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.tables.comparisons import read_frame
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx.compat._adapter import Adapter, seed, their_options
 

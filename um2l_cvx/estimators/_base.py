@@ -216,7 +216,7 @@ class Estimator(BaseEstimator):
         if not reset:
             check_is_fitted(self)
         if not reset and hasattr(self, "reading_") and hasattr(X, "columns"):
-            from um2l_cvx._base.preparation import as_fitted  # which loads pandas
+            from um2l_cvx._base.tables.preparation import as_fitted  # which loads pandas
 
             names = getattr(self, "feature_names_in_", None)  # the command line's coded columns
             X = as_fitted(X, self.reading_, names, self.n_features_in_)

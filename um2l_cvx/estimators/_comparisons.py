@@ -8,8 +8,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from um2l_cvx._base.checks import as_floats, as_indices
-from um2l_cvx._base.comparison_tables import TableComparisons, read_frame
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.tables.comparisons import TableComparisons, read_frame
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._numerics.pairs import pair_differences

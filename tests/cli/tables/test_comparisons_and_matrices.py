@@ -8,7 +8,8 @@ from helpers import REFERENCE, X8, Y8, reference_case, reference_names
 from scipy.io import savemat
 
 from um2l_cvx import InputError
-from um2l_cvx.cli.tables.matrix import read_matrix, write_matrix
+from um2l_cvx.cli.tables.matrix import read_matrix
+from um2l_cvx.cli.tables.write import write_matrix
 from um2l_cvx.files.json_problem import read_problem
 
 NAMED = "Ann,Bo,Cy\nBo,Di,Ann\nCy,Ann,Di\n"
@@ -35,7 +36,7 @@ def file(tmp_path):
     ],
 )
 def test_numbered_triplets(file, text):
-    assert read_comparisons(file(text)).rows.tolist() == [[0, 1, 2], [3, 1, 0]]
+    assert read_comparisons(file(text)).X.tolist() == [[0, 1, 2], [3, 1, 0]]
 
 
 @pytest.mark.parametrize(
@@ -48,24 +49,24 @@ def test_numbered_triplets(file, text):
     ],
 )
 def test_a_log_of_answers_gives_head_winner_and_the_other(file, text):
-    assert read_comparisons(file(text)).rows.tolist() == [[0, 1, 2], [3, 1, 0]]
+    assert read_comparisons(file(text)).X.tolist() == [[0, 1, 2], [3, 1, 0]]
 
 
 def test_answers_that_repeat_an_option_need_no_names(file):
     found = read_comparisons(file("0,1,2,1\n3,0,1,1\n2,3,0,0\n"))
-    assert found.rows.tolist() == [[0, 1, 2], [3, 1, 0], [2, 0, 3]]
+    assert found.X.tolist() == [[0, 1, 2], [3, 1, 0], [2, 0, 3]]
 
 
 def test_an_answer_is_not_taken_for_a_header(file):
     found = read_comparisons(file("0,1,2,left\n3,1,0,left\n"), drop=["4"])
-    assert found.rows.tolist() == [[0, 1, 2], [3, 1, 0]]
+    assert found.X.tolist() == [[0, 1, 2], [3, 1, 0]]
 
 
 def test_counts_and_votes_are_weights(file):
     found = read_comparisons(file("count,anchor,far,near\n2,0,2,1\n0,3,0,1\n"))
-    assert (found.rows.tolist(), found.weights.tolist()) == ([[0, 1, 2], [3, 1, 0]], [2, 0])
+    assert (found.X.tolist(), found.weights.tolist()) == ([[0, 1, 2], [3, 1, 0]], [2, 0])
     found = read_comparisons(file("anchor,near,far,votes_near,votes_far\nA,B,C,2,1\nC,B,A,1,0\n"))
-    assert list(map("".join, found.rows)) == ["ABC", "ACB", "CBA"]
+    assert list(map("".join, found.X)) == ["ABC", "ACB", "CBA"]
     assert found.weights.tolist() == [2, 1, 1]
     assert found.lines == [2, 2, 3]
     found = read_comparisons(file("anchor;near;far;weight\n0;1;2;0,5\n1;0;2;1e12\n"))
@@ -77,7 +78,7 @@ def test_counts_and_votes_are_weights(file):
 
 @pytest.mark.parametrize("text", ["3,1,0\n", "odd,a,b\n0,3,1\n", "a,b,c,odd\n3,0,1,0\n"])
 def test_an_odd_one_out_gives_two_triplets_on_request(file, text):
-    assert read_comparisons(file(text), odd_one_out=True).rows.tolist() == [[3, 1, 0], [1, 3, 0]]
+    assert read_comparisons(file(text), odd_one_out=True).X.tolist() == [[3, 1, 0], [1, 3, 0]]
     if "odd" in text:
         with pytest.raises(InputError, match="--odd-one-out"):
             read_comparisons(file(text))
@@ -86,20 +87,20 @@ def test_an_odd_one_out_gives_two_triplets_on_request(file, text):
 @pytest.mark.filterwarnings("error")
 def test_counting_from_one(file):
     path = file("1,2,3\n4,2,1\n")
-    assert read_comparisons(path, objects=4, index_base=1).rows.tolist() == [[0, 1, 2], [3, 1, 0]]
-    assert read_comparisons(path, objects=6, index_base=0).rows[0].tolist() == [1, 2, 3]
+    assert read_comparisons(path, objects=4, index_base=1).X.tolist() == [[0, 1, 2], [3, 1, 0]]
+    assert read_comparisons(path, objects=6, index_base=0).X[0].tolist() == [1, 2, 3]
     with pytest.raises(InputError, match="'0' is not a whole number from 1 to 4"):
         read_comparisons(file("0,2,3\n"), objects=4, index_base=1)
 
 
 def test_named_triplets(file):
     rows = [line.split(",") for line in NAMED.splitlines()]
-    assert read_comparisons(file(NAMED)).rows.tolist() == rows
-    assert read_comparisons(file("anchor,near,far\n" + NAMED)).rows.tolist() == rows
-    assert read_comparisons(file("x,y,z,\n" + NAMED.replace("\n", ",\n"))).rows.tolist() == rows
+    assert read_comparisons(file(NAMED)).X.tolist() == rows
+    assert read_comparisons(file("anchor,near,far\n" + NAMED)).X.tolist() == rows
+    assert read_comparisons(file("x,y,z,\n" + NAMED.replace("\n", ",\n"))).X.tolist() == rows
     positions = read_comparisons(file(NAMED), objects=["Di", "Cy", "Bo", "Ann"])
-    assert positions.rows.tolist() == [[3, 2, 1], [2, 0, 3], [1, 3, 0]]
-    assert read_comparisons(file("70,8,900\n"), names=True).rows.tolist() == [["70", "8", "900"]]
+    assert positions.X.tolist() == [[3, 2, 1], [2, 0, 3], [1, 3, 0]]
+    assert read_comparisons(file("70,8,900\n"), names=True).X.tolist() == [["70", "8", "900"]]
 
 
 @pytest.mark.parametrize(

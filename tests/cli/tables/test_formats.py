@@ -14,8 +14,8 @@ from scipy import sparse
 from scipy.io import savemat
 
 from um2l_cvx import DataWarning, InputError, TooLargeError
-from um2l_cvx._base import table
-from um2l_cvx._base.preparation import Schema
+from um2l_cvx._base.tables import table
+from um2l_cvx._base.tables.preparation import Schema
 from um2l_cvx.files import disk
 
 X = [[5.125, 1400.25], [0, 3], [1 / 3, 0], [2.5, 1e-9]]
@@ -186,12 +186,12 @@ def test_an_arff_file_may_hold_text_dates_and_gaps():
 def test_comparisons_in_other_formats():
     triplets = [[0, 1, 2], [3, 1, 0]]
     savemat("c.mat", {"X": X, "triplets": np.add(triplets, 1.0)})
-    assert read_comparisons("c.mat", index_base=1).rows.tolist() == triplets
+    assert read_comparisons("c.mat", index_base=1).X.tolist() == triplets
     np.save("c.npy", triplets)
     pd.DataFrame(np.fliplr(triplets), columns=["far", "near", "anchor"]).to_parquet("c.parquet")
     workbook("c.xlsx", Data=ROWS, Triplets=triplets)
     for name in ("c.npy", "c.parquet", "c.xlsx"):
-        assert read_comparisons(name, role="triplets").rows.tolist() == triplets
+        assert read_comparisons(name, role="triplets").X.tolist() == triplets
     np.savez("c.npz", triplets=triplets, y=[1, -1])
     with pytest.raises(InputError, match="may be the answers"):
         read_comparisons("c.npz")

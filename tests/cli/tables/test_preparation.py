@@ -2,7 +2,7 @@ import pytest
 from cli.running import read_dataset
 
 from um2l_cvx import DataWarning, InputError, TooLargeError
-from um2l_cvx._base import table
+from um2l_cvx._base.tables import table
 
 GAPS = "a;dose;kind\n1,5;none;x\n?;high;y\n4,5;;y\n9;none;\n3;none;x\n"
 

@@ -51,8 +51,8 @@ def test_a_first_triplet_of_new_names_is_kept_or_refused():
     path = write("Ann,Bo,Cy\n" + "Di,Ed,Flo\nEd,Flo,Di\n" * 9)
     with pytest.raises(InputError, match="--header or --no-header"):
         read_comparisons(path)
-    assert len(read_comparisons(path, header=False).rows) == 19
-    assert len(read_comparisons(path, objects=["Ann", "Bo", "Cy", "Di", "Ed", "Flo"]).rows) == 19
+    assert len(read_comparisons(path, header=False).X) == 19
+    assert len(read_comparisons(path, objects=["Ann", "Bo", "Cy", "Di", "Ed", "Flo"]).X) == 19
     with pytest.raises(InputError, match="--header or --no-header"):
         read_comparisons(write("img1,img2,img3\n" + "img4,img5,img6\n" * 3))
 
@@ -91,7 +91,7 @@ def test_each_layout_of_answers_gives_the_same_triplets_from_a_file_or_a_frame(l
     frame = pd.DataFrame(columns)
     frame.to_csv("c.csv", index=False)
     found = read_comparisons("c.csv", **options)
-    assert found.rows.tolist() == ASKED.tolist()
+    assert found.X.tolist() == ASKED.tolist()
     assert found.weights is None or found.weights.tolist() == [7] * 40
     if not options:
         assert um.SOE(n_init=1, max_iter=2000).fit(frame).comparisons_.tolist() == ASKED.tolist()
@@ -117,7 +117,7 @@ def test_the_position_of_an_odd_one_out_is_decoded(base):
     frame.to_csv("c.csv", index=False)
     assert "--odd-one-out" in refusal("fit soe c.csv")
     found = read_comparisons("c.csv", odd_one_out=True)
-    assert found.rows[::2, 2].tolist() == ASKED[range(40), odd].tolist()
+    assert found.X[::2, 2].tolist() == ASKED[range(40), odd].tolist()
 
 
 def test_quadruplets_need_their_names_or_a_flag():
@@ -130,7 +130,7 @@ def test_quadruplets_need_their_names_or_a_flag():
         ("", {"columns": "a,b,c,d"}),
         ("", {"role": "quadruplets"}),
     ]:
-        assert read_comparisons(write(header + rows), **options).rows[1].tolist() == [4, 1, 3, 0]
+        assert read_comparisons(write(header + rows), **options).X[1].tolist() == [4, 1, 3, 0]
     with pytest.raises(InputError, match="quadruplets"):
         um.SOE().fit(pd.DataFrame({"a": A, "b": L, "c": R, "d": RIGHT + 0}))
 

@@ -5,8 +5,8 @@ import pytest
 from cli.running import read_dataset
 
 from um2l_cvx import DataWarning, InputError, TooLargeError
-from um2l_cvx._base import table
-from um2l_cvx._base.preparation import Schema
+from um2l_cvx._base.tables import table
+from um2l_cvx._base.tables.preparation import Schema
 from um2l_cvx.cli.tables.write import csv_text, write_csv
 from um2l_cvx.files import disk
 

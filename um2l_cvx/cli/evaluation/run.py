@@ -16,47 +16,82 @@ from scipy.special import stdtrit
 from um2l_cvx._base.checks import as_generator
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.processes import die_with_parent
+from um2l_cvx._base.types import Array
 from um2l_cvx.cli._fitted import outcome
 from um2l_cvx.cli._task import Task
 from um2l_cvx.cli.evaluation.trials import Trial, trial_for
 from um2l_cvx.estimators._folds import Split
 
-MEASURES = {"accuracy": "accuracy", "r2": "R²", "auc": "area under the ROC curve"}
+_MEASURES = {"r2": "R²", "auc": "area under the ROC curve", "map_at_r": "MAP@R"}
+_ABOUT_A_FOLD = ("status", "relative_gap", "n_held_out", "chosen")  # its other fields are scores
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """The fields are those of ``evaluate --json``."""
-
-    measure: str
-    items: str
-    baseline_name: str
-    score: float
-    score_std: float
-    baseline: float
-    baseline_std: float
-    gain: float
-    gain_interval: list[float]
+    trial: Trial
     folds: list[dict[str, Any]]
 
-    @property
-    def measure_name(self) -> str:
-        return MEASURES[self.measure]
+    def scores(self, key: str) -> Array:
+        return np.array([fold[key] for fold in self.folds])
+
+    def spread(self, key: str) -> str:
+        return f"{self.scores(key).mean():.3f} ± {self.scores(key).std(ddof=1):.3f}"
+
+    def gain(self, over: str = "baseline") -> list[float]:
+        """The mean gain, and the ends of its 95% interval."""
+        gains, count = self.scores("score") - self.scores(over), len(self.folds)
+        # Folds share training data, which the second term allows for (Nadeau and Bengio, 2003).
+        reach = stdtrit(count - 1, 0.975) * gains.std(ddof=1) * np.sqrt(1 / count + 1 / (count - 1))
+        return (gains.mean() + reach * np.array([0, -1, 1])).tolist()
 
     @property
     def verdict(self) -> str:
-        low, high = self.gain_interval
-        if low > 0:
-            return "The model beats the baseline."
-        if high < 0:
-            return "The baseline beats the model."
-        return "The folds do not tell the model and the baseline apart."
+        _, low, high = self.gain()
+        words = "The folds do not tell the model and the baseline apart."
+        if low > 0 or high < 0:
+            words = "The model beats the baseline." if low > 0 else "The baseline beats the model."
+        if "floor" in self.folds[0] and self.gain("floor")[1] <= 0:
+            words += " Its accuracy is not shown to beat always answering the commonest class."
+        return words
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """For ``--json``."""
+        gain, *interval = self.gain()
+        keys = [key for key in self.folds[0] if key not in _ABOUT_A_FOLD]
+        return (
+            {key: getattr(self.trial, key) for key in ("measure", "items", "baseline_name")}
+            | {key: self.scores(key).mean() for key in keys}
+            | {f"{key}_std": self.scores(key).std(ddof=1) for key in ("score", "baseline")}
+            | {"gain": gain, "gain_interval": interval, "verdict": self.verdict}
+            | {"folds": self.folds}
+        )
+
+    @property
+    def lines(self) -> dict[str, str]:
+        """For a person."""
+        trial, means = self.trial, self.fields
+        measure = _MEASURES.get(trial.measure, trial.measure)
+        lines = {
+            "measure": f"{measure} on held-out {trial.items}, in {len(self.folds)} folds",
+            "score": self.spread("score"),
+            "baseline": f"{self.spread('baseline')}  {trial.baseline_name}",
+        }
+        if "floor" in means:
+            lines["floor"] = f"{self.spread('floor')}  always the commonest class"
+        lines["gain"] = "{:+.3f}, with a 95% interval from {:+.3f} to {:+.3f}".format(*self.gain())
+        for key in means.keys() & {"balanced_accuracy", "precision_at_1"}:
+            both = f"{means[key]:.3f}, against the baseline's {means['baseline_' + key]:.3f}"
+            lines["also"] = f"{key.replace('_', ' ')} {both}"
+        return lines
 
 
-def cross_validate(task: Task, count: int, seed: int, n_jobs: int | None) -> Evaluation:
+def cross_validate(
+    task: Task, retrieval: bool | None, count: int, seed: int, n_jobs: int | None
+) -> Evaluation:
     if n_jobs == 0:
         raise InputError("--n-jobs cannot be 0. Give a number of cores, or -1 for all.")
-    trial, seed = trial_for(task), int(as_generator(seed).integers(2**32))
+    trial, seed = trial_for(task, retrieval), int(as_generator(seed).integers(2**32))
     folds = trial.folds(count, np.random.default_rng(seed))
     runs = Parallel(n_jobs, return_as="generator")(
         delayed(_fold)(trial, split, number, seed, os.getpid())
@@ -71,34 +106,19 @@ def cross_validate(task: Task, count: int, seed: int, n_jobs: int | None) -> Eva
             kinds.setdefault(re.sub(r"[\d.,e+ -]+", "", message), f"In fold {number}: {message}")
     for message in kinds.values():
         warn(message)
-    scores, baselines = (np.array([fold[key] for fold in found]) for key in ("score", "baseline"))
-    gains = scores - baselines
-    # Folds share training data, which the second term allows for (Nadeau and Bengio, 2003).
-    reach = stdtrit(count - 1, 0.975) * gains.std(ddof=1) * np.sqrt(1 / count + 1 / (count - 1))
-    return Evaluation(
-        **trial.describe(),
-        score=float(scores.mean()),
-        score_std=float(scores.std(ddof=1)),
-        baseline=float(baselines.mean()),
-        baseline_std=float(baselines.std(ddof=1)),
-        gain=float(gains.mean()),
-        gain_interval=[float(gains.mean() - reach), float(gains.mean() + reach)],
-        folds=list(found),
-    )
+    return Evaluation(trial, list(found))
 
 
 def _fold(
     trial: Trial, split: Split, number: int, seed: int, caller: int
 ) -> tuple[dict[str, Any], list[str]]:
     die_with_parent(caller)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         try:
-            model, score, baseline = trial.run(*split, seed + number)
+            model, fields = trial.run(*split, seed + number)
         except InputError as error:
             raise type(error)(f"In fold {number}: {error}") from error
-    ended = outcome(model)
-    fields = {"score": score, "baseline": baseline, "n_held_out": int(split[1].sum())}
-    fields |= {key: ended[key] for key in ("status", "relative_gap")}
+    fields |= {key: value for key, value in outcome(model).items() if key in _ABOUT_A_FOLD}
+    fields["n_held_out"] = int(split[1].sum())
     fields |= {"chosen": model.best_params_} if hasattr(model, "best_params_") else {}
     return fields, [str(each.message) for each in caught]

@@ -2,65 +2,89 @@
 
 import warnings
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.random import Generator
+from scipy import sparse
 from sklearn.base import clone, is_regressor
-from sklearn.metrics import r2_score, roc_auc_score
+from sklearn.metrics import r2_score, recall_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import SVC, SVR
 
 from um2l_cvx._base.checks import as_count
 from um2l_cvx._base.errors import InputError, warn
+from um2l_cvx._base.triplets import linked_sets
 from um2l_cvx._base.types import Array, BoolArray, IntArray
 from um2l_cvx._numerics.stress import as_quadruplets
-from um2l_cvx.cli._fitted import predictions
-from um2l_cvx.cli._sample import Sample, some
+from um2l_cvx.cli._sample import Dataset, Sample
 from um2l_cvx.cli._task import Task
+from um2l_cvx.cli.evaluation.retrieval import search_scores
 from um2l_cvx.estimators._base import column_scales
 from um2l_cvx.estimators._folds import Split, row_blocks, split_comparisons, split_rows
 from um2l_cvx.estimators._votes import vote
 
+#: The model of a fold, and by name its ``score``, the ``baseline`` and any further measures.
+Result: TypeAlias = tuple[Any, dict[str, Any]]
 
-@dataclass(frozen=True, eq=False)
+_MANY_CLASSES, _SMALL_CLASS = 30, 10  # the second is for the median
+_PLAIN = "standardised Euclidean distance"
+
+
 class Trial(ABC):
-    task: Task
+    measure, items, baseline_name = "accuracy", "comparisons", _PLAIN
+
+    def __init__(self, task: Task) -> None:
+        self.estimator, self.sample = task.estimator, task.sample
 
     @abstractmethod
-    def describe(self) -> dict[str, str]:
-        """In words: the ``measure``, the ``items`` that are held out, and the ``baseline_name``."""
-
-    @abstractmethod
-    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
+    def folds(self, count: int, rng: Generator) -> list[Split]:
         """For each fold, the items to train on and those to hold out."""
 
     @abstractmethod
-    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
-        """A model fitted on ``train``, its score on the ``held`` items, and the baseline's."""
-
-    def _blocks(self) -> IntArray:
-        return row_blocks(self.task.sample.X, self.task.sample.groups)
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
+        """Fit on ``train``, and score on the ``held`` items."""
 
 
-def trial_for(task: Task) -> Trial:
-    if task.dataset is None:
-        return OfMap(task)
-    if task.sample.y is not None:
-        return OfValues(task) if is_regressor(task.estimator) else OfLabels(task)
-    widths = {found.rows.shape[1] == 2 for found in task.sample.listed.values()}
-    if len(widths) > 1:
-        raise InputError("Pairs and comparisons have no score in common. Evaluate on one kind.")
-    return OfPairs(task) if widths.pop() else OfOrders(task)
+def trial_for(task: Task, retrieval: bool | None) -> Trial:
+    """Unless ``retrieval`` says, a search is scored where the data look like one."""
+    sample, able = task.sample, hasattr(task.estimator, "pair_score")
+    plain: type[Trial]
+    if not isinstance(sample, Dataset):
+        plain, search, usual = OfMap, None, False
+    elif sample.y is None:
+        if len(paired := {each.X.shape[1] == 2 for each in sample.listed.values()}) > 1:
+            raise InputError("Pairs and comparisons have no score in common. Evaluate on one kind.")
+        (role, first), *others = sample.listed.items()
+        usual = not (others or role in ("dissimilar", "quadruplets"))
+        usual = usual and _join_two_sets(first.X, len(sample.X))
+        plain, search = OfPairs if paired.pop() else OfOrders, OfQueries if usual else None
+    else:
+        sizes = np.unique(sample.y, return_counts=True)[1]
+        usual = len(sizes) >= _MANY_CLASSES and 1 < np.median(sizes) <= _SMALL_CLASS
+        usual = usual and (sample.groups is None or len(np.unique(sample.groups)) >= len(sizes))
+        plain, search = OfValues if is_regressor(task.estimator) else OfLabels, OfClasses
+    if retrieval and not (able and search):
+        raise InputError(
+            "--retrieval needs a model that scores pairs, with labels or with one file whose first "
+            "column holds queries that are in no other column."
+        )
+    searches = usual if retrieval is None else retrieval
+    return (search if searches and able and search else plain)(task)
+
+
+def _join_two_sets(rows: IntArray, n: int) -> bool:
+    """Whether the first column holds queries, and the others their documents."""
+    links = np.column_stack([rows[:, 0].repeat(rows.shape[1] - 1), rows[:, 1:].ravel()])
+    return bool(linked_sets(links, n).any())
 
 
 def _require(found: int, count: int, what: str, least: int = 1) -> None:
-    if found < least * count:
+    if found < (needed := least * count):
         remedy = "Lower --folds." if found >= 2 * least else "That is too few to evaluate."
-        raise InputError(
-            f"{count} folds need {least * count} {what}, but there are {found}. {remedy}"
-        )
+        raise InputError(f"{count} folds need {needed} {what}, but there are {found}. {remedy}")
 
 
 def _among_all(splits: list[Split], scored: BoolArray) -> list[Split]:
@@ -70,15 +94,8 @@ def _among_all(splits: list[Split], scored: BoolArray) -> list[Split]:
     return [(train, held) for train, held in whole]
 
 
-def _dealt(
-    rows: IntArray,
-    weights: Array | None,
-    count: int,
-    rng: np.random.Generator,
-    blocks: IntArray | None = None,
-) -> list[Split]:
-    scored = np.ones(len(rows), dtype=bool) if weights is None else weights > 0
-    return _among_all(split_comparisons(rows[scored], count, rng, blocks), scored)
+def _counted(sample: Sample) -> BoolArray:
+    return np.ones(len(sample.X), dtype=bool) if sample.weights is None else sample.weights > 0
 
 
 def _z_scores(X: Array, like: Array) -> Array:
@@ -86,207 +103,221 @@ def _z_scores(X: Array, like: Array) -> Array:
 
 
 class _OfRows(Trial):
-    def _scored(self) -> BoolArray:
-        sample, dataset = self.task.sample, self.task.dataset
-        assert dataset is not None
-        assert sample.y is not None
-        counts = True if sample.weights is None else sample.weights > 0
-        return (sample.y != dataset.unlabeled) & counts
+    items = "rows"
+    sample: Any  # a Dataset with labels
 
-    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
-        sample, dataset = self.task.sample, self.task.dataset
-        assert dataset is not None
-        if dataset.preparation is not None:
-            sample = replace(sample, X=dataset.preparation.again(sample.X, dataset.gaps, train))
-        test, known = sample.rows(held), sample.rows(self._scored() & train)
-        plain = self._baseline(_z_scores(known.X, known.X), known.y, _z_scores(test.X, known.X))
-        model = sample.rows(train).fit(clone(self.task.estimator))
-        return model, self._score(predictions(model, test.X), test), self._score(plain, test)
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.scored = _counted(self.sample) & (self.sample.y != self.sample.unlabeled)
+        self.blocks = row_blocks(self.sample.X, self.sample.groups)[self.scored]
 
-    @abstractmethod
-    def _baseline(self, known: Array, y: Any, new: Array) -> NDArray[Any]: ...
-
-    @abstractmethod
-    def _score(self, predicted: NDArray[Any], test: Sample) -> float: ...
+    def _fit(self, train: BoolArray, held: BoolArray) -> tuple[Any, Any, Any]:
+        """The model, the training rows that count, and the held-out rows."""
+        sample = self.sample
+        if sample.schema.fills is not None:
+            sample = replace(sample, X=sample.schema.again(sample.X, sample.gaps, train))
+        model = sample.part(train).fit(clone(self.estimator))
+        return model, sample.part(self.scored & train), sample.part(held)
 
 
 class OfLabels(_OfRows):
-    @property
-    def _votes(self) -> int | None:
-        """The neighbours that vote; None for a kernel machine."""
-        model = self.task.estimator
-        if hasattr(model, "kernels"):
-            return None
-        return count if isinstance(count := getattr(model, "n_votes", None), int) else 3
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        votes = getattr(self.estimator, "n_votes", None)
+        self.votes = votes if isinstance(votes, int) else 3
+        self.baseline_name = f"{self.votes} nearest neighbours by {_PLAIN}"
+        if hasattr(self.estimator, "kernels"):
+            self.votes, self.baseline_name = 0, "an SVM with one RBF kernel on standardised columns"
 
-    def describe(self) -> dict[str, str]:
-        voting = f"{self._votes} nearest neighbours by standardised Euclidean distance"
-        name = voting if self._votes else "an SVM with one RBF kernel on standardised columns"
-        return {"measure": "accuracy", "items": "rows", "baseline_name": name}
-
-    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
-        scored, y = self._scored(), self.task.sample.y
-        assert y is not None
+    def folds(self, count: int, rng: Generator) -> list[Split]:
+        scored, y = self.scored, self.sample.y
         sizes = np.unique(y[scored], return_counts=True)[1]
         _require(int(sizes.max(initial=0)), count, "rows in the largest class")
-        if sizes.min() < count:
-            warn(
-                f"A class has only {sizes.min()} rows, so some of the {count} folds never test it."
-            )
-        splits = _among_all(split_rows(self._blocks()[scored], count, rng, y[scored]), scored)
+        if (least := sizes.min()) < count:
+            warn(f"A class has only {least} rows, so some of the {count} folds never test it.")
+        splits = _among_all(split_rows(self.blocks, count, rng, y[scored]), scored)
         for number, (train, held) in enumerate(splits, start=1):
             if not np.isin(y[held], y[train & scored]).any():
                 raise InputError(
                     f"Fold {number} holds out only classes that it never trains on, so no answer "
-                    "could be right. Each class needs rows in several groups of --id or --groups."
+                    "could be right. Each class needs rows in several groups of --id or --groups. "
+                    "--retrieval scores a search among new classes instead."
                 )
         return splits
 
-    def _baseline(self, known: Array, y: Any, new: Array) -> NDArray[Any]:
-        if len(classes := np.unique(y)) == 1:  # which the fit will refuse
-            return classes.repeat(len(new))
-        if not (count := self._votes):
-            return SVC().fit(known, y).predict(new)
-        classes, codes = np.unique(y, return_inverse=True)
-        search = NearestNeighbors(n_neighbors=min(count, len(known))).fit(known)
-        voters = search.kneighbors(new, return_distance=False)
-        return classes[vote(codes[voters], len(classes)).argmax(axis=1)]
-
-    def _score(self, predicted: NDArray[Any], test: Sample) -> float:
-        return float(np.average(predicted == test.y, weights=test.weights))
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
+        model, known, test = self._fit(train, held)
+        Z, new = _z_scores(known.X, known.X), _z_scores(test.X, known.X)
+        classes, codes = np.unique(known.y, return_inverse=True)
+        if self.votes:
+            search = NearestNeighbors(n_neighbors=min(self.votes, len(Z))).fit(Z)
+            plain = classes[vote(codes[search.kneighbors(new)[1]], len(classes)).argmax(axis=1)]
+        else:
+            plain = SVC().fit(Z, known.y).predict(new)
+        ours, commonest = model.predict(test.X), classes[np.bincount(codes, known.weights).argmax()]
+        answers = {"score": ours, "baseline": plain, "floor": commonest}
+        scores = {key: np.average(y == test.y, weights=test.weights) for key, y in answers.items()}
+        each = {"labels": np.unique(test.y), "average": "macro", "sample_weight": test.weights}
+        for key, y in ("balanced_accuracy", ours), ("baseline_balanced_accuracy", plain):
+            scores[key] = recall_score(test.y, y, **each)
+        return model, scores
 
 
 class OfValues(_OfRows):
-    def describe(self) -> dict[str, str]:
-        name = "support vector regression with one RBF kernel on standardised columns"
-        return {"measure": "r2", "items": "rows", "baseline_name": name}
+    measure = "r2"
+    baseline_name = "support vector regression with one RBF kernel on standardised columns"
 
-    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
-        scored = self._scored()
-        _require(int(scored.sum()), count, "rows", least=2)
-        return _among_all(split_rows(self._blocks()[scored], count, rng), scored)
+    def folds(self, count: int, rng: Generator) -> list[Split]:
+        _require(len(self.blocks), count, "rows", least=2)
+        return _among_all(split_rows(self.blocks, count, rng), self.scored)
 
-    def _baseline(self, known: Array, y: Any, new: Array) -> NDArray[Any]:
-        return SVR().fit(known, _z_scores(y, y)).predict(new) * column_scales(y) + y.mean()
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
+        model, known, test = self._fit(train, held)
+        machine = SVR().fit(_z_scores(known.X, known.X), _z_scores(y := known.y, y))
+        plain = machine.predict(_z_scores(test.X, known.X)) * column_scales(y) + y.mean()
+        r2 = partial(r2_score, test.y, sample_weight=test.weights)
+        return model, {"score": r2(model.predict(test.X)), "baseline": r2(plain)}
 
-    def _score(self, predicted: NDArray[Any], test: Sample) -> float:
-        return float(r2_score(test.y, predicted, sample_weight=test.weights))
+
+class OfClasses(_OfRows):
+    """Each row of the held-out classes searches among the others for its own class."""
+
+    measure, items, baseline_name = "map_at_r", "classes", "the plain cosine"
+
+    def folds(self, count: int, rng: Generator) -> list[Split]:
+        y = self.sample.y[self.scored]
+        _require(len(np.unique(y)), count, "classes", least=2)
+        blocks = row_blocks(self.blocks[:, None].astype(float), y)
+        return _among_all(split_rows(blocks, count, rng), self.scored)
+
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
+        model, _, test = self._fit(train, held)
+        y, copies = test.y, row_blocks(test.X)
+
+        def relevance(rows: IntArray) -> Array:
+            return np.where(copies[rows, None] == copies, np.nan, y[rows, None] == y)
+
+        return model, search_scores(model, test.X, test.X, relevance, test.weights, seed)
 
 
 class _OfListed(Trial):
     """Every row stays, and some of what is said about them is held out."""
 
-    def _all(self) -> tuple[IntArray, Array]:
-        """The comparisons of every file in turn, triplets as quadruplets, and their weights."""
-        listed = self.task.sample.listed.values()
-        weights = [np.ones(len(f.rows)) if f.weights is None else f.weights for f in listed]
-        return np.vstack([as_quadruplets(f.rows) for f in listed]), np.concatenate(weights)
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.X, listed = self.sample.X, self.sample.listed
+        self.roles = np.repeat(list(listed), [len(each.X) for each in listed.values()])
+        self.rows = np.vstack([as_quadruplets(each.X) for each in listed.values()])
+        weights = [np.ones(len(f.X)) if f.weights is None else f.weights for f in listed.values()]
+        self.weights, self.blocks = np.concatenate(weights), row_blocks(self.X, self.sample.groups)
 
-    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
+    def folds(self, count: int, rng: Generator) -> list[Split]:
         """Each file is shared out on its own."""
-        blocks, sample = self._blocks(), self.task.sample
-        parts = [_dealt(f.rows, f.weights, count, rng, blocks) for f in sample.listed.values()]
+        files = [(each.X, _counted(each)) for each in self.sample.listed.values()]
+        parts = [_among_all(split_comparisons(X[k], count, rng, self.blocks), k) for X, k in files]
         return [tuple(np.hstack(splits)) for splits in zip(*parts, strict=True)]
 
     def _fit(self, train: BoolArray) -> Any:
-        sample = self.task.sample
-        ends = np.cumsum([len(found.rows) for found in sample.listed.values()])
-        parts = zip(sample.listed.items(), np.split(train, ends[:-1]), strict=True)
-        listed = {role: some(found, kept) for (role, found), kept in parts}
-        return replace(sample, listed=listed).fit(clone(self.task.estimator))
+        listed = {r: each.part(train[self.roles == r]) for r, each in self.sample.listed.items()}
+        return replace(self.sample, listed=listed).fit(clone(self.estimator))
 
     def _plain_scores(self, pairs: IntArray) -> Array:
-        Z = _z_scores(self.task.sample.X, self.task.sample.X)
+        Z = _z_scores(self.X, self.X)
         return -np.linalg.norm(Z[pairs[:, 0]] - Z[pairs[:, 1]], axis=1)
 
 
 class OfOrders(_OfListed):
-    def describe(self) -> dict[str, str]:
-        name = "standardised Euclidean distance"
-        return {"measure": "accuracy", "items": "comparisons", "baseline_name": name}
-
-    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
-        model, X = self._fit(train), self.task.sample.X
-        listed, counts = self._all()
-        rows, weights = listed[held], counts[held]
-        near, far = rows[:, :2], rows[:, 2:]
-        if self.task.sample.listed.keys() == {"triplets"} and hasattr(model, "predict_triplets"):
-            right = (
-                model.predict_triplets(X[rows[:, [0, 1, 3]]]) == 1
-            )  # a far pair has its own rule
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
+        model, X, rows = self._fit(train), self.X, self.rows[held]
+        near, far = np.hsplit(rows, 2)
+        if self.sample.listed.keys() == {"triplets"} and hasattr(model, "predict_triplets"):
+            right = model.predict_triplets(X[rows[:, [0, 1, 3]]]) == 1  # far has a rule of its own
         else:
             right = model.pair_score(X[near]) > model.pair_score(X[far])
         plain = self._plain_scores(near) > self._plain_scores(far)
-        score, baseline = np.average([right, plain], axis=1, weights=weights).tolist()
-        return model, score, baseline
+        score, baseline = np.average([right, plain], axis=1, weights=self.weights[held])
+        return model, {"score": score, "baseline": baseline}
 
 
 class OfPairs(_OfListed):
-    def describe(self) -> dict[str, str]:
-        name = "standardised Euclidean distance"
-        return {"measure": "auc", "items": "pairs", "baseline_name": name}
+    measure, items = "auc", "pairs"
 
-    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
-        if not self.task.sample.listed.keys() - {"dissimilar"}:
+    def folds(self, count: int, rng: Generator) -> list[Split]:
+        if (self.roles == "dissimilar").all():
             raise InputError("Dissimilar pairs alone have no score. Add --similar FILE or --label.")
         return super().folds(count, rng)
 
-    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
-        model, sample, given = self._fit(train), self.task.sample, self._all()[0]
-        roles = np.repeat(list(sample.listed), [len(f.rows) for f in sample.listed.values()])
-        alike, apart = given[held & (roles != "dissimilar")], given[held & (roles == "dissimilar")]
-        if len(apart) == 0:
-            apart = _unlisted_pairs(given, len(sample.X), max(len(alike), 1000), seed)
-        pairs = np.vstack([alike, apart])
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
+        model, unlike = self._fit(train), self.roles == "dissimilar"
+        alike, apart = self.rows[held & ~unlike], self.rows[held & unlike]
+        pairs = np.vstack([alike, apart if len(apart) else self._unlisted(len(alike), seed)])
         truth = np.arange(len(pairs)) < len(alike)
-        score = roc_auc_score(truth, model.pair_score(sample.X[pairs]))
-        return model, float(score), float(roc_auc_score(truth, self._plain_scores(pairs)))
+        scores = {"score": model.pair_score(self.X[pairs]), "baseline": self._plain_scores(pairs)}
+        return model, {key: roc_auc_score(truth, each) for key, each in scores.items()}
+
+    def _unlisted(self, count: int, seed: int) -> IntArray:
+        """Pairs drawn at random; with one row from each, if the listed ones join two sets."""
+        n, count, rng = len(self.X), max(count, 1000), np.random.default_rng(seed)
+        sides = map(np.unique, self.rows.T) if _join_two_sets(self.rows, n) else [n, n]
+        drawn = np.column_stack([rng.choice(side, 10 * count) for side in sides])
+        listed = np.isin(np.sort(drawn) @ [n, 1], np.sort(self.rows) @ [n, 1])
+        if not (free := (drawn[:, 0] != drawn[:, 1]) & ~listed).any():
+            raise InputError("Nearly every pair is listed as alike, so none is left to tell apart.")
+        return drawn[free][:count]
 
 
-def _unlisted_pairs(given: IntArray, n: int, count: int, seed: int) -> IntArray:
-    drawn = np.sort(np.random.default_rng(seed).integers(n, size=(10 * count, 2)))
-    free = (drawn[:, 0] < drawn[:, 1]) & ~np.isin(drawn @ [n, 1], np.sort(given) @ [n, 1])
-    if not free.any():
-        raise InputError("Nearly every pair is listed as alike, so none is left to tell them from.")
-    return drawn[free][:count]
+class OfQueries(_OfListed):
+    """Each held-out query searches for its documents among all the rows that are no queries."""
+
+    measure, items, baseline_name = "map_at_r", "queries", "the plain cosine"
+
+    def folds(self, count: int, rng: Generator) -> list[Split]:
+        scored = self.weights > 0
+        return _among_all(split_rows(self.blocks[self.rows[scored, 0]], count, rng), scored)
+
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
+        model, (asked, wanted) = self._fit(train), self.rows[held, :2].T
+        queries, documents = np.unique(asked), np.setdiff1d(range(len(self.X)), self.rows[:, 0])
+        places = np.searchsorted(queries, asked), np.searchsorted(documents, wanted)
+        links = sparse.csr_array((np.ones(len(asked)), places), (len(queries), len(documents)))
+        sets = self.X[queries], self.X[documents]
+        return model, search_scores(model, *sets, lambda q: links[q].sign().toarray(), None, seed)
 
 
 class OfMap(Trial):
-    def describe(self) -> dict[str, str]:
-        name = "the pair whose objects were more often judged near"
-        return {"measure": "accuracy", "items": "comparisons", "baseline_name": name}
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        # An object that a fold never compares must still have a place, which a name would not.
+        objects, X = np.unique(self.sample.X, return_inverse=True)
+        self.n, self.sample = len(objects), replace(self.sample, X=X.reshape(self.sample.X.shape))
+        self.baseline_name = "the same map, with one metric for all"
+        if self.sample.subjects is None:
+            self.baseline_name = "the pair whose objects were more often judged near"
 
-    def folds(self, count: int, rng: np.random.Generator) -> list[Split]:
-        rows, stated = self._numbered(), self.task.estimator.n_objects
-        if stated is not None and as_count(stated, "n_objects") <= rows.max():
-            raise InputError(f"--n-objects is {stated}, but {rows.max() + 1} objects are compared.")
-        sample = self.task.sample
+    def folds(self, count: int, rng: Generator) -> list[Split]:
+        sample, scored, stated = self.sample, _counted(self.sample), self.estimator.n_objects
+        if stated is not None and as_count(stated, "n_objects") < self.n:
+            raise InputError(f"--n-objects is {stated}, but {self.n} objects are compared.")
         if sample.groups is None:
-            return _dealt(rows, sample.weights, count, rng)
-        scored = np.ones(len(rows), dtype=bool) if sample.weights is None else sample.weights > 0
+            return _among_all(split_comparisons(sample.X[scored], count, rng), scored)
         groups = np.unique(sample.groups[scored], return_inverse=True)[1]
         return _among_all(split_rows(groups, count, rng), scored)
 
-    def _numbered(self) -> IntArray:
-        """An object that a fold never compares must still have a place, which a name would not."""
-        X = self.task.sample.X
-        return np.unique(X, return_inverse=True)[1].reshape(X.shape)
-
-    def run(self, train: BoolArray, held: BoolArray, seed: int) -> tuple[Any, float, float]:
-        sample = replace(self.task.sample, X=self._numbered())
-        training, test, n = sample.rows(train), sample.rows(held), int(sample.X.max()) + 1
-        model = clone(self.task.estimator).set_params(n_objects=n)
-        if unseen := n - len(np.unique(training.X)):
+    def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
+        training, test = self.sample.part(train), self.sample.part(held)
+        if unseen := self.n - len(np.unique(training.X)):
             warn(f"Objects that are only in held-out comparisons, and go to the origin: {unseen}.")
         with warnings.catch_warnings():  # its own remark would give them our numbers
             warnings.filterwarnings("ignore", r"\d+ objects are in no comparison")
-            training.fit(model)
-        weights = None if training.weights is None else training.weights.repeat(2)
-        near, far = (
-            np.bincount(side.ravel(), weights, n) + 0.5
-            for side in np.hsplit(as_quadruplets(training.X), 2)
-        )
-        a, b, c, d = (near / (near + far))[as_quadruplets(test.X).T]
-        plain = (1 + np.sign((a - c) + (b - d))) / 2
-        score = model.score(test.X, sample_weight=test.weights)
-        return model, float(score), float(np.average(plain, weights=test.weights))
+            model = training.fit(clone(self.estimator).set_params(n_objects=self.n))
+        if test.subjects is None:
+            weights = None if training.weights is None else training.weights.repeat(2)
+            sides = np.hsplit(as_quadruplets(training.X), 2)
+            near, far = (np.bincount(side.ravel(), weights, self.n) + 0.5 for side in sides)
+            a, b, c, d = (near / (near + far))[as_quadruplets(test.X).T]
+            lead = (a - c) + (b - d)
+        else:
+            a, b, c, d = model.embedding_[as_quadruplets(test.X).T]
+            lead = np.sum((c - d) ** 2 - (a - b) ** 2, axis=1)
+        plain = np.average((1 + np.sign(lead)) / 2, weights=test.weights)
+        return model, {"score": model.score(**test.arguments), "baseline": plain}

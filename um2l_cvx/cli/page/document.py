@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import tostring
 
+from um2l_cvx.cli._sample import Dataset
 from um2l_cvx.cli._task import Task
-from um2l_cvx.cli.evaluation import Evaluation
+from um2l_cvx.cli.evaluation.run import Evaluation
 from um2l_cvx.cli.page import evidence, learned
-from um2l_cvx.cli.page.markup import shortened, tag
+from um2l_cvx.cli.page.charts import shortened, tag
 from um2l_cvx.files.disk import replacing
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -42,20 +43,22 @@ svg { width: 100%; height: auto; font-size: 12px; fill: #444 }
 def write_page(
     path: Path, data: Path, task: Task, model: Any, found: Evaluation | None, *, named: bool
 ) -> None:
-    """``model`` is fitted on all the data. Unless ``named``, no point can be traced to its row."""
+    """``model`` is fitted on all the data. Unless ``named``, no row or object is named."""
     sections = {
         "Held-out scores": evidence.held_out(found),
         "Certificate of the fit on all the data": evidence.certificate(model),
         "Convergence": evidence.convergence(model),
-        "In two dimensions": learned.views(model, task, named),
-        "The features that matter": learned.features(model, task),
     }
-    title = f"{task.name} on {data.name}"
-    rows, columns = task.sample.X.shape
-    sizes = (
-        [f"{rows:,} rows", f"{columns:,} features"] if task.dataset else [f"{rows:,} comparisons"]
-    )
-    sizes += [f"{len(each.rows):,} in --{role}" for role, each in task.sample.listed.items()]
+    sample, title = task.sample, f"{task.name} on {data.name}"
+    if isinstance(sample, Dataset):
+        sizes = [f"{len(sample.X):,} rows", f"{sample.X.shape[1]:,} features"]
+        sections["In two dimensions"] = learned.views(model, sample, named)
+        sections["The features that matter"] = learned.features(model, sample)
+        sections["The most suspect rows"] = learned.suspects(model, sample, named)
+    else:
+        sizes = [f"{len(sample.X):,} comparisons"]
+        sections["In two dimensions"] = learned.objects(model, sample, named)
+    sizes += [f"{len(each.X):,} in --{role}" for role, each in sample.listed.items()]
     head = tag(
         "head",
         tag("meta", charset="utf-8"),

@@ -9,9 +9,8 @@ import numpy as np
 from um2l_cvx._base.solution import Status
 from um2l_cvx.cli._fitted import is_map, outcome, solutions
 from um2l_cvx.cli._report import ZERO, settings_text
-from um2l_cvx.cli.evaluation import Evaluation
-from um2l_cvx.cli.page.charts import curve
-from um2l_cvx.cli.page.markup import table, tag
+from um2l_cvx.cli.evaluation.run import Evaluation
+from um2l_cvx.cli.page.charts import curve, table, tag
 
 _MOST_STEPS = 400
 _STOPS = {
@@ -23,28 +22,13 @@ _STOPS = {
 def held_out(found: Evaluation | None) -> list[Element]:
     if found is None:
         return [tag("p", "Nothing was held out. For that, run um2l-cvx evaluate with --report.")]
-    low, high = found.gain_interval
-    words = (
-        f" On {found.items} that it had not seen, its {found.measure_name} is {found.score:.3f}, "
-        f"against {found.baseline:.3f} for the baseline: {found.baseline_name}. The gain is "
-        f"{found.gain:+.3f}, with a 95% interval from {low:+.3f} to {high:+.3f}."
-    )
-    tuned = "chosen" in found.folds[0]
-    rows = [
-        [
-            str(number),
-            f"{fold['n_held_out']:,}",
-            f"{fold['score']:.3f}",
-            f"{fold['baseline']:.3f}",
-            fold["status"] or "closed form",
-            *([settings_text(fold["chosen"])] if tuned else []),
-        ]
-        for number, fold in enumerate(found.folds, start=1)
-    ]
-    score = f"{found.score:.3f} ± {found.score_std:.3f}"
-    rows.append(["Mean ± s.d.", "", score, f"{found.baseline:.3f} ± {found.baseline_std:.3f}"])
-    header = ["Fold", "Held out", "Model", "Baseline", "Fit", *["Chosen"] * tuned]
-    return [tag("p", tag("strong", found.verdict), words), table(header, rows)]
+    facts, rows = [[name.capitalize(), line] for name, line in found.lines.items()], []
+    for number, fold in enumerate(found.folds, start=1):
+        scores = f"{fold['n_held_out']:,}", f"{fold['score']:.3f}", f"{fold['baseline']:.3f}"
+        chosen = settings_text(fold.get("chosen", {}))
+        rows.append([str(number), *scores, fold["status"] or "closed form", chosen])
+    header = ["Fold", "Held out", "Model", "Baseline", "Fit", "Chosen" if chosen else ""]
+    return [tag("p", tag("strong", found.verdict)), table([], facts), tag("p"), table(header, rows)]
 
 
 def certificate(model: Any) -> list[Element]:
@@ -53,9 +37,7 @@ def certificate(model: Any) -> list[Element]:
         return [tag("p", "This model is computed by a formula. It has no certificate.")]
     headline, words = _claim(ended)
     if (count := len(solutions(model))) > 1:
-        words += (
-            f" There are {count} problems: the objectives are summed, and the gap is the widest."
-        )
+        words += f" Of {count} problems, the objectives are summed and the gap is the widest."
     if "map_objective" in ended:
         words += (
             f" This is about the solution in all dimensions. The map has "
@@ -79,19 +61,15 @@ def _claim(ended: dict[str, Any]) -> tuple[str, str]:
     if ended["zero"]:
         bound = f"{ZERO.capitalize()}, and so is this answer's objective."
     elif gap is not None and np.isfinite(gap):
-        bound = (
-            f"No answer to this problem improves on its objective by more than "
-            f"{_share(gap)}. That bound was recomputed from the data."
-        )
+        bound = f"No answer to this problem improves on its objective by more than {_share(gap)}."
+        bound += " That bound was recomputed from the data."
     else:
         bound = "No bound is known, and a better answer may exist."
     if ended["status"] == Status.OPTIMAL:
         return "The fit is certified optimal.", bound
     if ended["status"] == Status.STATIONARY:
-        return (
-            "The fit has settled, but is not proved to be the best.",
-            f"The problem is not convex. {bound}",
-        )
+        settled = "The fit has settled, but is not proved to be the best."
+        return settled, f"The problem is not convex. {bound}"
     stop = _STOPS.get(ended["status"], "The solver stopped short of the tolerance.")
     return "The fit is not certified.", f"{stop} {bound}"
 

@@ -1,4 +1,4 @@
-"""The sections on what was learned: a view under each metric, and the features that matter."""
+"""The sections on what was learned: views, the features that matter, and the suspect rows."""
 
 from collections import Counter
 from typing import Any
@@ -7,41 +7,35 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
+from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import gram_factor
-from um2l_cvx.cli._fitted import is_map
-from um2l_cvx.cli._task import Task
-from um2l_cvx.cli.page.charts import COLORS, GREY, bars, legend, scatter
-from um2l_cvx.cli.page.markup import tag
+from um2l_cvx.checking import explain
+from um2l_cvx.cli._sample import Dataset, Sample
+from um2l_cvx.cli.page.charts import COLORS, GREY, bars, legend, scatter, shortened, table, tag
 
 _MOST_POINTS, _ALL_POINTS = 1500, 20_000  # in one view, and in all of them
-_MOST_LABELLED = 40
+_MOST_SUSPECTS = 15
 
 
-def views(model: Any, task: Task, named: bool) -> list[Element]:
-    if is_map(model):
-        return _map(model, task, named)
-    if task.dataset is None or (factors := _factors(model)) is None:
+def views(model: Any, data: Dataset, named: bool) -> list[Element]:
+    if (factors := _factors(model)) is None:
         return []
-    X, y = task.sample.X, task.sample.y
+    X, y = data.X, data.y
     rows = _sampled(len(X), min(_MOST_POINTS, _ALL_POINTS // len(factors)))
-    numbers = np.flatnonzero(task.dataset.kept)[rows]
-    ids = task.dataset.row_names
-    names = [ids[j] if ids else f"row {j + 1}" for j in numbers]
-    labelled, colors, key = bool(ids) and len(X) <= _MOST_LABELLED, [COLORS[0]] * len(rows), []
+    names, colors, key = _row_names(data, rows, named), [COLORS[0]] * len(rows), []
     if y is not None:
         common = sorted(label for label, _ in Counter(y.tolist()).most_common(len(COLORS)))
         palette = dict(zip(common, COLORS, strict=False))
         colors = [palette.get(label, GREY) for label in y[rows].tolist()]
-        names = names if labelled else [f"{a}: {b}" for a, b in zip(names, y[rows], strict=True)]
+        names = [f"{a}: {b}" for a, b in zip(names, y[rows], strict=True)]
         others = {"(rarer labels)": GREY} if GREY in colors else {}
         key = [legend({str(label): color for label, color in palette.items()} | others)]
     shown = model.kernel_features(X[rows]) if hasattr(model, "kernel_map_") else X[rows]
     figures = []
     for title, L in zip(_titles(len(factors)), factors, strict=True):
         points, share = _plane(shown @ L.T)
-        tips = names if named else None
-        figures.append(scatter(f"{title}: {share}", points, colors, tips, labelled=labelled))
+        figures.append(scatter(f"{title}: {share}", points, colors, names if named else ()))
     words = (
         f"{_count(len(rows), len(X), 'training rows')}, on the two axes along which each metric "
         "spreads them most. Training rows look better separated than new ones will."
@@ -49,22 +43,37 @@ def views(model: Any, task: Task, named: bool) -> list[Element]:
     return [tag("p", words), *key, tag("div", *figures, class_="grid")]
 
 
-def _map(model: Any, task: Task, named: bool) -> list[Element]:
-    objects = model.objects_
-    objects = objects + 1 if task.reading.get("index_base") else objects
-    rows = _sampled(len(objects), _MOST_POINTS)
-    points, share = _plane(model.embedding_[rows])
-    names, labelled = list(map(str, objects[rows])), len(rows) <= _MOST_LABELLED
-    drawing = scatter(
-        f"The map: {share}",
-        points,
-        [COLORS[0]] * len(rows),
-        names if named else None,
-        labelled=labelled,
-    )
+def objects(model: Any, data: Sample, named: bool) -> list[Element]:
+    objects = model.objects_ + 1 if data.reading.get("index_base") else model.objects_
+    points, share = _plane(model.embedding_[rows := _sampled(len(objects), _MOST_POINTS)])
+    names = list(map(str, objects[rows])) if named else []
+    drawing = scatter(f"The map: {share}", points, [COLORS[0]] * len(rows), names)
     naming = "Point at one for its name." if named else "--report-names adds their names."
     words = f"{_count(len(rows), len(objects), 'objects')}. {naming}"
     return [tag("p", words), tag("div", drawing, class_="single")]
+
+
+def suspects(model: Any, data: Dataset, named: bool) -> list[Element]:
+    posed = getattr(model, "problem_rows_", np.arange(len(data.X)))
+    try:
+        scores = explain(getattr(model, "problem_", None), model).row_scores[: len(posed)]
+    except InputError:  # it learns from no comparisons
+        return []
+    worst = np.argsort(-scores, kind="stable")[: min(_MOST_SUSPECTS, np.count_nonzero(scores))]
+    rows = posed[worst]
+    labels = [""] * len(rows) if data.y is None else [shortened(str(y), 60) for y in data.y[rows]]
+    names = _row_names(data, rows, named)
+    cells = [[names[k], labels[k], f"{scores[j]:.3g}"] for k, j in enumerate(worst)]
+    words = (
+        "The fit strains most against these rows, so look at them first for a wrong label or "
+        "value. A score sums the slopes of the row's comparisons. Rows count from 1."
+    )
+    return [tag("p", words), table(["Row", "Label", "Score"], cells)] if len(rows) else []
+
+
+def _row_names(data: Dataset, rows: Any, named: bool) -> list[str]:
+    ids = data.row_names if named else None
+    return [ids[j] if ids else f"row {j + 1}" for j in np.flatnonzero(data.kept)[rows]]
 
 
 def _factors(model: Any) -> list[Array] | None:
@@ -99,11 +108,9 @@ def _titles(count: int) -> list[str]:
     return ["The metric"] if count == 1 else [f"Metric {k}" for k in range(count)]
 
 
-def features(model: Any, task: Task) -> list[Element]:
-    if task.dataset is None:
-        return []
-    X = task.sample.X
-    names = task.feature_names or [f"feature {j + 1}" for j in range(X.shape[1])]
+def features(model: Any, data: Dataset) -> list[Element]:
+    X = data.X
+    names = data.feature_names or [f"feature {j + 1}" for j in range(X.shape[1])]
     if getattr(model, "kernels_", None) and hasattr(model, "weights_"):
         kernels = [_kernel_name(spec, names) for spec in model.kernels_]
         weights = np.atleast_2d(model.weights_).mean(axis=0)
@@ -123,8 +130,7 @@ def features(model: Any, task: Task) -> list[Element]:
 
 
 def _kernel_name(spec: dict[str, Any], names: list[str]) -> str:
-    columns = (
-        "all columns" if spec["columns"] is None else ", ".join(names[j] for j in spec["columns"])
-    )
+    picked = spec["columns"]
+    columns = ", ".join(names[j] for j in picked) if picked is not None else "all columns"
     own = "".join(f", {key} {spec[key]:.3g}" for key in ("sigma", "degree") if key in spec)
     return f"{columns} ({spec['kernel']}{own})"

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from um2l_cvx._base.cells import quoted
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.table import Table, require_size
+from um2l_cvx._base.tables.cells import quoted
+from um2l_cvx._base.tables.table import Table, require_size
 from um2l_cvx.cli.tables.containers import choose_part, first_bytes, is_binary, reading
 from um2l_cvx.files import disk
 from um2l_cvx.files.disk import PathLike
@@ -111,9 +111,7 @@ def read_arrays(
     shapes = arrays.shapes
     labels = [name for wanted in _LABELS for name in shapes if name.lower() == wanted]
     label = label if label in shapes else next(iter(labels), None)
-    tables = [
-        name for name, shape in shapes.items() if name != label and len(shape) == 2 and shape[1] > 1
-    ]
+    tables = [n for n, shape in shapes.items() if n != label and len(shape) == 2 and shape[1] > 1]
     usual = [name for name in shapes if name.casefold() in map(str.casefold, parts)]
     likely = [] if asked else usual or tables
     name = choose_part(arrays.path, "arrays", likely or list(shapes), asked, parts)
@@ -122,13 +120,11 @@ def read_arrays(
         raise InputError(f"{path} has the shape {shape}, but a table has rows and columns.")
     require_size(path, rows := shape[0], math.prod(shape[1:]))
     frame = pd.DataFrame(_cells(arrays.read(name), path).reshape(rows, -1), range(1, rows + 1))
-    if label is None or label == name:
-        return Table(path, None, frame, "row")
-    if parts != FEATURES:
-        if rows in shapes[label] and not any(part in shapes for part in FEATURES):
+    if label is None or label == name or parts != FEATURES:
+        if label and label != name and rows in shapes[label] and not shapes.keys() & FEATURES:
             raise InputError(
-                f"{arrays.path} also holds {quoted(label)}, which may be the answers to its "
-                "comparisons. Save it as their last column, and name that with --columns."
+                f"{arrays.path} also holds {label!r}, which may be the answers to its comparisons. "
+                "Save it as their last column, and name that with --columns."
             )
         return Table(path, None, frame, "row")
     if math.prod(shapes[label]) != rows or rows not in shapes[label]:
@@ -147,8 +143,6 @@ def _cells(values: Any, path: str) -> Any:
         return values.astype(values.dtype.newbyteorder("="), copy=False)
     if values.dtype.kind in "US":
         return values.astype(object)
-    if values.dtype.kind == "O" and all(
-        np.size(cell) <= 1 for cell in values.flat
-    ):  # MATLAB's cells
+    if values.dtype.kind == "O" and max(map(np.size, values.flat)) <= 1:  # MATLAB's cells
         return np.frompyfunc(lambda cell: cell.item() if cell.size else None, 1, 1)(values)
     raise InputError(f"{path} holds neither real numbers nor text, one value to a cell.")

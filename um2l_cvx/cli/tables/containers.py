@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from um2l_cvx._base.cells import quoted
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.tables.cells import listed, quoted
 from um2l_cvx.files.disk import PathLike
 
 
@@ -62,10 +62,9 @@ def choose_part(
         return names[0]
     if asked is not None and asked in map(str, range(1, len(names) + 1)):
         return names[int(asked) - 1]
-    listed = ", ".join(map(quoted, names[:20])) + (", ..." if len(names) > 20 else "")
     lacks = "" if asked is None else f", but not {quoted(asked)}"
     option = "--array" if kind == "arrays" else "--sheet"
     raise InputError(
-        f"{path} holds the {kind} {listed}{lacks}. Choose one with {option}; or, for a file given "
-        "to an option such as --triplets, name it after that option."
+        f"{path} holds the {kind} {listed(names)}{lacks}. Choose one with {option}; or, for a file "
+        "given to an option such as --triplets, name it after that option."
     )

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.table import Table, require_size
+from um2l_cvx._base.tables.table import Table, require_size
 from um2l_cvx.cli.tables.containers import reading, require_library
 from um2l_cvx.files import disk
 
-_RELATION = re.compile(r"\s*+(?:%[^\n]*+\s*+)*+@relation\s", re.IGNORECASE)
+RELATION = re.compile(r"\s*+(?:%[^\n]*+\s*+)*+@relation\s", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""@attribute\s+('(?:\\.|[^'\\])*'|"[^"]*"|[^\s{]+)\s*(.*)""", re.I)
+_ARFF_KINDS = {"date": "string", "integer": "real", "real": "real"}
 _JAVA_DATES = {"yyyy": "%Y", "yy": "%y", "MMM": "%b", "MM": "%m", "dd": "%d", "HH": "%H"}
 _JAVA_DATES |= {"mm": "%M", "ss": "%S", "SSS": "%f", "Z": "%z"}
 _SVMLIGHT_ROW = re.compile(r"[-+\d.,eE]+([ \t]+(?:qid|\d+):[-+\d.eE]+)*")
@@ -48,10 +49,6 @@ def read_parquet(file: BinaryIO, path: str) -> Table:
     return Table.of_frame(frame.astype(kinds), path)
 
 
-def is_arff(head: str) -> bool:
-    return bool(_RELATION.match(head))
-
-
 def read_arff(data: bytes, path: str) -> Table:
     """The label is the attribute named class, or else the last if it is nominal."""
     import arff
@@ -64,12 +61,10 @@ def read_arff(data: bytes, path: str) -> Table:
         for content in map(str.strip, io.TextIOWrapper(io.BytesIO(data), "utf-8")):
             line += 1
             if declared := _ATTRIBUTE.fullmatch(content):
-                kinds.append(kind := declared[2])
-                kind = re.sub(
-                    r"(?i)^date.*", "string", re.sub(r"(?i)^(integer|real).*", "real", kind)
-                )
+                kinds.append(declared[2])
+                kind = _ARFF_KINDS.get(re.split(r"\W", declared[2])[0].lower(), declared[2])
                 content = f"@attribute {declared[1]} {kind}"
-            yield "@relation table" if _RELATION.match(content) else content
+            yield "@relation table" if RELATION.match(content) else content
 
     with reading(path, "ARFF file", "Correct it."):
         try:
@@ -91,9 +86,8 @@ def read_arff(data: bytes, path: str) -> Table:
             frame[name] = frame[name].astype("category")
         elif stated := re.fullmatch(r"""(?i)date\s+["']?(.*?)["']?""", kind):
             layout = re.sub("|".join(_JAVA_DATES), lambda m: _JAVA_DATES[m[0]], stated[1])
-            dates = pd.to_datetime(
-                frame[name], format=re.sub(r"['\\]", "", layout), utc=True, errors="coerce"
-            )
+            layout = re.sub(r"['\\]", "", layout)
+            dates = pd.to_datetime(frame[name], format=layout, utc=True, errors="coerce")
             frame[name] = dates if dates.count() == frame[name].count() else frame[name]
     table = Table.of_frame(frame, path)
     table.frame.index = lines

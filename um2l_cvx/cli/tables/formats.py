@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.table import Table
+from um2l_cvx._base.tables.table import Table
 from um2l_cvx.cli._options import TableOptions
 from um2l_cvx.cli.tables import declared
 from um2l_cvx.cli.tables.arrays import FEATURES, MATLAB_REMEDY, open_arrays, read_arrays
@@ -36,55 +36,53 @@ def read_table(
     In a file of several sheets, arrays or members, ``parts`` are the names under which to look for
     the table. A sparse file is made to fit a model's ``features``.
     """
-    name, head, suffix = str(path), first_bytes(path), Path(path).suffix.lower()
+    path, head, suffix = str(path), first_bytes(path), Path(path).suffix.lower()
+    expected = [*expected, *(features if isinstance(features, list) else ())]
     if (arrays := open_arrays(path)) is not None:
         return read_arrays(arrays, options.sheet, parts, options.label)
     if suffix in _UNREAD and is_binary(head):
         raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV or .xlsx.")
     if head and zipfile.is_zipfile(path):
-        with reading(path, "zip archive"), _opened(path, name) as archive:
+        with reading(path, "zip archive"), _opened(path, path) as archive:
             if "[Content_Types].xml" in archive.namelist():
-                return read_workbook(archive, name, options, expected, parts)
+                return read_workbook(archive, path, options, expected, parts)
             asked, _, sheet = re.sub(r"(\.xls[xm])/", "\\1\0", options.sheet or "").partition("\0")
-            member = _member(archive, name, asked or None, parts)
-            name, data = f"{path}, {member}", archive.read(member)
+            member = _member(archive, path, asked or None, parts)
+            path, data = f"{path}, {member}", archive.read(member)
             if data.startswith(b"PK\3\4"):
-                inner = _opened(io.BytesIO(data), name)
-                return read_workbook(
-                    inner, name, replace(options, sheet=sheet or None), expected, parts
-                )
+                inner = replace(options, sheet=sheet or None)
+                return read_workbook(_opened(io.BytesIO(data), path), path, inner, expected, parts)
         if data.startswith(b"PAR1") and is_binary(data):
-            return declared.read_parquet(io.BytesIO(data), name)
+            return declared.read_parquet(io.BytesIO(data), path)
     elif options.sheet is not None:
         raise InputError(f"--sheet does not apply to {path}, which is no workbook or archive.")
     elif head.startswith(b"PAR1") and is_binary(head):
         with open(path, "rb") as file:
-            return replace(declared.read_parquet(file, name), decimal=options.decimal)
+            return replace(declared.read_parquet(file, path), decimal=options.decimal)
     elif suffix in (".xlsx", ".xlsm", ".zip", ".parquet") and is_binary(head):
         raise InputError(f"{path} is damaged, or protected by a password. Save or copy it again.")
     else:
         data = disk.read_bytes(path)
     encoding = options.encoding or disk.encoding_of(data)
-    data = disk.decode(data, name, encoding).encode()
+    data = disk.decode(data, path, encoding).encode()
     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
     start = data[: 2**22].decode(errors="ignore")
     if start.startswith("# Created by Octave") and data.count(b"\n# name: ") > 1:
-        raise InputError(f"{name} holds several variables as text. {MATLAB_REMEDY}")
-    if declared.is_arff(start):
-        table = declared.read_arff(data, name)
+        raise InputError(f"{path} holds several variables as text. {MATLAB_REMEDY}")
+    if declared.RELATION.match(start):
+        table = declared.read_arff(data, path)
     elif declared.is_svmlight(start):
-        table = declared.read_svmlight(data, name, features, options.index_base)
+        table = declared.read_svmlight(data, path, features, options.index_base)
     else:
-        table = read_delimited(data, name, options, expected, all_text=parts != FEATURES)
-    return replace(table, encoding=encoding)
+        table = read_delimited(data, path, options, expected, all_text=parts != FEATURES)
+    return replace(table, encoding=encoding, decimal=options.decimal)
 
 
 def _opened(file: PathLike | io.BytesIO, path: str) -> zipfile.ZipFile:
     """zipfile never gives more of a member than its declared size, so this bounds the work."""
     archive = zipfile.ZipFile(file)
-    disk.refuse_above(
-        sum(entry.file_size for entry in archive.infolist()), disk.MAX_TEXT_BYTES, path
-    )
+    size = sum(entry.file_size for entry in archive.infolist())
+    disk.refuse_above(size, disk.MAX_TEXT_BYTES, path)
     return archive
 
 

@@ -2,18 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, islice
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from um2l_cvx._base.cells import as_text, fold, is_missing, is_number, parse_number, quoted
-from um2l_cvx._base.comparison_tables import are_placeholders
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx._base.table import names_rows
+from um2l_cvx._base.tables import cells
+from um2l_cvx._base.tables.cells import as_text, fold, is_missing, is_number, quoted
+from um2l_cvx._base.tables.comparisons import are_placeholders
 
 SAMPLE_ROWS = 200
 #: A number, or a botched one such as 5.l or #DIV/0!. The unit 1/s is neither.
@@ -33,10 +32,10 @@ class Record(NamedTuple):
     @property
     def is_comment(self) -> bool:
         """A first cell such as #12 or #DIV/0! is data, if there is more on its line."""
-        cells = self.cells
-        if not cells[0].startswith("#"):
+        if not (first := self.cells[0]).startswith("#"):
             return False
-        return not any(cells[1:]) or (cells[0][1:2] in ("", " ", "#") and not is_number(cells[1]))
+        spaced = first[1:2] in ("", " ", "#")
+        return len(self.filled) == 1 or (spaced and not is_number(self.cells[1]))
 
     def at(self, columns: Iterable[int]) -> list[str]:
         return [self.cells[j] for j in columns if j < len(self.cells)]
@@ -44,111 +43,82 @@ class Record(NamedTuple):
 
 class HeaderInDoubt(InputError):
     def __init__(self, path: str, record: Record) -> None:
-        self.cells = record.filled
+        self.cells = set(record.filled)
         super().__init__(
-            f"{path}, line {record.line}: {quoted(', '.join(self.cells))} is unlike the rows "
+            f"{path}, line {record.line}: {quoted(', '.join(record.filled))} is unlike the rows "
             "below, so it may be a header or data. Pass --header or --no-header."
         )
 
 
-@dataclass
 class Layout:
-    path: str
-    width: int
-    numeric: list[int]  # the columns that hold mostly numbers
-    rows: list[Record]  # the first rows of data
-    header: Record | None = None
+    """What the first lines show. ``expected`` holds the caller's names, which mark the header."""
 
-    @classmethod
-    def find(
-        cls, records: Iterable[Record], path: str, header: bool | None, expected: Collection[str]
-    ) -> Self:
-        """``expected`` holds names that the caller is looking for, which mark the header."""
+    def __init__(
+        self, records: Iterable[Record], path: str, header: bool | None, expected: Collection[str]
+    ) -> None:
         rest = (record for record in records if record.filled)
         if not (sample := list(islice(rest, SAMPLE_ROWS))):
             raise InputError(f"{path} is empty.")
         # The width is that of most rows, leaving out lines that may be titles.
         rows = [r.cells for r in sample if not r.is_comment] or [r.cells for r in sample]
-        counts = Counter(map(len, [row for row in rows if any(map(is_number, row))] or rows))
-        width = max(counts, key=lambda width: (counts[width], width))
-        later = _typical(sample, width)
-        numeric = [j for j in range(width) if 2 * sum(is_number(r[j]) for r in later) > len(later)]
-        found = cls(path, width, numeric, sample)
-        found.header, start = found._header(header, expected, rest)
-        found.rows = [record for record in sample[start:] if not found._is_aside(record)]
-        if not found.rows:
+        widths = Counter(map(len, [row for row in rows if any(map(is_number, row))] or rows))
+        self.path, self.width = path, max(widths, key=lambda width: (widths[width], width))
+        self._full = [r.cells for r in sample if len(r.cells) == self.width]
+        self._typical = self._full[len(self._full) // 2 :][:20]  # where no title is
+        columns = enumerate(zip(*self._typical, strict=True))
+        self.numeric = [j for j, column in columns if 2 * sum(map(is_number, column)) > len(column)]
+        self.header: list[str] = []
+        start, is_header = self._first_line(sample, header, expected, rest)
+        if is_header:
+            self.header = _tidy(sample[start].cells, self.width)
+            self.width = max(j + 1 for j, name in enumerate(self.header) if name or j < self.width)
+        self.names = list(map(as_text, self.header[: self.width])) or None
+        self.rows = [record for record in sample[start + is_header :] if not self._is_aside(record)]
+        if not self.rows:
             raise InputError(f"{path} has no rows of data.")
-        if found.header is not None:
-            cells = found.header.cells
-            found.width = max(j + 1 for j, cell in enumerate(cells) if cell or j < width)
-            if found._has_units():
-                units = found.rows.pop(0)
-                shown = quoted(", ".join(units.filled))
-                warn(f"{path}, line {units.line}: {shown} is read as units; left out.")
-        return found
+        if is_header and self._has_units():
+            units = self.rows.pop(0)
+            shown = quoted(", ".join(units.filled))
+            warn(f"{path}, line {units.line}: {shown} is read as units; left out.")
+        self.start = self.rows[0].line
 
-    @property
-    def names(self) -> list[str] | None:
-        return self.header and list(map(as_text, self.header.cells[: self.width]))
-
-    @property
-    def start(self) -> int:
-        return self.rows[0].line
-
-    def data(
-        self, frame: pd.DataFrame, record: Callable[[int], Record], delimiter: str
-    ) -> pd.DataFrame:
+    def data(self, frame: pd.DataFrame, record: Callable[[int], Record]) -> pd.DataFrame:
         """The grid from ``start`` on, without blank rows, comments, repeated headers and notes."""
         doubtful = frame.count(axis=1) <= (self.width > 1)
-        names = enumerate(self.header.cells if self.header else ())
-        j, name = next(((j, name) for j, name in names if name), (0, "#"))
-        for column, mark in (0, "#"), (j, name):
-            marked = (
-                [
-                    cell
-                    for cell in frame[column].unique()
-                    if isinstance(cell, str) and cell.lstrip().startswith(mark)
-                ]
-                if frame[column].dtype.kind == "O"
-                else []
-            )
-            doubtful |= frame[column].isin(marked)
+        for j, mark in [(0, "#"), *[(j, name) for j, name in enumerate(self.header) if name][:1]]:
+            texts = frame[j].unique() if frame[j].dtype.kind == "O" else ()
+            doubtful |= frame[j].isin([t for t in texts if str(t).lstrip().startswith(mark)])
         records = {line: record(line) for line in frame.index[doubtful]}
-        aside = [line for line, each in records.items() if self._is_aside(each)]
-        frame = frame.drop(aside) if aside else frame
+        if aside := [line for line, each in records.items() if self._is_aside(each)]:
+            frame = frame.drop(aside)
 
         def is_alone(word: str) -> bool:
             return not frame.iloc[:-1].select_dtypes(exclude="number").eq(word).any(axis=None)
 
         while len(self.rows[0].filled) > 1 and (last := records.get(frame.index[-1])):
-            if (
-                len(last.filled) > 1
-                or is_number(note := last.filled[0])
-                or is_missing(note)
-                or not is_alone(note)
-            ):
+            note, *more = last.filled
+            if more or is_number(note) or is_missing(note) or not is_alone(note):
                 break  # a row cut short, which is an error
             warn(f"{self.path}, line {last.line}: {quoted(note)} is read as a note, and left out.")
             frame = frame.iloc[:-1]
-        for word in map(as_text, frame.iloc[-1].dropna().tolist()[:1]):
-            if _SUMMARY.fullmatch(word) and is_alone(word):
-                raise InputError(
-                    f"{self.path}, line {frame.index[-1]}: {quoted(word)} begins a summary of the "
-                    "rows above, which is not data. Delete that line."
-                )
+        word = as_text(next(iter(frame.iloc[-1].dropna()), ""))
+        if _SUMMARY.fullmatch(word) and is_alone(word):
+            raise InputError(
+                f"{self.path}, line {frame.index[-1]}: {quoted(word)} begins a summary of the rows "
+                "above, which is not data. Delete that line."
+            )
         for line in frame.index[frame.iloc[:, self.width :].notna().any(axis=1)]:
-            if any((cells := record(line).cells)[self.width :]):
-                comma = " Quote any value that holds a comma." if delimiter == "," else ""
+            if any((found := record(line).cells)[self.width :]):
                 raise InputError(
-                    f"{self.path}, line {line}, column {self.width + 1}: the row has {len(cells)} "
-                    f"cells, but the table has {self.width} columns. Correct the row, or name the "
-                    f"delimiter with --delimiter.{comma}"
+                    f"{self.path}, line {line}, column {self.width + 1}: the row has {len(found)} "
+                    f"cells, but the table has {self.width} columns. Correct the row. In a text "
+                    "file, quote any value that holds a comma, or name the --delimiter."
                 )
         return frame.reindex(columns=range(self.width))
 
     def _is_aside(self, record: Record) -> bool:
         """Whether it is blank, a comment or the header again. A full row is no comment."""
-        if not record.filled or (self.header and record.filled == self.header.filled):
+        if record.filled in ([], [name for name in self.header if name]):
             return True
         if not record.is_comment:
             return False
@@ -168,26 +138,27 @@ class Layout:
         pairs = chain.from_iterable(zip(first.cells, row.cells, strict=False) for row in rest)
         return not any(cell == below and not is_missing(cell) for cell, below in pairs)
 
-    def _header(
-        self, header: bool | None, expected: Collection[str], rest: Iterator[Record]
-    ) -> tuple[Record | None, int]:
-        """The header, if there is one, and the position of the first row of data."""
-        sample, width, numeric = self.rows, self.width, self.numeric
-        later, firsts = (
-            _typical(sample, width),
-            Counter(r.cells[0] for r in sample if len(r.cells) == width),
-        )
-        used = max(sum(1 for column in zip(*later, strict=True) if any(column)), 1)
+    def _first_line(
+        self,
+        sample: list[Record],
+        header: bool | None,
+        expected: Collection[str],
+        rest: Iterator[Record],
+    ) -> tuple[int, bool]:
+        """Where in the sample the table begins, and whether with a header."""
+        width, numeric, typical = self.width, self.numeric, self._typical
+        used = max(sum(map(any, zip(*typical, strict=True))), 1)
+        firsts = Counter(row[0] for row in self._full)
 
         def numbers(record: Record) -> int:
             return sum(map(is_number, record.at(numeric)))
 
-        def wide(record: Record) -> bool:
+        def is_wide(record: Record) -> bool:
             """Whether it could name every column, but perhaps the one that names the rows."""
-            cells, count = record.cells, len(record.filled)
-            if len(cells) == width - 1 and count < used:
-                return 1 < count == used - 1 and names_rows([row[0] for row in later])
-            return count >= used or (count == used - 1 and (count > 1 or not cells[0]))
+            count = len(record.filled)
+            if len(record.cells) == width - 1 and count < used:
+                return 1 < count == used - 1 and cells.are_row_names([row[0] for row in typical])
+            return count >= used or (count == used - 1 and (count > 1 or not record.cells[0]))
 
         def is_title(record: Record) -> bool:
             short = len(record.filled) < used and not is_number(record.filled[0])
@@ -197,97 +168,75 @@ class Layout:
 
         start = next((i for i, record in enumerate(sample) if not is_title(record)), 0)
         if header is False:
-            return None, start
+            return start, False
+        # A header stands no lower than the first row that has all its numbers.
         complete = (i for i, r in enumerate(sample) if i >= start and numbers(r) == len(numeric))
-        top = list(enumerate(sample[: next(complete, len(sample)) + 1 if numeric else start + 3]))
+        end = next(complete, len(sample)) + 1 if numeric else start + 3
+        top = {i: record for i, record in enumerate(sample[:end]) if is_wide(record)}
         wanted = {fold(name) for name in expected if not is_number(name)}
-        named = [(len(wanted & {fold(c.lstrip("#")) for c in r.cells}), -i) for i, r in top]
-        hits, first = max((entry for entry in named if wide(sample[-entry[1]])), default=(0, 0))
-        if hits and (numeric or hits > 1 or len(sample) == 1):
-            return _tidy(sample[-first], width), 1 - first
-        worded = [
-            i
-            for i, r in top
-            if wide(r) and not numbers(r) and not all(map(is_missing, r.at(numeric)))
-        ]
+        hits = {i: len(wanted & {fold(c.lstrip("#")) for c in r.cells}) for i, r in top.items()}
+        if (most := max(hits.values(), default=0)) > (not numeric and len(sample) > 1):
+            return max(hits, key=hits.__getitem__), True
+        blank = {i for i, record in top.items() if all(map(is_missing, record.at(numeric)))}
+        worded = [i for i, record in top.items() if i not in blank and not numbers(record)]
         if worded:
-            distinct = [i for i in worded if len(set(sample[i].filled)) == len(sample[i].filled)]
+            distinct = [i for i in worded if len(set(top[i].filled)) == len(top[i].filled)]
             at = (distinct or worded)[-1]
-            if at - 1 in distinct and _annotates(sample[at], sample[at - 1]):
-                at -= 1
-            return _tidy(sample[at], width), at + 1
-        line, below = sample[start], sample[start + 1 :]
+            return at - (at - 1 in distinct and _annotates(top[at], top[at - 1])), True
+        above, line, below = sample[start - 1], sample[start], sample[start + 1 :]
         if header is None and below:
             if numeric:
                 header = self._numbers_are_names(line, below, expected)
             else:
-                header = _words_are_names(line, chain(below, rest), bool(hits))
+                header = _words_are_names(line, chain(below, rest), bool(most))
             if header is None:
                 raise HeaderInDoubt(self.path, line)
-        if header:
-            return _tidy(line, width), start + 1
-        above = sample[start - 1]
-        if start and len(above.filled) > 1 and not above.is_comment:
-            doubt = (
-                f"{self.path}, line {above.line} has {len(above.filled)} names, but line "
-                f"{line.line} has {width} cells"
-            )
-            if numeric and all(row[j].lstrip("-").isdigit() for row in later for j in numeric):
+        if not header and start and len(above.filled) > 1 and not above.is_comment:
+            doubt = f"{self.path}, line {above.line} has {len(above.filled)} names, but line "
+            doubt += f"{line.line} has {width} cells"
+            if numeric and all(row[j].lstrip("-").isdigit() for row in typical for j in numeric):
                 raise InputError(
                     f"{doubt}. Name every column and quote any decimal commas; or, if that line is "
                     "a title, pass --no-header."
                 )
             warn(f"{doubt}, so it is read as a title and not as a header.")
-        return None, start
+        return start, bool(header)
 
     def _numbers_are_names(
-        self, line: Record, below: Sequence[Record], expected: Collection[str]
+        self, line: Record, below: list[Record], expected: Collection[str]
     ) -> bool | None:
         """Whether a first line with numbers is a header, as wavelengths are; None if it may be."""
         counter = [str(j) for j in range(len(line.cells))]  # how pandas names unnamed columns
         numerals = {name for name in expected if is_number(name)}  # may also be columns' numbers
-        if line.cells == ["", *counter[:-1]] or (
-            len(numerals) >= max(len(self.numeric) - 1, 2) and numerals <= {*line.cells}
-        ):
+        asked = len(numerals) >= max(len(self.numeric) - 1, 2) and numerals <= {*line.cells}
+        if asked or line.cells == ["", *counter[:-1]]:
             return True
         rows = [row for row in below[:50] if len(row.cells) == self.width]
         if not rows or len(line.cells) != self.width:
             return False
-        texts = [
-            (line.cells[j], [row.cells[j] for row in below if j < len(row.cells)])
-            for j in range(self.width)
-            if j not in self.numeric or not is_number(line.cells[j])
-        ]
-        if any(word in cells for word, cells in texts if word):
+        columns = [j for j in self.numeric if is_number(line.cells[j])]
+        others = {j for j, word in enumerate(line.cells) if word}.difference(columns)
+        texts = [(line.cells[j], [cell for row in below for cell in row.at([j])]) for j in others]
+        if any(word in column for word, column in texts):
             return False
         if any(fold(word) in _LABELS for word, _ in texts):
             return True
-        columns = [j for j in self.numeric if is_number(line.cells[j])][:100]
-        grid = np.array(
-            [[parse_number(c.replace(",", "."), ".") for c in r.at(columns)] for r in (line, *rows)]
-        )
-        first, others, steps = grid[0], grid[1:], np.diff(grid)
-        if len(columns) < 2 or not ((steps[0] > 0).all() or (steps[0] < 0).all()):
+        spelt = [[cell.replace(",", ".") for cell in r.at(columns[:100])] for r in (line, *rows)]
+        grid = np.array([[cells.parse_number(cell, ".") for cell in row] for row in spelt])
+        first, later, steps, count = grid[0], grid[1:], np.diff(grid), grid.shape[1]
+        if count < 2 or not ((steps[0] > 0).all() or (steps[0] < 0).all()):
             return False
         even = np.flatnonzero(np.isclose(steps, steps[:, :1]).all(axis=1)).tolist() == [0]
-        low, high = np.fmin.reduce(others), np.fmax.reduce(others)
+        low, high, fractions = np.fmin.reduce(later), np.fmax.reduce(later), later % 1 > 0
         far = (first < 2 * low - high) | (first > 2 * high - low)
-        whole = (first % 1 == 0) & (2 * (others % 1 > 0).sum(axis=0) > len(others))
-        unlike = len(rows) > 3 and 4 * (far | whole).sum() >= 3 * len(columns)
-        counts = line.cells[: len(columns)] == counter[: len(columns)] and (
-            len(columns) > 5 or (others % 1 > 0).any()
-        )
-        if not (unlike or counts or (len(columns) > 5 and even)):
+        whole = (first % 1 == 0) & (fractions.mean(axis=0) > 0.5)
+        unlike = len(rows) > 3 and np.mean(far | whole) >= 0.75
+        counts = line.cells[:count] == counter[:count] and (count > 5 or fractions.any())
+        if not (unlike or counts or (count > 5 and even)):
             return False
-        if any(word and len(set(cells)) <= len(cells) / 2 for word, cells in texts):
+        if any(len(set(column)) <= len(column) / 2 for _, column in texts):
             return True  # a column of labels has this word nowhere else
-        return None if len(columns) > 2 else False
-
-
-def _typical(sample: Sequence[Record], width: int) -> list[list[str]]:
-    """Some full rows from the middle, where no title is."""
-    full = [record.cells for record in sample if len(record.cells) == width]
-    return full[len(full) // 2 :][:20]
+        return None if count > 2 else False
 
 
 def _words_are_names(line: Record, below: Iterator[Record], is_expected: bool) -> bool | None:
@@ -295,10 +244,8 @@ def _words_are_names(line: Record, below: Iterator[Record], is_expected: bool) -
     names, second = set(line.filled), next(below)
     if any(not names.isdisjoint(record.cells) for record in chain([second], below)):
         return False
-    alike = (
-        re.sub(r"\d+", "", second.filled[0]) == re.sub(r"\d+", "", line.filled[0])
-        or len(second.filled[0]) == 1
-    )
+    stems = {re.sub(r"\d+", "", record.filled[0]) for record in (line, second)}
+    alike = len(stems) == 1 or len(second.filled[0]) == 1
     is_expected = is_expected or len(names) > 4 or any(fold(name) in _LABELS for name in names)
     return is_expected or (are_placeholders(line.filled) and not alike) or None
 
@@ -310,10 +257,7 @@ def _annotates(record: Record, above: Record) -> bool:
     return bracketed or any(name and is_missing(cell) for name, cell in pairs)
 
 
-def _tidy(header: Record, width: int) -> Record:
+def _tidy(header: list[str], width: int) -> list[str]:
     """Without NumPy's comment sign, and with the cell that R leaves out above its row names."""
-    cells = list(header.cells)
-    if cells[0] == "#" and len(cells) > width:
-        del cells[0]
-    cells[0] = cells[0].removeprefix("# ")
-    return Record(header.line, [""] * (len(cells) == width - 1) + cells)
+    first, *others = header[header[0] == "#" and len(header) > width :]
+    return [*[""] * (len(others) == width - 2), first.removeprefix("# "), *others]

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.cells import as_text
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.tables.cells import as_text
 from um2l_cvx._base.types import Array
 from um2l_cvx.cli._options import TableOptions
 from um2l_cvx.cli.tables.arrays import Arrays, open_arrays
 from um2l_cvx.cli.tables.formats import read_table
-from um2l_cvx.cli.tables.write import write_table
-from um2l_cvx.files.disk import PathLike, replacing
+from um2l_cvx.files.disk import PathLike
 
 
 def read_matrix(
@@ -37,11 +36,9 @@ def read_matrix(
     else:
         values = _read_csv(path, options, shape, factor)
     array = as_floats(values, str(path))
-    fitted = _fitted(array.shape, shape, factor)
-    if fitted is None:
-        hint = ""
-        if not factor and len(shape) > 1 and _fitted(array.shape, shape, True):
-            hint = " If it is L, with M = L'L, pass --components."
+    if (fitted := _fitted(array.shape, shape, factor)) is None:
+        is_factor = not factor and len(shape) > 1 and _fitted(array.shape, shape, True)
+        hint = " If it is L, with M = L'L, pass --components." if is_factor else ""
         wanted = f"L with {shape[-1]} columns" if factor else " x ".join(map(str, shape))
         found = " x ".join(map(str, array.shape)) or "one number"
         raise InputError(f"{path} is {found}, but the problem needs {wanted}.{hint}")
@@ -67,7 +64,7 @@ def _read_csv(path: PathLike, options: TableOptions, shape: tuple[int, ...], fac
         if (extra := len(rows) - math.prod(shape[:-1])) == 0 or (extra == 1 and counts):
             options = replace(options, header=bool(extra))
     table = read_table(path, options)
-    return table.numbers(table.remaining(()))
+    return table.numbers(table.remaining())
 
 
 def _candidate(arrays: Arrays, variable: str | None, shape: tuple[int, ...], factor: bool) -> Any:
@@ -82,9 +79,7 @@ def _candidate(arrays: Arrays, variable: str | None, shape: tuple[int, ...], fac
         ] or list(arrays.shapes)
         variable = fitting[0] if len(fitting) == 1 else None
     if variable not in arrays.shapes:
-        raise InputError(
-            f"{arrays.path} holds the variables {list(arrays.shapes)}. Choose one with --variable."
-        )
+        raise InputError(f"{arrays.path} holds {list(arrays.shapes)}. Choose one with --variable.")
     values = arrays.read(variable)
     if variable not in arrays.cells:
         return np.moveaxis(values, 2, 0) if arrays.is_matlab and values.ndim == 3 else values
@@ -96,21 +91,6 @@ def _candidate(arrays: Arrays, variable: str | None, shape: tuple[int, ...], fac
     return parts
 
 
-def write_matrix(path: PathLike, array: Array) -> None:
-    """Write what ``read_matrix`` reads, in the format that the name asks for."""
-    from scipy.io import savemat
-
-    name = str(path).lower()
-    if not name.endswith((".npy", ".mat")):
-        write_table(path, None, array.reshape(-1, array.shape[-1]).tolist())
-        return
-    with replacing(path) as file:
-        if name.endswith(".npy"):
-            np.save(file, array)
-        else:
-            savemat(file, {"M": np.moveaxis(array, 0, 2) if array.ndim == 3 else array})
-
-
 def holds_matrix(path: PathLike, shape: tuple[int, ...] | None) -> bool:
     """Whether the file is one that ``write_matrix`` wrote, or could have. It may also raise."""
     if (arrays := open_arrays(path)) is not None:
@@ -118,5 +98,5 @@ def holds_matrix(path: PathLike, shape: tuple[int, ...] | None) -> bool:
     else:
         table = read_table(path, TableOptions())
         alone = table.names in (None, [str(j) for j in range(table.width)])
-        table.numbers(table.remaining(()))
+        table.numbers(table.remaining())
     return alone and (shape is None or read_matrix(path, shape).shape == shape)

@@ -1,4 +1,4 @@
-"""Refuse a column that would mislead a fit: it gives the labels away, or has codes for gaps."""
+"""Refuse a column that would mislead a fit: it gives the labels away, or it lacks values."""
 
 import re
 from typing import Any
@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx._base.preparation import Features
+from um2l_cvx._base.tables.preparation import Features
 from um2l_cvx._base.types import Array, BoolArray
 
 _ROWS = 20  # with fewer, a pattern may be chance
@@ -17,9 +17,13 @@ _ID_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(?i)(^|[\W_])((date)?time(stamp)?|date|ts|created|updated)($|[\W_])")
 _NINES = [10**digits - last for digits in range(2, 10) for last in (1, 2, 3)]
-_CODES = np.array(
-    [sign * x for x in (*_NINES, 99.9, 99.99, 999.9, 999.25, 9999.9) for sign in (1, -1)]
-)
+_CODES = np.outer([*_NINES, 99.9, 99.99, 999.9, 999.25, 9999.9], [1, -1])
+
+
+def refuse_empty(found: Features, rows: BoolArray | slice = slice(None)) -> None:
+    if (empty := found.gaps[rows].all(axis=0)).any():
+        table, j = found.table, found.columns[empty.argmax()]
+        raise InputError(f"{table.place(j)} holds no values. Pass {table.flag('--drop', j)}")
 
 
 def refuse_leaks(
@@ -38,7 +42,7 @@ def refuse_leaks(
         if target is not None and _repeats(values, target, measured):
             sign = "repeats the label in other terms"
         if sign:
-            raise InputError(f"{table.place(0, j)}: the column {sign}. {_advice(found, j)}")
+            raise InputError(f"{table.place(j, 0)}: the column {sign}. {_advice(found, j)}")
 
 
 def _advice(found: Features, j: int) -> str:
@@ -53,10 +57,8 @@ def _numbers_rows(
     table, n, head = found.table, len(values), values[:200]
     name = table.name(j)
     is_id = bool(_ID_NAME.fullmatch(name))
-    is_epoch = (
-        any(1e9 * unit < head[0] < 2.5e9 * unit for unit in (1, 1e3, 1e6, 1e9))
-        and np.ptp(head) < head[0] / 2
-    )
+    in_epoch = any(1e9 * unit < head[0] < 2.5e9 * unit for unit in (1, 1e3, 1e6, 1e9))
+    is_epoch = in_epoch and np.ptp(head) < head[0] / 2
     is_time = is_epoch or _TIME_NAME.search(name) or table.is_dated(j)
     distinct = len(np.unique(head)) > 0.9 * len(head)
     whole = not (head % 1 > 0).any()
@@ -75,10 +77,8 @@ def _numbers_rows(
             kind = "a timestamp" if is_time else "a serial number"
             return f"looks like {kind}, and its order gives the labels away"
     if j == 0 and not name and distinct and whole and n >= _ROWS / 2 and values.min() >= 1000:
-        warn(
-            f"{table.path}: column 1 holds distinct large whole numbers, as an id does. "
-            + _advice(found, j)
-        )
+        sign = "holds distinct large whole numbers, as an id does"
+        warn(f"{table.place(j)} {sign}. {_advice(found, j)}")
     return None
 
 
@@ -107,7 +107,7 @@ def _repeats(values: NDArray[Any], target: Array, measured: bool) -> bool:
 
 def refuse_codes(found: Features) -> None:
     """A value such as -999, repeated and far from all the others, stands for a missing one."""
-    table, suspects = found.table, dict[float, list[tuple[int, int]]]()
+    table, suspects = found.table, dict[float, list[int]]()
     if len(table) < _ROWS or not found.numeric:
         return
     ends = np.array([np.fmin.reduce(found.numbers), np.fmax.reduce(found.numbers)])
@@ -123,14 +123,12 @@ def refuse_codes(found: Features) -> None:
         else:
             far = gap > 20 * spread and len(np.unique(rest)) >= 5
         if far:
-            suspects.setdefault(code, []).extend(
-                (row, j) for row in np.flatnonzero(values == code).tolist()
-            )
-    for code, cells in suspects.items():
-        if len(cells) > 1:
-            columns = dict.fromkeys(j for _, j in cells)
+            suspects.setdefault(code, []).append(at)
+    for code, places in suspects.items():
+        marked, columns = found.numbers[:, places] == code, [found.numeric[at] for at in places]
+        if marked.sum() > 1 and (cell := table.first(marked, columns)):
             raise InputError(
-                f"{table.place(*cells[0])}: {code:.15g} lies far from the other values, in "
-                f"{len(cells)} cells. If it marks a missing value, pass --na={code:.15g} and "
-                f"--missing. If it is a measurement, pass {table.flag('--keep', *columns)}"
+                f"{cell.place}: {code:.15g} lies far from the other values, in {marked.sum()} "
+                f"cells. If it marks a missing value, pass --na={code:.15g} and --missing. If it "
+                f"is a measurement, pass {table.flag('--keep', *columns)}"
             )

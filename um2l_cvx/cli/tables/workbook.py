@@ -4,13 +4,12 @@ import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
-from um2l_cvx._base.cells import as_text, is_number, quoted
-from um2l_cvx._base.table import Table, require_size
+from um2l_cvx._base.tables.cells import as_text, is_number, quoted
+from um2l_cvx._base.tables.table import Table, require_size
 from um2l_cvx.cli._options import TableOptions
 from um2l_cvx.cli.tables.containers import choose_part, reading, require_library
 from um2l_cvx.cli.tables.layout import Layout, Record
@@ -18,7 +17,7 @@ from um2l_cvx.files import disk
 
 # openpyxl shows neither of these while it streams values.
 _MERGED = re.compile(r'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
-_FORMULA = re.compile(r'<(?:\w+:)?c r="([A-Z]+\d+)"([^>]*)>\s*<(?:\w+:)?f[ />]')
+_FORMULA = re.compile(r'<(?:\w+:)?c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*>\s*<(?:\w+:)?f[ />]')
 
 
 def read_workbook(
@@ -34,33 +33,22 @@ def read_workbook(
         # It warns of styles and extensions that it would lose on saving.
         warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
         book = openpyxl.load_workbook(archive.fp, read_only=True, data_only=True, keep_links=False)
-        names = [
-            sheet.title
-            for sheet in book.worksheets
-            if options.sheet or (sheet.sheet_state == "visible" and _has_data(sheet, path))
-        ]
+        names = [each.title for each in book.worksheets if options.sheet or _has_data(each, path)]
         sheet = book[choose_part(path, "sheets", names, options.sheet, parts)]
-        grid = dict(_rows(sheet, path))
+        rows = dict(_rows(sheet, path))
         markup = sheet._get_source().read().decode(errors="ignore")  # noqa: SLF001
-        stale = any(
-            b'fullCalcOnLoad="1"' in archive.read(name)
-            for name in archive.namelist()
-            if name.endswith("workbook.xml")
-        )
-    path, width = f"{path}, sheet {quoted(sheet.title)}", max(map(len, grid.values()), default=0)
-    for values in grid.values():
-        values.extend([None] * (width - len(values)))
+        books = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
+        stale = any(b'fullCalcOnLoad="1"' in each for each in books)
+    path, width = f"{path}, sheet {quoted(sheet.title)}", max(map(len, rows.values()), default=0)
+    grid = {line: values + [None] * (width - len(values)) for line, values in rows.items()}
     for left, top, _, bottom in map(openpyxl.utils.range_boundaries, _MERGED.findall(markup)):
         for line in range(top + 1, min(bottom, next(reversed(grid), 0)) + 1):
             if top in grid and line in grid and left <= width:
                 grid[line][left - 1] = grid[top][left - 1]
 
     # A program that cannot compute a formula stores no value, or 0 and a request to compute.
-    formulas = {}
-    for cell, attributes in _FORMULA.findall(markup):
-        line, column = openpyxl.utils.coordinate_to_tuple(cell)
-        if line in grid and column <= width and 't="str"' not in attributes:
-            formulas[line, column - 1] = grid[line][column - 1]
+    places = map(openpyxl.utils.coordinate_to_tuple, _FORMULA.findall(markup))
+    formulas = {(i, j - 1): grid[i][j - 1] for i, j in places if i in grid and j <= width}
     stale = stale and not any(formulas.values())
     unknown = [cell for cell, value in formulas.items() if stale or value is None]
     for line, column in unknown:
@@ -69,24 +57,24 @@ def read_workbook(
     def record(line: int) -> Record:
         return Record(line, list(map(as_text, grid[line])))
 
-    layout = Layout.find(map(record, grid), path, options.header, expected)
+    layout = Layout(map(record, grid), path, options.header, expected)
     frame = pd.DataFrame(list(grid.values()), list(grid), dtype=object).loc[layout.start :]
-    table = Table(
-        path, layout.names, layout.data(frame, record, "").infer_objects(), decimal=options.decimal
-    )
-    faults = {
-        column: f"{path}, line {line}, {table.title(column)}: the formula was never computed. Open "
-        "the workbook in a spreadsheet program, and save it again."
-        for line, column in reversed(unknown)
-        if line in table.frame.index and column < table.width
-    }
-    return replace(table, faults=faults)
+    faults: dict[int, str] = {}
+    frame = layout.data(frame, record).infer_objects()
+    table = Table(path, layout.names, frame, decimal=options.decimal, faults=faults)
+    for line, column in unknown:
+        if column not in faults and line in frame.index and column < table.width:
+            faults[column] = (
+                f"{path}, line {line}, {table.title(column)}: the formula was never computed. Open "
+                "the workbook in a spreadsheet program, and save it again."
+            )
+    return table
 
 
 def _has_data(sheet: Any, path: str) -> bool:
     """Lines of prose, as on a sheet of notes, are no table."""
     rows = (list(filter(None, map(as_text, values))) for _, values in _rows(sheet, path))
-    return any(len(cells) > 1 or any(map(is_number, cells)) for cells in rows)
+    return sheet.sheet_state == "visible" and any(r[1:] or any(map(is_number, r)) for r in rows)
 
 
 def _rows(sheet: Any, path: str) -> Iterator[tuple[int, list[Any]]]:
@@ -97,13 +85,8 @@ def _rows(sheet: Any, path: str) -> Iterator[tuple[int, list[Any]]]:
         count, width = count + bool(values), max(width, len(values))
         require_size(path, line, 0)
         require_size(path, count, width)
-        texts = [value for value in filter(None, values) if isinstance(value, str)]
-        size += sum(map(len, texts))  # a workbook stores a repeated text only once
+        # A workbook stores a repeated text only once.
+        size += sum(len(value) for value in filter(None, values) if isinstance(value, str))
         disk.refuse_above(size, disk.MAX_TEXT_BYTES, path)
         if values:
-            yield (
-                line,
-                [None if isinstance(v, str) and not v.strip() else v for v in values]
-                if texts
-                else list(values),
-            )
+            yield line, [None if isinstance(v, str) and not v.strip() else v for v in values]

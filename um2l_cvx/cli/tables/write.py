@@ -13,17 +13,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.io import savemat
 
-from um2l_cvx._base.cells import is_formula
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.tables.cells import is_formula
+from um2l_cvx._base.types import Array
 from um2l_cvx.cli.tables.containers import require_library
 from um2l_cvx.files.disk import PathLike, replacing
 
-_PACKERS: dict[str, Any] = {
-    ".gz": partial(gzip.compress, mtime=0),
-    ".bz2": bz2.compress,
-    ".xz": lzma.compress,
-}
+_PACKERS: Any = {".gz": partial(gzip.compress, mtime=0), ".bz2": bz2.compress, ".xz": lzma.compress}
 _UNWRITABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")  # in XML
 
 
@@ -35,11 +33,9 @@ def guarded(value: object) -> object:
 def csv_text(rows: Iterable[Sequence[object]], delimiter: str = ",") -> str:
     """Numbers keep every digit, and text stays text."""
     text = io.StringIO()
-    plain = csv.writer(text, delimiter=delimiter, lineterminator="\n")
+    writer = partial(csv.writer, text, delimiter=delimiter, lineterminator="\n")
     # A spreadsheet may cut lines at semicolons or tabs instead, and so expose part of a cell.
-    quoting = csv.writer(
-        text, delimiter=delimiter, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
-    )
+    plain, quoting = writer(), writer(quoting=csv.QUOTE_NONNUMERIC)
     for row in rows:
         risky = any(isinstance(value, str) and not set(value).isdisjoint(";\t\r") for value in row)
         (quoting if risky else plain).writerow(map(guarded, row))
@@ -76,6 +72,19 @@ def write_table(
             np.save(file, frame.to_numpy())
         else:
             raise InputError(f"{path}: an array holds numbers, and this has text. Write .csv.")
+
+
+def write_matrix(path: PathLike, array: Array) -> None:
+    """Write what ``read_matrix`` reads, in the format that the name asks for."""
+    name = str(path).lower()
+    if not name.endswith((".npy", ".mat")):
+        write_table(path, None, array.reshape(-1, array.shape[-1]).tolist())
+        return
+    with replacing(path) as file:
+        if name.endswith(".npy"):
+            np.save(file, array)
+        else:
+            savemat(file, {"M": np.moveaxis(array, 0, 2) if array.ndim == 3 else array})
 
 
 def _workbook(rows: Sequence[Sequence[object]], path: PathLike) -> Any:

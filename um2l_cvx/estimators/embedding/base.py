@@ -12,8 +12,8 @@ from sklearn.utils import Tags, TransformerTags
 from sklearn.utils.validation import check_is_fitted
 
 from um2l_cvx._base.checks import as_choice, as_count, as_indices, as_labels
-from um2l_cvx._base.comparison_tables import TableComparisons, read_frame
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.tables.comparisons import TableComparisons, read_frame
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._numerics.stress import PairLoss, Stress, as_quadruplets
 from um2l_cvx.estimators._base import Estimator, mean_score

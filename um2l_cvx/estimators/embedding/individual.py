@@ -9,8 +9,8 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from um2l_cvx._base.checks import as_labels, as_number
-from um2l_cvx._base.comparison_tables import TableComparisons
 from um2l_cvx._base.errors import InputError, warn
+from um2l_cvx._base.tables.comparisons import TableComparisons
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._numerics import stress
 from um2l_cvx._numerics.linalg import blocks

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 MISSING = ("", "NA", "N/A", "#N/A", "NaN", "<NA>", "null", "None", "?", "-", ".", "–", "—")
 _MISSING = {spelling.lower() for spelling in MISSING}
@@ -12,7 +12,7 @@ NO_NAME = ("", "na", "n/a", "#n/a", "nan", "<na>", "null", "?")
 _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = str.maketrans("−’．\xa0\u202f\u2009", "-'.   ")
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n", "＝", "＋", "－", "＠")
-UNIT = re.compile(r"(?<![\d.,])[$€£¥₹] ?|(?<=\d) ?[$€£¥₹%]$")
+_UNIT = re.compile(r"(?<![\d.,])[$€£¥₹] ?|(?<=\d) ?[$€£¥₹%]$")
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d|$)")
 
 
@@ -28,7 +28,7 @@ _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 def parse_number(cell: str, mark: str) -> float:
     """The value of a cell whose decimal mark is ``mark``; NaN if it is no such number."""
     text = cell if cell.isascii() else cell.translate(_PLAIN)
-    match = _SPELLINGS[mark].fullmatch(text) or _SPELLINGS[mark].fullmatch(UNIT.sub("", text, 1))
+    match = _SPELLINGS[mark].fullmatch(text) or _SPELLINGS[mark].fullmatch(_UNIT.sub("", text, 1))
     if match is None:
         return _TRUTH.get(text.lower(), math.nan)
     digits = match[0].replace(match["gap"], "") if match["gap"] else match[0]
@@ -48,6 +48,15 @@ def proven_marks(cells: Iterable[str]) -> set[str]:
 
 def is_number(cell: str) -> bool:
     return bool(_SPELLINGS["."].fullmatch(cell) or possible_marks(cell))
+
+
+def unit_of(cell: str) -> str:
+    """A currency or a per cent sign, if the number has one."""
+    return "".join(_UNIT.findall(cell)).strip()
+
+
+def are_row_names(cells: Sequence[str]) -> bool:
+    return len(set(cells)) == len(cells) and all(c.isdigit() or not is_number(c) for c in cells)
 
 
 def is_missing(cell: str) -> bool:
@@ -86,3 +95,7 @@ def near_twins(names: Iterable[str]) -> tuple[str, str] | None:
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(map(quoted, names[:20])) + (", ..." if len(names) > 20 else "")
