@@ -147,9 +147,7 @@ def test_groups_bound_a_problem_that_is_too_large_for_the_tree():
 
 
 def group_bounds(tree, batches):
-    for group, bound in itertools.islice(_global._group_bounds(tree), batches):
-        yield bound
-        group.advance(100)
+    return itertools.islice(_global._group_bounds(tree, lambda group: group.advance(100)), batches)
 
 
 def test_groups_that_are_alike_give_the_optimum_and_no_more(monkeypatch):

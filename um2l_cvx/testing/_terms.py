@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -20,22 +20,18 @@ from um2l_cvx.problems import Loss, Penalty
 #: Two values may differ by this share of their size, for rounding.
 _ROUNDING = 1e-9
 
-_TOO_LOW = "A conjugate that is too low gives false certificates."
-_TOO_HIGH = "A conjugate that is too high keeps the gap open."
-
 _CONJUGATES, _OPTIONAL = ("conjugate", "tight conjugate"), ("gradient", "prox", "expression")
 _SPANS = np.geomspace(1e-3, 30, 41)
 #: Shortfalls: round numbers, where kinks tend to be, and others of every size.
 _R = np.unique(np.concatenate([np.arange(-32, 33) / 8, _SPANS, -_SPANS]).round(9))
 #: Only very far out does a ``cap`` that is a little too large show.
 _FAR = np.outer([-1, 1], np.geomspace(1e2, 1e8, 7)).ravel()
-_TRISECTIONS = 60
 _SIZES = 0.03, 0.3, 1.0, 3.0, 20.0  # of the matrices' entries
 _ALONG_A_RAY = np.geomspace(1e-3, 1e5, 17)
 _HALVINGS = 20
-_NUDGE = 1e-5  # the step of a difference quotient, as a share of a matrix
-#: A slope by differences may lie just outside the conjugate's domain, so it is shrunk by this
-#: share. The equality can then be tested only to the second.
+_NUDGE = 1e-5  # the step of a difference quotient; for a matrix, as a share of it
+#: A matrix's slope by differences may lie just outside the conjugate's domain, so it is shrunk by
+#: this share. The equality can then be tested only to the second.
 _INWARDS, _EQUALITY = 1e-6, 1e-4
 
 
@@ -75,18 +71,24 @@ class _Failure(Exception):
 
 
 class _Trial(ABC):
-    """Each check is the method of its name. Those here serve both kinds of term."""
+    """The checks of a convex function, each the method of its name. Points come in stacks."""
 
     term: Any
-    points: Any  # where the term is tried
+    points: Array
 
     @abstractmethod
-    def named(self, point: Any) -> str: ...
+    def each(self, method: Callable[..., Any], points: Array) -> Array:
+        """The number that a method of the term gives for each point."""
 
-    @property
     @abstractmethod
+    def named(self, point: Array) -> str: ...
+
+    def at(self, points: Array) -> Array:
+        return self.each(self.term.value, points)
+
+    @cached_property
     def values(self) -> Array:
-        """At the points."""
+        return self.at(self.points)
 
     def run(self, base: type, *shape_checks: str) -> TermReport:
         """The first check is of ``value``, against which all the others are made."""
@@ -113,19 +115,62 @@ class _Trial(ABC):
         for i in np.flatnonzero(~np.isfinite(self.values))[:1]:
             raise _Failure(f"value is {self.values[i]} at {self.named(self.points[i])}.")
 
-    def non_negative(self, slack: Array | float = 0.0) -> None:
+    def non_negative(self) -> None:
+        slack = _ROUNDING * np.einsum("nii->n", self.points) if self.points.ndim > 1 else 0.0
         for i in _worst(0, self.values, slack):
             raise _Failure(f"value is {self.values[i]:.6g} at {self.named(self.points[i])}.")
 
-    def _matches(self, arguments: list[Array], rounding: float) -> None:
-        """CVXPY's expression, at arguments that hold all the points."""
+    def convex(self) -> None:
+        ends = np.array(np.triu_indices(len(self.points), 1))
+        middles, means = self.points[ends].mean(axis=0), self.values[ends].mean(axis=0)
+        for i in _worst(found := self.at(middles), means, _ROUNDING * (np.abs(means) + 1e-3)):
+            raise _Failure(
+                f"value is {found[i]:.6g} at {self.named(middles[i])}, which is midway between two "
+                f"points whose mean value is only {means[i]:.6g}."
+            )
+
+    def _bounds_the_gains(self, slopes: Array, points: Array, advice: str = "") -> None:
+        """The Fenchel-Young inequality, for each slope against each point."""
+        claimed, values = self.each(self.term.conjugate, slopes), self.at(points)
+        Z, X = (each.reshape(len(each), -1) for each in (slopes, points))
+        gains = np.where(np.isfinite(values), Z @ X.T - values, -np.inf)  # far out it may overflow
+        slack = _ROUNDING * (np.abs(Z) @ np.abs(X.T) + np.abs(values) + 1e-3)
+        for i, j in _worst(gains, claimed[:, None], slack):
+            raise _Failure(
+                f"conjugate is {claimed[i]:.9g} for a slope of size {np.linalg.norm(Z[i]):.6g}, "
+                f"but <slope, x> - value(x) reaches {gains[i, j]:.9g} at {self.named(points[j])}. "
+                f"A conjugate that is too low gives false certificates.{advice}"
+            )
+
+    def _loose(self, slopes: Array, points: Array, inwards: float, share: float) -> str | None:
+        """Its equality, for each slope at its own point."""
+        claimed, values = self.each(self.term.conjugate, (1 - inwards) * slopes), self.at(points)
+        Z, X = (each.reshape(len(each), -1) for each in (slopes, points))
+        most, sizes = (Z * X).sum(axis=1) - values, np.linalg.norm([Z, X], axis=2).prod(axis=0)
+        for i in _worst(claimed, most, share * (sizes + np.abs(values)) + 10 * _ROUNDING):
+            return (
+                f"conjugate is {claimed[i]:.9g} for the slope at {self.named(points[i])}, but "
+                f"<slope, x> - value(x) is {most[i]:.9g}. Too high a conjugate keeps the gap open."
+            )
+        return None
+
+    def _is_slope(self, claimed: Array, points: Array, slopes: Array, slack: Array) -> None:
+        for at in _worst(np.abs(claimed - slopes), 0, slack):
+            i, *entry = np.ravel(at).tolist()
+            raise _Failure(
+                f"at {self.named(points[i])} it implies a slope of {claimed[at]:.6g}"
+                f"{f' in entry {entry}' * bool(entry)}, but that of value is {slopes[at]:.6g}."
+            )
+
+    def expression(self) -> None:
         from um2l_cvx.oracle import evaluate_expression
 
+        is_loss, values = self.points.ndim == 1, self.values
+        arguments, share = ([self.points], _ROUNDING) if is_loss else ([*self.points], 1e-7)
         convex, results = evaluate_expression(self.term.expression, arguments)
-        found, values = np.ravel(results), self.values
-        if found.shape != values.shape:
+        if (found := np.ravel(results)).shape != values.shape:
             raise _Failure(f"it has shape {results[0].shape}, which is not that of value.")
-        for i in _worst(np.abs(found - values), 0, rounding * (np.abs(values) + 1)):
+        for i in _worst(np.abs(found - values), 0, share * (np.abs(values) + 1)):
             where = self.named(self.points[i])
             raise _Failure(f"at {where} it is {found[i]:.9g}, but value is {values[i]:.9g}.")
         if not convex:
@@ -170,22 +215,29 @@ class _LossTrial(_Trial):
     def __init__(self, loss: Loss) -> None:
         self.term, self.points = loss, _R
 
-    def named(self, point: float) -> str:
+    def each(self, method: Callable[..., Any], points: Array) -> Array:
+        return _call(method, points.shape, points)
+
+    def named(self, point: Array) -> str:
         return f"r = {point:g}"
 
-    @cached_property
-    def values(self) -> Array:
-        return self.at(_R)
-
-    def at(self, r: Array) -> Array:
-        return _call(self.term.value, r.shape, r)
-
-    def chords(self, left: Array, right: Array) -> tuple[Array, Array]:
+    def _chords(self, left: Array, right: Array) -> tuple[Array, Array]:
         """The slopes between these shortfalls, and how far rounding may have moved them."""
         low, high = self.at(left), self.at(right)
-        sizes = np.abs(low) + np.abs(high) + 1
-        slopes = (high - low) / (right - left)
+        slopes, sizes = (high - low) / (right - left), np.abs(low) + np.abs(high) + 1
         return slopes, 1e-14 * sizes / (right - left) + _ROUNDING * np.abs(slopes)
+
+    def _slopes(self, r: Array) -> tuple[Array, Array]:
+        """The middle and the radius of the slopes at r, from the chords on either side."""
+        (left, one), (right, other) = self._chords(r - _NUDGE, r), self._chords(r, r + _NUDGE)
+        return (left + right) / 2, np.abs(right - left) / 2 + one + other + _ROUNDING
+
+    @cached_property
+    def _tangents(self) -> tuple[Array, Array]:
+        """The slopes that are within the cap, and their shortfalls."""
+        slopes, cap = self._slopes(_R)[0], self.term.cap
+        within = slopes <= cap * (1 + _ROUNDING)
+        return slopes[within].clip(0, cap), _R[within]
 
     def value(self) -> None:
         super().value()
@@ -193,110 +245,51 @@ class _LossTrial(_Trial):
             raise _Failure("an entry of value(r) depends on the other entries of r.")
 
     def non_decreasing(self) -> None:
-        slopes, slack = self.chords(_R[:-1], _R[1:])
+        slopes, slack = self._chords(_R[:-1], _R[1:])
         for i in _worst(0, slopes, slack):
             raise _Failure(
                 f"value falls between r = {_R[i]:g} and {_R[i + 1]:g}. Its argument is the "
                 "shortfall, margin - (far - near), so larger is worse."
             )
 
-    def convex(self) -> None:
-        slopes, slack = self.chords(_R[:-1], _R[1:])
-        for i in _worst(slopes[:-1], slopes[1:], slack[:-1] + slack[1:]):
-            raise _Failure(
-                f"the slope falls from {slopes[i]:.6g} to {slopes[i + 1]:.6g} around "
-                f"r = {_R[i + 1]:g}."
-            )
-
     def cap(self) -> None:
-        cap, (slopes, slack) = self.term.cap, self.chords(_R[:-1], _R[1:])
+        cap, (slopes, slack) = self.term.cap, self._chords(_R[:-1], _R[1:])
         if not cap > 0:
             raise _Failure(f"cap must be positive, but it is {cap!r}.")
         for i in _worst(slopes, cap, slack):
             raise _Failure(f"cap is {cap:g}, but the slope near r = {_R[i]:g} is {slopes[i]:.6g}.")
 
     def vanishes(self) -> None:
-        r = _R[_R <= 0]
-        values = np.abs(self.at(r)) * bool(self.term.vanishes)
-        for i in _worst(values, 0, 0):
+        for i in _worst(np.abs(self.values) * (_R <= 0) * bool(self.term.vanishes), 0, 0):
             raise _Failure(
-                f"vanishes is set, but value({r[i]:g}) is {values[i]:.6g}, which a certificate "
-                "would leave out."
+                f"vanishes is set, but value({_R[i]:g}) is {self.values[i]:.6g}, which a "
+                "certificate would leave out."
             )
 
     def conjugate(self) -> None:
-        """conjugate(alpha) >= alpha r - value(r), for every alpha that a solver may try."""
-        cap = self.term.cap
+        cap, advice = self.term.cap, " Is cap the largest slope?"
         spread = np.geomspace(1e-3, 1e3, 25) if np.isinf(cap) else cap * np.linspace(0, 1, 21)
-        slopes, reached, _ = self._suprema()
-        alpha, r = np.concatenate([[0], spread, slopes]), np.concatenate([_R, _FAR, reached])
-        claimed = _call(self.term.conjugate, alpha.shape, alpha)
+        claimed = self.each(self.term.conjugate, alpha := np.r_[0, spread, self._tangents[0]])
         for at in np.flatnonzero(~np.isfinite(claimed))[:1]:
             raise _Failure(
                 f"conjugate({alpha[at]:g}) is {claimed[at]}, but it must be finite from 0 to "
-                f"cap = {cap:g}. Is cap the largest slope? For x log x use scipy.special.xlogy."
+                f"cap = {cap:g}.{advice} For x log x use scipy.special.xlogy."
             )
-        values = self.at(r)
-        r, values = r[np.isfinite(values)], values[np.isfinite(values)]
-        gains = np.outer(alpha, r) - values
-        slack = _ROUNDING * (np.abs(np.outer(alpha, r)) + np.abs(values) + 1e-3)
-        beyond = "Is cap the largest slope? "
-        for i, j in _worst(gains, claimed[:, None], slack):
-            raise _Failure(
-                f"conjugate({alpha[i]:.6g}) is {claimed[i]:.9g}, but alpha r - value(r) reaches "
-                f"{gains[i, j]:.9g} at r = {r[j]:.6g}. {beyond * bool(r[j] > _R[-1])}{_TOO_LOW}"
-            )
+        self._bounds_the_gains(alpha, _R)
+        self._bounds_the_gains(alpha, _FAR, advice)
 
     def tight_conjugate(self) -> None:
-        alpha, r, most = self._suprema()
-        claimed = _call(self.term.conjugate, alpha.shape, alpha)
-        for i in _worst(claimed, most, 10 * _ROUNDING * (np.abs(alpha * r) + np.abs(most) + 1)):
-            raise _Failure(
-                f"conjugate({alpha[i]:.6g}) is {claimed[i]:.9g}, but alpha r - value(r) is at "
-                f"most {most[i]:.9g}. {_TOO_HIGH}"
-            )
-
-    def _suprema(self) -> tuple[Array, Array, Array]:
-        """Slopes alpha, with the r that maximises alpha r - value(r), and that maximum.
-
-        For the slope of a chord, the maximum lies between the chord's ends.
-        """
-        slopes = self.chords(_R[:-1], _R[1:])[0]
-        allowed = (slopes >= 0) & (slopes <= self.term.cap)
-        alpha, low, high = slopes[allowed], _R[:-1][allowed], _R[1:][allowed]
-        for _ in range(_TRISECTIONS):
-            left, right = (2 * low + high) / 3, (low + 2 * high) / 3
-            rises = alpha * (right - left) > self.at(right) - self.at(left)
-            low, high = np.where(rises, left, low), np.where(rises, high, right)
-        return alpha, low, alpha * low - self.at(low)
-
-    def _slope_range(self, r: Array) -> tuple[Array, Array, Array]:
-        """A slope at r lies between those of a chord that ends there and one that begins there."""
-        (left, one), (right, other) = self.chords(r - _NUDGE, r), self.chords(r, r + _NUDGE)
-        return (left + right) / 2, np.abs(right - left) / 2, one + other + _ROUNDING
+        if fault := self._loose(*self._tangents, 0.0, 10 * _ROUNDING):
+            raise _Failure(fault)
 
     def gradient(self) -> None:
-        claimed = _call(self.term.gradient, _R.shape, _R)
-        middle, radius, slack = self._slope_range(_R)
-        for i in _worst(np.abs(claimed - middle), radius, slack):
-            raise _Failure(
-                f"gradient({_R[i]:g}) is {claimed[i]:.6g}, but the slope of value is "
-                f"{middle[i]:.6g}."
-            )
+        self._is_slope(self.each(self.term.gradient, _R), _R, *self._slopes(_R))
 
     def prox(self) -> None:
         """The s that prox returns must have (r - s) / step as a slope."""
         for step in 0.1, 1.0, np.resize([0.3, 4.0, 25.0], len(_R)):
-            s, steps = _call(self.term.prox, _R.shape, _R, step), np.broadcast_to(step, _R.shape)
-            (middle, radius, slack), implied = self._slope_range(s), (_R - s) / step
-            for i in _worst(np.abs(implied - middle), radius, slack + 1e-7 * (1 + np.abs(middle))):
-                raise _Failure(
-                    f"prox({_R[i]:g}, {steps[i]:g}) is {s[i]:.6g}, where the slope of value would "
-                    f"have to be {implied[i]:.6g}, but is {middle[i]:.6g}."
-                )
-
-    def expression(self) -> None:
-        self._matches([_R], _ROUNDING)
+            slopes, slack = self._slopes(s := _call(self.term.prox, _R.shape, _R, step))
+            self._is_slope((_R - s) / step, s, slopes, slack + 1e-7 * (1 + np.abs(slopes)))
 
 
 def check_penalty(penalty: Penalty, d: int = 4, *, random_state: Seed = 0) -> TermReport:
@@ -321,141 +314,86 @@ class _PenaltyTrial(_Trial):
 
         self.term, self.d = penalty, d
         #: Well inside the cone, and in general position, where a convex function has no kink.
-        self.inner = [size * (gram(d) + 0.2 * np.eye(d)) for size in _SIZES]
+        self.inner = np.array([size * (gram(d) + 0.2 * np.eye(d)) for size in _SIZES])
         edges = [np.eye(d), np.ones((d, d)), np.diag(rng.random(d)), np.diag(np.eye(d)[0])]
         low = [size * gram(rank) for size, rank in product(_SIZES, (1, 2))]
-        self.points = [np.zeros((d, d)), *edges, *low, *self.inner]
+        self.points = np.array([np.zeros((d, d)), *edges, *low, *self.inner])
         self.indefinite = [gram(d) - gram(d) for _ in _SIZES]
+
+    def each(self, method: Callable[..., Any], points: Array) -> Array:
+        return np.array([_call(method, (), M) for M in points])
 
     def named(self, point: Array) -> str:
         return f"a matrix of rank {np.linalg.matrix_rank(point)} and trace {np.trace(point):.3g}"
 
-    def at(self, M: Array) -> float:
-        return float(_call(self.term.value, (), M))
-
-    def claimed(self, Z: Array) -> float:
-        return float(_call(self.term.conjugate, (), Z))
-
     @cached_property
-    def values(self) -> Array:
-        return np.array([self.at(M) for M in self.points])
-
-    @cached_property
-    def slopes(self) -> list[Array]:
+    def slopes(self) -> Array:
         """The gradient at each inner matrix, by central differences."""
-        found = []
-        for M in self.inner:
-            G, step = np.zeros_like(M), _NUDGE * np.trace(M) / self.d
-            for i, j in zip(*np.triu_indices(self.d), strict=True):
-                E = np.zeros_like(M)
-                E[i, j] = E[j, i] = step
-                G[i, j] = G[j, i] = (self.at(M + E) - self.at(M - E)) / (2 * E.sum())
-            found.append(G)
-        return found
-
-    def non_negative(self, slack: Array | float = _ROUNDING) -> None:
-        super().non_negative(slack * np.trace(self.points, axis1=1, axis2=2))
-
-    def convex(self) -> None:
-        ends = list(combinations(range(len(self.points)), 2))
-        middles = [(self.points[i] + self.points[j]) / 2 for i, j in ends]
-        found, means = np.array([self.at(M) for M in middles]), self.values[ends].mean(axis=1)
-        for i in _worst(found, means, _ROUNDING * (np.abs(means) + 1)):
-            raise _Failure(
-                f"value is {found[i]:.6g} midway between two matrices, above the mean of their "
-                f"values, {means[i]:.6g}."
-            )
+        G, steps = np.zeros_like(self.inner), _NUDGE * np.einsum("nii->n", self.inner) / self.d
+        for i, j in zip(*np.triu_indices(self.d), strict=True):
+            E = np.zeros_like(G)
+            E[:, i, j] = E[:, j, i] = steps
+            rise = self.at(self.inner + E) - self.at(self.inner - E)
+            G[:, i, j] = G[:, j, i] = rise / (2 * E.sum(axis=(1, 2)))
+        return G
 
     def conjugate(self) -> None:
-        """conjugate(Z) >= <Z, M> - value(M), for Z around the slopes and M along promising rays."""
-        zero = np.zeros((self.d, self.d))
-        if not np.isfinite(at_zero := self.claimed(zero)):
+        """For Z around the slopes, against the points and along promising rays."""
+        if not np.isfinite(at_zero := _call(self.term.conjugate, (), self.points[0])):
             raise _Failure(f"conjugate(0) is {at_zero}, but it is minus the least value.")
-        self._bounds_the_gains(zero, self.points)
         for M, G, other in zip(self.inner, self.slopes, self.indefinite, strict=True):
             other = other * np.linalg.norm(G) / np.linalg.norm(other)
             edges = map(self._edge, (G, other, np.outer(M[0], M[0]), G + other))
-            for Z in *(t * G for t in (0.5, 1 - _INWARDS, 1.01, 2)), other, G + other, *edges:
-                top = np.linalg.eigh(Z)[1][:, -1]
-                self._bounds_the_gains(Z, [M, np.outer(top, top), project_psd(Z)])
+            Z = np.array(
+                [*(t * G for t in (0, 0.5, 1 - _INWARDS, 1.01, 2)), other, G + other, *edges]
+            )
+            rays = [
+                M,
+                *(np.outer(v, v) for v in np.linalg.eigh(Z)[1][..., -1]),
+                *map(project_psd, Z),
+            ]
+            along = [t * symmetrize(ray) for ray, t in product(rays, _ALONG_A_RAY)]
+            self._bounds_the_gains(Z, np.array([*self.points, *along]))
 
     def _edge(self, Z: Array) -> Array:
         """The largest multiple at which the conjugate is finite, since a wrong domain shows there.
         If the conjugate is finite far out, Z will do."""
         low, high = -20.0, 20.0
-        if np.isfinite(self.claimed(2**high * Z)):
-            return Z
         for _ in range(_HALVINGS):
             middle = (low + high) / 2
-            inside = np.isfinite(self.claimed(2**middle * Z))
+            inside = np.isfinite(_call(self.term.conjugate, (), 2**middle * Z))
             low, high = (middle, high) if inside else (low, middle)
-        return 2**low * Z
-
-    def _bounds_the_gains(self, Z: Array, rays: list[Array]) -> None:
-        if (claimed := self.claimed(Z)) == np.inf:
-            return
-        tried = [*self.points, *(t * symmetrize(M) for M, t in product(rays, _ALONG_A_RAY))]
-        inner, values = np.array([(np.vdot(Z, M), self.at(M)) for M in tried]).T
-        gains = np.where(np.isfinite(values), inner - values, -np.inf)  # far out it may overflow
-        sizes = np.array([np.vdot(np.abs(Z), np.abs(M)) for M in tried])
-        for i in _worst(gains, claimed, _ROUNDING * (sizes + np.abs(values) + 1e-3)):
-            raise _Failure(
-                f"conjugate(Z) is {claimed:.9g} for a Z of norm {np.linalg.norm(Z):.3g}, but "
-                f"<Z, M> - value(M) reaches {gains[i]:.9g} at {self.named(tried[i])}. {_TOO_LOW}"
-            )
+        return Z if high == 20 else 2**low * Z
 
     def tight_conjugate(self) -> None:
-        for M, G in zip(self.inner, self.slopes, strict=True):
-            if fault := self._excess(M, G):
-                raise _Failure(f"for the slope Z of value at {self.named(M)}, {fault} {_TOO_HIGH}")
-
-    def _excess(self, M: Array, Z: Array) -> str | None:
-        """Where Z is a slope at M, the conjugate equals <Z, M> - value(M)."""
-        value, claimed = self.at(M), self.claimed((1 - _INWARDS) * Z)
-        most = float(np.vdot(Z, M)) - value
-        if (
-            claimed
-            <= most + _EQUALITY * (np.linalg.norm(Z) * np.linalg.norm(M) + value) + _ROUNDING
-        ):
-            return None
-        return f"conjugate(Z) is {claimed:.6g}, but <Z, M> - value(M) is {most:.6g}."
+        if fault := self._loose(self.slopes, self.inner, _INWARDS, _EQUALITY):
+            raise _Failure(fault)
 
     def gradient(self) -> None:
-        for M, G in zip(self.inner, self.slopes, strict=True):
-            claimed = symmetrize(_call(self.term.gradient, M.shape, M))
-            error = np.abs(claimed - G)
-            noise = _ROUNDING * self.at(M) * self.d / np.trace(M)
-            if not error.max() <= _EQUALITY * np.abs(G).max() + noise:
-                i, j = np.unravel_index(error.argmax(), M.shape)
-                raise _Failure(
-                    f"at {self.named(M)} its entry ({i}, {j}) is {claimed[i, j]:.6g}, but the "
-                    f"slope of value is {G[i, j]:.6g}."
-                )
+        claimed = np.array([symmetrize(_call(self.term.gradient, M.shape, M)) for M in self.inner])
+        noise = _ROUNDING * self.at(self.inner) * self.d / np.einsum("nii->n", self.inner)
+        slack = _EQUALITY * np.abs(self.slopes).max(axis=(1, 2)) + noise
+        self._is_slope(claimed, self.inner, self.slopes, slack[:, None, None])
 
     def prox(self) -> None:
         """No move from its result towards a PSD matrix may lower what it minimises."""
         mixed = [size * V for size, V in zip(_SIZES, self.indefinite, strict=True)]
         for V, step in product([*self.inner, *mixed], (0.02, 0.5, 3.0)):
             P = symmetrize(_call(self.term.prox, V.shape, V, step))
-            nearby = [
-                project_psd(P + sign * np.abs(P).max() * E / 10)
-                for E in self.indefinite
-                for sign in (1, -1)
-            ]
-            goals = [*self.points[:5], 2 * P, project_psd(V), *nearby]
-            tried = [P, *(P + t * (M - P) for M, t in product(goals, (1e-3, 0.1)))]
-            costs = np.array([step * self.at(M) + np.sum((M - V) ** 2) / 2 for M in tried])
+            moves = (
+                share * np.abs(P).max() * E for E, share in product(self.indefinite, (0.1, -0.1))
+            )
+            goals = [*self.points[:5], 2 * P, project_psd(V), *(project_psd(P + E) for E in moves)]
+            tried = np.array([P, *(P + t * (M - P) for M, t in product(goals, (1e-3, 0.1)))])
+            costs = step * self.at(tried) + np.sum((tried - V) ** 2, axis=(1, 2)) / 2
             if not costs[0] <= costs.min() + _ROUNDING * (abs(costs[0]) + np.sum(V**2)):
                 raise _Failure(
                     f"with step {step:g} it returns {self.named(P)}, at which step value(M) + "
                     f"|M - V|^2 / 2 is {costs[0]:.9g}, but a matrix nearby has {costs.min():.9g}."
                 )
-            fault = self._excess(P, (V - P) / step)
-            if fault and not any(map(self._excess, self.inner, self.slopes)):
+            fault = self._loose((V - P)[None] / step, P[None], _INWARDS, _EQUALITY)
+            if fault and not self._loose(self.slopes, self.inner, _INWARDS, _EQUALITY):
                 raise _Failure(
-                    f"for M = prox(V, step) and Z = (V - M) / step, {fault} Do prox and conjugate "
-                    "range over the same matrices, PSD or all symmetric?"
+                    f"for x = prox(V, step), whose slope is (V - x) / step, {fault} Do prox and "
+                    "conjugate range over the same matrices, PSD or all symmetric?"
                 )
-
-    def expression(self) -> None:
-        self._matches(self.points, 100 * _ROUNDING)

@@ -3,7 +3,7 @@
 import heapq
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -31,21 +31,26 @@ def branch_and_bound(
     """The best point found, with a certificate that is global however early the search stops."""
     ledger, quiet = Ledger(problem, request), replace(request, max_iter=None, callback=None)
     tree = _Tree(problem, inner, quiet, start.x)
-    groups, by_groups, n_nodes, credit = _group_bounds(tree), 0.0, 0, 0.0
+    by_groups, n_nodes, credit = 0.0, 0, 0.0
+
+    def advance(searched: _Tree) -> None:
+        nonlocal n_nodes, credit
+        n_nodes += (visited := searched.advance((request.max_iter or math.inf) - n_nodes))
+        credit += visited * (
+            -1 if searched is not tree else _FAVOUR if by_groups > tree.lower else 1 / _FAVOUR
+        )
+
+    groups = _group_bounds(tree, advance)
     while True:
         certificate = problem.bracket(tree.objective, max(tree.lower, by_groups), {}, tree.x)
         ledger.record(n_nodes, tree.objective, certificate)
         status = Status.OPTIMAL if certificate.within(request.tol) else ledger.limit(n_nodes)
         if status or not tree.queue:
             break
-        left = math.inf if request.max_iter is None else request.max_iter - n_nodes
-        if credit > 0 and (search := next(groups, None)):
-            visited = search[0].advance(left)
-            by_groups, credit = max(by_groups, search[1]), credit - visited
+        if credit > 0 and (bound := next(groups, None)) is not None:
+            by_groups = max(by_groups, bound)
         else:
-            visited = tree.advance(left)
-            credit += visited * (_FAVOUR if by_groups > tree.lower else 1 / _FAVOUR)
-        n_nodes += visited
+            advance(tree)
     ledger.notes.append(f"Visited {n_nodes} nodes over {tree.nodes.size} pairs to assign.")
     status = status or Status.INACCURATE
     return ledger.close(
@@ -53,8 +58,8 @@ def branch_and_bound(
     )
 
 
-def _group_bounds(whole: "_Tree") -> Iterator[tuple["_Tree", float]]:
-    """The next group to work on, and the bound so far.
+def _group_bounds(whole: "_Tree", advance: Callable[["_Tree"], object]) -> Iterator[float]:
+    """A bound from groups of slots, after each time that one group's search is advanced.
 
     The objective is the weighted mean of those of any groups into which its triplets are parted. So
     the same mean of their own bounds is a bound. Once they are solved, larger ones are taken. The
@@ -81,8 +86,9 @@ def _group_bounds(whole: "_Tree") -> Iterator[tuple["_Tree", float]]:
                 if g not in trees:
                     part = _restricted(problem, counted[group == g])
                     trees[g] = _Tree(part, whole.inner, request, whole.x)
-                yield trees[g], float((shares @ bounds).low)
+                advance(trees[g])
                 bounds[g] = trees[g].lower
+                yield float((shares @ bounds).low)
             waiting = [g for g in waiting if trees[g].queue and bounds[g] < trees[g].cutoff]
         count = int(count / _GROWTH)
 
