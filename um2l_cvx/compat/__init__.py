@@ -3,7 +3,9 @@
 Each fitted one keeps the estimator that did the work as ``estimator_``.
 """
 
-from um2l_cvx._base.forms import publish
+from typing import TYPE_CHECKING
+
+from um2l_cvx._base import forms as _forms
 from um2l_cvx.compat._cblearn import CKL, GNMDS, SOE, STE, TSTE
 from um2l_cvx.compat._easy_mkl import Combination, EasyMKL, _Task
 from um2l_cvx.compat._from_labels import LFDA, LMNN, RCA, Constraints, RCA_Supervised, wrap_pairs
@@ -20,29 +22,6 @@ from um2l_cvx.compat._from_tuples import (
     SDML_Supervised,
 )
 
-__all__ = [
-    "CKL",
-    "GNMDS",
-    "ITML",
-    "LFDA",
-    "LMNN",
-    "LSML",
-    "MMC",
-    "RCA",
-    "SCML",
-    "SDML",
-    "SOE",
-    "STE",
-    "TSTE",
-    "Constraints",
-    "EasyMKL",
-    "ITML_Supervised",
-    "LSML_Supervised",
-    "MMC_Supervised",
-    "RCA_Supervised",
-    "SCML_Supervised",
-    "SDML_Supervised",
-    "wrap_pairs",
-]
-
-publish(__name__, [*map(globals().get, __all__), Combination, _Task])
+if not TYPE_CHECKING:
+    _PUBLISHED = _forms.publish(__name__, globals().values())
+    __all__ = sorted(each.__name__ for each in _PUBLISHED if each not in (Combination, _Task))

@@ -220,8 +220,8 @@ class CKL(_Map):
 
 
 def _query(
-    X: ArrayLike, y: ArrayLike, *, counted: bool = True
-) -> tuple[IntArray, ArrayLike, Array | None, int | None]:
+    X: Any, y: Any, *, counted: bool = True
+) -> tuple[IntArray, Any, Array | None, int | None]:
     """The triplets as asked, their responses, a frame's counts, and a tensor's objects."""
     size, counts = None, None
     if hasattr(X, "nnz"):  # from SciPy, or from the package `sparse`
@@ -238,14 +238,14 @@ def _query(
     return as_indices(X, "triplets", size=None, widths=(3,), counted="objects"), y, counts, size
 
 
-def _responses(y: ArrayLike, count: int) -> Array:
+def _responses(y: Any, count: int) -> Array:
     responses = as_floats(y, "y").ravel()
     if len(responses) != count:
         raise InputError(f"y has {len(responses)} responses, but there are {count} triplets.")
     return responses
 
 
-def _answers(X: ArrayLike, y: ArrayLike) -> tuple[IntArray, Array, int | None]:
+def _answers(X: Any, y: Any) -> tuple[IntArray, Array, int | None]:
     """Rows of (anchor, near, far), how often each was the answer, and a tensor's objects."""
     triplets, y, counts, size = _query(X, y)
     responses = np.ones(len(triplets)) if y is None else _responses(y, len(triplets))

@@ -70,9 +70,10 @@ class Constraints:
 
 def wrap_pairs(X: ArrayLike, constraints: Sequence[ArrayLike]) -> tuple[NDArray[Any], IntArray]:
     """The pairs of points that ``positive_negative_pairs`` numbers, and +1 or -1 for each."""
-    a, b, c, d = constraints
-    pairs = as_indices(np.c_[np.r_[a, c], np.r_[b, d]], "constraints", size=len(X), widths=(2,))
-    return np.asarray(X)[pairs], np.repeat([1, -1], [len(a), len(c)])
+    points, (a, b, c, d) = np.asarray(X), map(np.asarray, constraints)
+    pairs = np.c_[np.r_[a, c], np.r_[b, d]]
+    pairs = as_indices(pairs, "constraints", size=len(points), widths=(2,))
+    return points[pairs], np.repeat([1, -1], [len(a), len(c)])
 
 
 def with_one_marker(y: ArrayLike) -> NDArray[Any]:
@@ -114,7 +115,7 @@ class LMNN(LabelAdapter):
 
 
 class _ClosedForm(LabelAdapter):
-    def _fit(self, model: Any, X: ArrayLike, y: ArrayLike) -> Self:
+    def _fit(self, model: Any, X: Any, y: Any) -> Self:
         self._begin()
         model.set_params(n_components=self.n_components).set_output(transform="default")
         self.estimator_ = model.fit(self._points(X), y)

@@ -25,7 +25,7 @@ _MOST_POINTS = 5000  # whose distances give the default bounds
 
 
 class _Supervised(LabelAdapter):
-    def _drawing(self, kind: Any, y: ArrayLike, **options: Any) -> tuple[Any, ArrayLike]:
+    def _drawing(self, kind: Any, y: Any, **options: Any) -> tuple[Any, Any]:
         """Our estimator that draws as many constraints as theirs would, and the labels for it."""
         self._begin()
         labels, count = with_one_marker(y), self.n_constraints
@@ -93,7 +93,7 @@ class _ITML(Adapter):
     def bounds_(self) -> Array:
         return np.array(self.problem_.bounds)
 
-    def _model(self, points: Array, bounds: ArrayLike) -> estimators.ITML:
+    def _model(self, points: Array, bounds: Any) -> estimators.ITML:
         """The estimator for pairs among these points."""
         points = np.unique(points, axis=0)
         if bounds is None:  # of unsquared distances, with each point's to itself among them
@@ -181,7 +181,7 @@ class ITML_Supervised(_ITML, _Supervised):
 
 
 class _SDML(Adapter):
-    def _fit(self, points: Array, *data: ArrayLike, **pairs: ArrayLike) -> Any:
+    def _fit(self, points: Array, *data: Any, **pairs: Any) -> Any:
         """Our estimator, fitted on pairs among these points."""
         model = estimators.SDML(
             eta=as_number(self.balance_param, "balance_param"),
@@ -348,14 +348,14 @@ class SCML_Supervised(_SCML, LabelAdapter):
         model = self._model(
             n_neighbors=self.k_genuine, n_impostors=self.k_impostor, unlabeled=UNKNOWN
         )
-        if np.array_equal(self.basis, "triplet_diffs"):  # the labels then choose only the triplets
+        if str(self.basis) == "triplet_diffs":  # the labels then choose only the triplets
             self.estimator_ = model.fit(X, triplets=model.pose(X, labels).triplets)
         else:
             self.estimator_ = model.fit(X, labels)
         return self
 
 
-def _shares(weights: ArrayLike, count: int) -> Array:
+def _shares(weights: Any, count: int) -> Array:
     given = as_weights(weights, count, "quadruplet")
     return np.full(count, 1 / count) if given is None else given / given.sum()
 

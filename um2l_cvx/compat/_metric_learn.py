@@ -56,12 +56,12 @@ class MetricAdapter(Adapter):
         tags.target_tags.required = True
         return tags
 
-    def _points(self, X: ArrayLike) -> ArrayLike:
+    def _points(self, X: Any) -> Any:
         if self.preprocessor is None or sparse.issparse(X) or np.asarray(X).ndim != 1:
             return X
         return self._look_up(np.asarray(X))
 
-    def _pairs(self, pairs: ArrayLike) -> ArrayLike:
+    def _pairs(self, pairs: Any) -> Any:
         keys = np.asarray(pairs)
         if keys.ndim == 2 and self.preprocessor is not None:
             return np.stack([self._look_up(column) for column in keys.T], axis=1)
@@ -179,7 +179,7 @@ class TupleAdapter(MetricAdapter):
         tags.target_tags.required = False
         return tags
 
-    def _tuples(self, tuples: ArrayLike) -> ArrayLike:
+    def _tuples(self, tuples: Any) -> Any:
         shape, dimensions = np.shape(tuples), (3,) if self.preprocessor is None else (2, 3)
         if len(shape) not in dimensions or shape[1] != self._size:
             raise InputError(

@@ -1,5 +1,7 @@
 """scikit-learn estimators. Each keeps the problem that it solved, and the evidence."""
 
+from typing import TYPE_CHECKING
+
 from um2l_cvx._base.forms import publish
 from um2l_cvx.estimators.embedding.gnmds import GNMDS
 from um2l_cvx.estimators.embedding.individual import IndividualMaps
@@ -22,36 +24,7 @@ from um2l_cvx.estimators.tuning.gnmds import GNMDSCV
 from um2l_cvx.estimators.tuning.lmnn import LMNNCV
 from um2l_cvx.estimators.tuning.um2l import UM2LCV
 
-__all__ = [
-    "CKL",
-    "GNMDS",
-    "GNMDSCV",
-    "ITML",
-    "LDML",
-    "LFDA",
-    "LMNN",
-    "LMNNCV",
-    "LSML",
-    "MMC",
-    "PLML",
-    "RCA",
-    "SCML",
-    "SDML",
-    "SOE",
-    "STE",
-    "TSTE",
-    "UM2L",
-    "UM2LCV",
-    "Bilinear",
-    "DMLEig",
-    "EasyMKLClassifier",
-    "GMKLClassifier",
-    "GMKLRegressor",
-    "IndividualMaps",
-    "TransductiveMKLClassifier",
-    "UM2LClassifier",
-    "UM2LClassifierCV",
-]
-
-publish("um2l_cvx", map(globals().get, __all__))
+if not TYPE_CHECKING:
+    __all__ = sorted(name for name, each in globals().items() if isinstance(each, type))
+    publish("um2l_cvx", map(globals().get, __all__))
 publish(__name__, [_distance])  # what get_metric returns

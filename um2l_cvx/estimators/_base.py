@@ -74,7 +74,7 @@ class Estimator(BaseEstimator):
     #: The options under which nothing is added to the paper's objective.
     _textbook: ClassVar[dict[str, Any]] = {}
 
-    problem_: Problem
+    problem_: Any  # a Problem, of the class that ``_pose`` makes
     solution_: Solution
     # For estimators without such options:
     unlabeled: object = None
@@ -129,10 +129,10 @@ class Estimator(BaseEstimator):
         tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Self:
+    def _fit(self, X: Any, y: Any, **arguments: Any) -> Self:
         before = vars(self).copy()
         try:
-            earlier = self._begin() | vars(self).pop("_given_start", {})
+            earlier = self._begin() | self.__dict__.pop("_given_start", {})
             with within_limits(self) as fit:
                 self._fit_data(self._read(X, y, **arguments), earlier)
         except KeyboardInterrupt as interrupt:
@@ -149,10 +149,10 @@ class Estimator(BaseEstimator):
         """Forget the last fit, so that a failed one cannot leave a mixture. Under ``warm_start``,
         return its attributes."""
         names = {*self.saved_attributes, "reading_"} & vars(self).keys()
-        earlier = {name: vars(self).pop(name) for name in names}
+        earlier = {name: self.__dict__.pop(name) for name in names}
         return earlier if getattr(self, "warm_start", False) else {}
 
-    def _read(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Any:
+    def _read(self, *data: Any, **arguments: Any) -> Any:
         """The arguments of ``fit``, checked, in the form that the other steps take."""
         raise NotImplementedError
 
@@ -179,9 +179,8 @@ class Estimator(BaseEstimator):
                     f"columns, metrics, kernels or objects than x of shape {problem.shape} needs."
                 )
             return None
-        if not self._rescales or np.array_equal(earlier.get("scale_"), vars(self).get("scale_")):
-            return solution
-        return in_units(point_of(solution), self.scale_ / earlier.get("scale_", 1.0))
+        ratio: Any = vars(self).get("scale_", 1) / earlier.get("scale_", 1) if self._rescales else 1
+        return solution if np.all(ratio == 1) else in_units(point_of(solution), ratio)
 
     def _solve(self, problem: Problem, init: Any = None, **changes: Any) -> Solution:
         params = self.get_params(deep=False) | changes
@@ -211,7 +210,7 @@ class Estimator(BaseEstimator):
     def _params(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
 
-    def _points(self, X: ArrayLike, *, reset: bool = False) -> Array:
+    def _points(self, X: Any, *, reset: bool = False) -> Array:
         """X as floats, with scikit-learn's record and check of the columns."""
         if not reset:
             check_is_fitted(self)
@@ -236,7 +235,7 @@ class Estimator(BaseEstimator):
             raise InputError(str(error)) from error
         return as_points(checked) if reset else as_floats(checked, "X")
 
-    def _require_target(self, y: ArrayLike, alternative: str = "") -> None:
+    def _require_target(self, y: Any, alternative: str = "") -> None:
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
@@ -245,7 +244,7 @@ class Estimator(BaseEstimator):
 
     def _labels(
         self,
-        y: ArrayLike,
+        y: Any,
         n_rows: int,
         alternative: str = "",
         weights: Array | None = None,
@@ -274,7 +273,7 @@ class Classifier(ClassifierMixin, Estimator):
         """The accuracy on the rows that have a label."""
         return self._accuracy(self.predict(X), y, sample_weight)
 
-    def _accuracy(self, answers: NDArray[Any], y: ArrayLike, sample_weight: ArrayLike) -> float:
+    def _accuracy(self, answers: NDArray[Any], y: Any, sample_weight: Any) -> float:
         """An answer is right if it fits any label of its row."""
         self._require_target(y)
         labels = read_labels(y, len(answers), self.unlabeled)
@@ -319,13 +318,13 @@ def codes_among(classes: NDArray[Any], labels: Labels) -> IntArray:
 
 def mean_score(
     right: NDArray[Any],
-    sample_weight: ArrayLike,
-    n_rows: int,
-    rows: ArrayLike = slice(None),
+    sample_weight: Any,
+    n_rows: int = 0,
+    rows: Any = slice(None),
     counts: Array | None = None,
 ) -> float:
     """The share of answers that are right. They belong to ``rows``, and count ``counts`` times."""
-    weights = np.ones(len(right)) if counts is None else counts
+    weights, n_rows = np.ones(len(right)) if counts is None else counts, n_rows or len(right)
     if sample_weight is not None:
         given = as_floats(sample_weight, "sample_weight", ndim=1)
         if len(given) != n_rows or given.min() < 0:

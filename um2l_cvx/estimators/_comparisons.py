@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -50,7 +50,7 @@ def one_each(values: ArrayLike, name: str, count: int, items: str) -> Array:
 
 
 def as_sample_weight(
-    values: ArrayLike, count: int, items: str, name: str = "sample_weight"
+    values: Any, count: int, items: str, name: str = "sample_weight"
 ) -> Array | None:
     if values is None:
         return None
@@ -71,7 +71,7 @@ class Weighted:
 
     @classmethod
     def given(
-        cls, rows: IntArray, table: TableComparisons | None, count: int, sample_weight: ArrayLike
+        cls, rows: IntArray, table: TableComparisons | None, count: int, sample_weight: Any
     ) -> Self:
         """From ``count`` rows of the caller's, which ``table`` may have read by name."""
         origin = np.arange(count) if table is None else table.rows
@@ -106,14 +106,15 @@ class Weighted:
         return type(self)(np.vstack(parts), None if plain else np.r_[self.counts, other.counts])
 
     def among(self, chosen: BoolArray) -> Self:
-        weights, origin = (None if a is None else a[chosen] for a in (self.weights, self.origin))
-        return type(self)(self.rows[chosen], weights, origin, self.n_given)
+        parts: list[Any] = [self.weights, self.origin]
+        weights, origin = (None if each is None else each[chosen] for each in parts)
+        return replace(self, rows=self.rows[chosen], weights=weights, origin=origin)
 
     @property
     def counts(self) -> Array:
         return np.ones(len(self.rows)) if self.weights is None else self.weights
 
-    def options(self, margin: ArrayLike) -> dict[str, Any]:
+    def options(self, margin: Any) -> dict[str, Any]:
         """The problem's ``weights`` and ``margin``, given the estimator's margin."""
         if not len(self.rows):
             raise InputError(_NONE_LEFT)
@@ -125,11 +126,11 @@ class Weighted:
 
 
 def read_comparisons(
-    given: ArrayLike,
+    given: Any,
     kind: str,
     widths: tuple[int, ...],
     n_rows: int,
-    weights: ArrayLike | None = None,
+    weights: Any = None,
     name: str = "sample_weight",
 ) -> Weighted:
     """Triplets or quadruplets of row numbers, with their counts times ``weights``."""
@@ -145,11 +146,11 @@ def squared_distances(Z: Array, pairs: IntArray) -> Array:
     return np.concatenate([np.square(pair_differences(Z, pairs[b])).sum(axis=1) for b in parts])
 
 
-def holds_tuples(X: ArrayLike) -> bool:
-    """Whether X holds pairs or triplets of points, as metric-learn takes them."""
+def tuple_size(X: Any) -> int:
+    """The points in each tuple, if X holds tuples of points as metric-learn takes them; or 0."""
     if isinstance(X, list | tuple):
-        return len(X) > 0 and np.asarray(X[0], dtype=object).ndim == 2
-    return len(getattr(X, "shape", ())) == 3
+        return len(X[0]) if len(X) and np.asarray(X[0], dtype=object).ndim == 2 else 0
+    return int(X.shape[1]) if len(getattr(X, "shape", ())) == 3 else 0
 
 
 def as_tuples(tuples: ArrayLike, size: int, n_features: int | None) -> Array:
@@ -164,7 +165,7 @@ def as_tuples(tuples: ArrayLike, size: int, n_features: int | None) -> Array:
     return points
 
 
-def as_signs(y: ArrayLike, count: int) -> BoolArray:
+def as_signs(y: Any, count: int) -> BoolArray:
     """Whether each answer is yes, from +1 and -1, from 1 and 0, or from booleans."""
     if y is None:
         raise InputError("Pairs need y: +1 for each similar pair and -1 for each dissimilar one.")

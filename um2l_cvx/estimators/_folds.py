@@ -1,6 +1,6 @@
 """Folds that keep together whatever would give a held-out answer away."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -63,7 +63,7 @@ def split_comparisons(
     return splits
 
 
-def _numbered(items: ArrayLike) -> IntArray:
+def _numbered(items: Any) -> IntArray:
     """Equal items get one number, in the order of first appearance, so that names do not matter."""
     axis = 0 if np.ndim(items) > 1 else None
     _, first, inverse = np.unique(items, return_index=True, return_inverse=True, axis=axis)

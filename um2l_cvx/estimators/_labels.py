@@ -13,7 +13,7 @@ from sklearn.utils.validation import column_or_1d
 
 from um2l_cvx._base.checks import as_choice, as_floats, as_labels
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
+from um2l_cvx._base.types import Array, BoolArray, IntArray
 
 _COLLECTIONS = list, tuple, set, frozenset, np.ndarray
 _MANY_CLASSES = 20
@@ -58,7 +58,7 @@ class Labels:
         return codes
 
 
-def read_labels(y: ArrayLike, n_rows: int, unlabeled: Any = None) -> Labels:
+def read_labels(y: Any, n_rows: int, unlabeled: Any = None) -> Labels:
     """From a vector, an indicator matrix, a table of label columns, or a set of labels a row."""
     if np.ndim(unlabeled) != 0:
         raise InputError(f"unlabeled must be one label, such as -1, but it is {unlabeled!r}.")
@@ -148,7 +148,7 @@ def _same_number(a: object, b: object) -> bool:
     return isinstance(a, Real) and isinstance(b, Real) and float(a) == float(b)
 
 
-def _spread_out(y: ArrayLike) -> tuple[IntArray, NDArray[Any], int] | None:
+def _spread_out(y: Any) -> tuple[IntArray, NDArray[Any], int] | None:
     """For several labels a row: each label's row, the labels, and the number of rows."""
     if sparse.issparse(y):
         entries = sparse.coo_array(y)

@@ -54,9 +54,9 @@ class Voter(Classifier, Supervised):
         """What each voter counts, nearest first."""
         return np.ones(as_count(self.n_votes, "n_votes"))
 
-    def _read(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Any:
+    def _read(self, *data: Any, **arguments: Any) -> Any:
         self._ballot  # noqa: B018 (a bad n_votes is refused before the fit)
-        return super()._read(X, y, **arguments)
+        return super()._read(*data, **arguments)
 
     def _keep_labels(self, labels: Labels, rows: IntArray) -> None:
         self.classes_, self.train_classes_ = labels.classes, labels.codes
@@ -141,5 +141,5 @@ def vote(classes: IntArray, n_classes: int, weights: Array | None = None) -> Arr
 
 def pooled(voters: Sequence[IntArray], weights: Array, n_classes: int = 0) -> Array:
     """The mean vote under several fits. A tie between them goes the way of the first."""
-    shares = [vote(each, n_classes or np.max(voters) + 1, weights) for each in voters]
+    shares = [vote(each, n_classes or int(np.max(voters)) + 1, weights) for each in voters]
     return np.average(shares, axis=0, weights=1 + 1e-6 * (np.arange(len(shares)) == 0))

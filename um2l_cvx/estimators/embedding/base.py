@@ -71,7 +71,7 @@ class Embedding(Estimator):
             cells = as_indices(cells, "comparisons", size=None, widths=(3, 4), counted="objects")
         every = np.r_[known, (new := np.setdiff1d(cells, known))]
         places = (order := every.argsort())[every.searchsorted(cells, sorter=order)]
-        given = _answered(self._indices(places, None), table, len(X), y, sample_weight)
+        given = _answered(self._indices(places, None), table, X, y, sample_weight)
         given = given.among(given.rows.max(axis=1) >= len(known))
         if not len(given.rows) or given.rows.min() >= len(known):
             raise InputError("Some comparison must name both a new object and one of the map's.")
@@ -112,12 +112,12 @@ class Embedding(Estimator):
         near, far = self._sides(X)
         return (far - near).min(axis=1)
 
-    def _sides(self, X: ArrayLike, subjects: ArrayLike | None = None) -> Array:
+    def _sides(self, X: Any, subjects: Any = None) -> Array:
         """(2, len(X), 1 or 2): the first and second squared distances of what each row states."""
         table = read_frame(X, counted=False)
         return self._squared(X, table, subjects).reshape(2, len(X), -1)
 
-    def _squared(self, X: ArrayLike, table: TableComparisons | None, subjects: ArrayLike) -> Array:
+    def _squared(self, X: Any, table: TableComparisons | None, subjects: Any) -> Array:
         return np.square(self._differences(X, table)).sum(axis=2)
 
     def _differences(self, X: ArrayLike, table: TableComparisons | None) -> Array:
@@ -126,7 +126,7 @@ class Embedding(Estimator):
         a, b, c, d = self.embedding_[as_quadruplets(rows).T]
         return np.stack([a - b, c - d])
 
-    def _chances(self, X: ArrayLike, subjects: ArrayLike | None = None) -> Array:
+    def _chances(self, X: Any, subjects: Any = None) -> Array:
         """Where the loss is -log p. The odds against an odd one out add up over its two rivals."""
         with np.errstate(over="ignore"):
             against = np.expm1(self._terms()[0](*self._sides(X, subjects))[0]).sum(axis=1)
@@ -142,9 +142,7 @@ class Embedding(Estimator):
         """The share of comparisons that the embedding gets right; a tie is wrong."""
         return self._score(X, y, sample_weight)
 
-    def _score(
-        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike, subjects: ArrayLike = None
-    ) -> float:
+    def _score(self, X: Any, y: Any, sample_weight: Any, subjects: Any = None) -> float:
         margins = np.diff(self._squared(X, table := read_frame(X), subjects), axis=0)[0]
         rows = np.arange(len(margins)) if table is None else table.rows
         if y is not None:
@@ -160,14 +158,14 @@ class Embedding(Estimator):
 
     def _read(
         self,
-        X: ArrayLike,
-        y: ArrayLike,
+        X: Any,
+        y: Any,
         *,
-        sample_weight: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        init: ArrayLike | None = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        init: Any = None,
         n_objects: int | None = None,
-        subjects: ArrayLike | None = None,
+        subjects: Any = None,
     ) -> Answers:
         """It sets ``objects_`` if they have names."""
         table = read_frame(X)
@@ -183,7 +181,7 @@ class Embedding(Estimator):
         if self.n_components is not None and max(self._dimensions(size)) > size:
             raise InputError(f"n_components is {self.n_components}, but there are {size} objects.")
         self.n_features_in_ = rows.shape[1]
-        given = _answered(rows, table, len(rows if table is None else X), y, sample_weight)
+        given = _answered(rows, table, X, y, sample_weight)
         groups = None if groups is None else as_labels(groups, given.n_given, "groups")[1]
         if subjects is not None:
             self.subjects_, subjects = as_labels(subjects, given.n_given, "subjects")
@@ -263,9 +261,10 @@ def choose_dimension(
 
 
 def _answered(
-    rows: IntArray, table: TableComparisons | None, count: int, y: ArrayLike, weights: ArrayLike
+    rows: IntArray, table: TableComparisons | None, X: Any, y: Any, weights: Any
 ) -> Weighted:
-    """The comparisons read from ``count`` rows of the caller's, each in the order that holds."""
+    """The comparisons that were read from X, each in the order that holds."""
+    count = len(rows if table is None else X)
     if y is not None:
         holds = as_signs(y, count)[slice(None) if table is None else table.rows]
         reverse = [0, 2, 1] if rows.shape[1] == 3 else [2, 3, 0, 1]

@@ -162,6 +162,6 @@ def _stress(problem: GNMDSProblem, loss: Callable[[Array], tuple[Array, Array]])
     return Stress(rows, fit.weigh(np.ones(len(rows))), problem.n_objects, terms, problem.lam)
 
 
-def _of_shortfalls(loss: Callable[..., Any], margin: ArrayLike, near: Array, far: Array) -> Terms:
+def _of_shortfalls(loss: Callable[..., Any], margin: Any, near: Array, far: Array) -> Terms:
     values, slopes = loss(margin + near - far)
     return values, slopes, -slopes

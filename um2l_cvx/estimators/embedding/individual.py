@@ -116,7 +116,7 @@ class IndividualMaps(Tuned, Embedding):
         check_is_fitted(self)
         return np.r_[self.metrics_, np.eye(self.embedding_.shape[1])[None]]
 
-    def _places(self, subjects: ArrayLike, count: int) -> IntArray:
+    def _places(self, subjects: Any, count: int) -> IntArray:
         names, codes = as_labels(subjects, count, "subjects")
         place = {str(name): at for at, name in enumerate(self.subjects_)}
         if new := [name for name in names.tolist() if str(name) not in place]:
@@ -128,7 +128,7 @@ class IndividualMaps(Tuned, Embedding):
             warn(f"{fault}, and get the common map.")
         return np.array([place.get(str(name), -1) for name in names.tolist()])[codes]
 
-    def _squared(self, X: ArrayLike, table: TableComparisons | None, subjects: ArrayLike) -> Array:
+    def _squared(self, X: Any, table: TableComparisons | None, subjects: Any) -> Array:
         if subjects is None:
             return super()._squared(X, table, subjects)
         Z, who, M = self._differences(X, table), self._places(subjects, len(X)), self._metrics()

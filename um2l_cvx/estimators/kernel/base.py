@@ -79,7 +79,7 @@ class KernelMachine(Estimator, SolverOptions):
         matrices = as_floats(X, "X, the precomputed kernels,", ndim=3)
         return np.moveaxis(matrices, 2, 0) if self._takes("pairwise") else matrices
 
-    def _read(self, X: ArrayLike, y: ArrayLike) -> Training:  # type: ignore[override]
+    def _read(self, X: Any, y: Any) -> Training:
         if self._takes("precomputed", "pairwise"):
             self.kernels_, matrices = None, self._given_kernels(X)
             if matrices.shape[1] != matrices.shape[2]:
@@ -140,13 +140,11 @@ class KernelMachine(Estimator, SolverOptions):
         return 1.0
 
     @abstractmethod
-    def _targets(
-        self, y: ArrayLike, n_rows: int, X: Array | None
-    ) -> tuple[IntArray, list[NDArray[Any]]]:
+    def _targets(self, y: Any, n_rows: int, X: Array | None) -> tuple[IntArray, list[NDArray[Any]]]:
         """The rows that the problems hold, and each machine's targets for them."""
 
     @abstractmethod
-    def _problem(self, kernels: ArrayLike, target: NDArray[Any]) -> Any: ...
+    def _problem(self, kernels: Any, target: NDArray[Any]) -> Any: ...
 
     @abstractmethod
     def _machine(self, problem: Any, solution: Solution) -> tuple[Array, float]:
@@ -162,7 +160,7 @@ class KernelMachine(Estimator, SolverOptions):
         parts, coefficients = self._base_parts(rows, known[support]), self.dual_coef_[:, support]
         return np.vstack([self._outputs(matrices, coefficients) for _, matrices in parts])
 
-    def _new_kernels(self, X: ArrayLike) -> Array:
+    def _new_kernels(self, X: Any) -> Array:
         """(m, rows, the training rows that have a target)."""
         matrices, m = self._given_kernels(X), self.weights_.shape[-1]
         n = getattr(self, "n_training_rows_", self.dual_coef_.shape[1])
@@ -212,14 +210,10 @@ class KernelClassifier(Classifier, KernelMachine):
             values.argmax(axis=1) if values.shape[1] > 1 else (values[:, 0] > 0) * 1
         ]
 
-    def _targets(
-        self, y: ArrayLike, n_rows: int, X: Array | None
-    ) -> tuple[IntArray, list[NDArray[Any]]]:
+    def _targets(self, y: Any, n_rows: int, X: Array | None) -> tuple[IntArray, list[NDArray[Any]]]:
         labels = self._labels(y, n_rows, X=X)
-        self.classes_, rows = (
-            labels.classes,
-            np.arange(n_rows) if self._transductive else labels.rows,
-        )
+        self.classes_ = labels.classes
+        rows = np.arange(n_rows) if self._transductive else labels.rows
         codes, count = labels.by_row(n_rows)[rows], len(labels.classes)
         positive = [1] if count == 2 else range(count)
         return rows, [np.where(codes == code, 1, -1) * (codes >= 0) for code in positive]

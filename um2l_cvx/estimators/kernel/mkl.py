@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Solution
-from um2l_cvx._base.types import Array, ArrayLike
+from um2l_cvx._base.types import Array
 from um2l_cvx.estimators._base import options
 from um2l_cvx.estimators.kernel.base import KernelClassifier, Training
 from um2l_cvx.problems.kernels.stack import Stack
@@ -68,7 +68,7 @@ class TransductiveMKLClassifier(_BankClassifier):
     def _copies(self) -> int:
         return 3 if self.nonnegative else 8
 
-    def _problem(self, kernels: ArrayLike, target: NDArray[Any]) -> TransductiveMKLProblem:
+    def _problem(self, kernels: Any, target: NDArray[Any]) -> TransductiveMKLProblem:
         given = self._params("C", "trace", "nonnegative", "ridge")
         return TransductiveMKLProblem(kernels, target, **given)
 
@@ -97,7 +97,7 @@ class EasyMKLClassifier(_BankClassifier):
     def _copies(self) -> int:
         return 2
 
-    def _problem(self, kernels: ArrayLike, target: NDArray[Any]) -> EasyMKLProblem:
+    def _problem(self, kernels: Any, target: NDArray[Any]) -> EasyMKLProblem:
         return EasyMKLProblem(kernels, target, lam=self.lam)
 
     def _weights(self, problem: Any, solution: Solution) -> Array:

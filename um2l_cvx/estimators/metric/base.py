@@ -37,7 +37,7 @@ from um2l_cvx.estimators._base import (
     require_room,
     vanishes,
 )
-from um2l_cvx.estimators._comparisons import as_list, as_signs, holds_tuples
+from um2l_cvx.estimators._comparisons import as_list, as_signs, tuple_size
 from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators._votes import Neighbours, Voter, nearest_under
 from um2l_cvx.estimators.metric.components import (
@@ -181,7 +181,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """For rows, the vote of their nearest training rows. For tuples of points,
         ``predict_pairs``, ``predict_triplets`` or ``predict_quadruplets``."""
-        size = getattr(self, "tuple_size_", None) or (holds_tuples(X) and np.shape(X)[1])
+        size = getattr(self, "tuple_size_", None) or tuple_size(X)
         if size in (3, 4):
             return np.where(self._leads(X, size) > 0, 1, -1)
         return self.predict_pairs(X) if size else super().predict(X)
@@ -201,12 +201,12 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
         a label of the nearest training row. For labelled pairs of points, the area under the ROC
         curve. For triplets or quadruplets, the share that hold.
         """
-        if not holds_tuples(X):
+        if not (size := tuple_size(X)):
             several = hasattr(self, "train_labels_")
             answers = self._nearest(X, 1)[1][:, 0] if several else self.predict(X)
             return self._accuracy(answers, y, sample_weight)
-        if (size := np.shape(X)[1]) in (3, 4):
-            return mean_score(self._leads(X, size) > 0, sample_weight, len(X))
+        if size in (3, 4):
+            return mean_score(self._leads(X, size) > 0, sample_weight)
         scores = self.pair_score(X)
         return float(roc_auc_score(as_signs(y, len(scores)), scores, sample_weight=sample_weight))
 
@@ -272,7 +272,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
     def _combine_far(self) -> Combine:
         return self._combine
 
-    def _tuples(self, tuples: ArrayLike, size: int) -> Array:
+    def _tuples(self, tuples: Any, size: int) -> Array:
         return self._mapped(super()._tuples(tuples, size))
 
     def _squared(self, tuples: Array, other: int) -> Array:
@@ -287,7 +287,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
         near = self._combine(self._squared(points, 1), axis=0)
         return np.sqrt(self._combine_far(far, axis=0)) - np.sqrt(near)
 
-    def _read(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Supervision:
+    def _read(self, X: Any, y: Any, **arguments: Any) -> Supervision:
         data = super()._read(X, y, **arguments)
         if self.kernel is not None and not self._has_kernel:
             standardize, seed = getattr(self, "standardize", True), getattr(self, "random_state", 0)
@@ -318,7 +318,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
 
     def _keep_rows(self, data: Supervision) -> None:
         """Keep the labelled rows for votes, and the numbers of the rows that count."""
-        vars(self).pop("problem_rows_", None)  # of a stream's last batch
+        self.__dict__.pop("problem_rows_", None)  # of a stream's last batch
         if len(data.rows) < data.n_given:
             self.problem_rows_ = data.rows
         if (labels := data.labels) is None:
@@ -328,7 +328,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
         self._keep_labels(labels, data.rows)
         known = labels.known
         self.train_points_ = data.X if len(known) == len(data.X) else data.X[known]
-        vars(self).pop("train_classes_" if labels.several else "train_labels_", None)
+        self.__dict__.pop("train_classes_" if labels.several else "train_labels_", None)
         if labels.several:
             self.train_labels_ = np.c_[np.searchsorted(known, labels.rows), labels.codes]
 

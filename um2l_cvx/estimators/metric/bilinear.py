@@ -1,6 +1,7 @@
 """A learned similarity that need not be a distance."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -21,12 +22,13 @@ from um2l_cvx.estimators._base import (
     options,
     require_room,
 )
-from um2l_cvx.estimators._comparisons import Weighted, holds_tuples
+from um2l_cvx.estimators._comparisons import Weighted, tuple_size
 from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators._limits import time_left
 from um2l_cvx.estimators._votes import Neighbours, Voter, nearest
 from um2l_cvx.estimators.metric.supervision import Supervision
-from um2l_cvx.estimators.tuning.scoring import Exam, TripletExam, exams_of
+from um2l_cvx.estimators.tuning.base import MetricFold
+from um2l_cvx.estimators.tuning.scoring import TripletExam, exams_of
 from um2l_cvx.estimators.tuning.search import (
     FOLD_TOL,
     Deadline,
@@ -102,15 +104,15 @@ class Bilinear(Voter, SolverOptions):
     def predict(self, X: ArrayLike) -> NDArray[Any]:
         """For rows, the vote of the most similar training rows. For triplets of points,
         ``predict_triplets``."""
-        return self.predict_triplets(X) if holds_tuples(X) else super().predict(X)
+        return self.predict_triplets(X) if tuple_size(X) else super().predict(X)
 
     def score(
         self, X: ArrayLike, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None
     ) -> float:
         """For labelled rows, the accuracy. For triplets of points, the share satisfied."""
-        if holds_tuples(X):
-            return mean_score(self.predict_triplets(X) == 1, sample_weight, len(X))
-        return super().score(X, y, sample_weight)
+        if tuple_size(X):
+            return mean_score(self.predict_triplets(X) == 1, sample_weight)
+        return self._accuracy(self.predict(X), y, sample_weight)
 
     def _neighbors(self, points: Array, count: int) -> Neighbours:
         queries, items = self._scaled(points) @ self.matrix_, self.problem_.rows[self.train_rows_]
@@ -135,7 +137,9 @@ class Bilinear(Voter, SolverOptions):
         if self._standardizes(data, (X - mean) / scale):
             self.mean_, self.scale_, X = mean, scale, (X - mean) / scale
         if data.labels is not None:
-            labels = data.labels.among(X.any(axis=1)) if normalize else data.labels
+            labels = (
+                data.labels.among(np.count_nonzero(X, axis=1) > 0) if normalize else data.labels
+            )
             data = replace(data, labels=labels)
             self._keep_labels(labels, data.rows)
         Z = self._rows(X)
@@ -169,17 +173,16 @@ class Bilinear(Voter, SolverOptions):
         better = [trial for trial in others if _improves(trial.marks, plain.marks, folds)]
         return float(search.best(better or [plain]).setting["lam"])
 
-    def _folds(self, task: Task) -> list["_Fold"]:
+    def _folds(self, task: Task) -> list[MetricFold]:
         """None if the data are too few to hold any out."""
-        counts, rng = self._params("n_neighbors", "n_impostors"), np.random.default_rng(0)
-        try:
-            folds = [
-                _Fold(part, exam if task.mines else _RetrievalExam(exam.held, task), **counts)
-                for part, exam in exams_of(task, None, rng)
+        fits = _Fits(self.n_neighbors, self.n_impostors)
+        with suppress(InputError):
+            return [
+                MetricFold(fits, part, exam if task.mines else _RetrievalExam(exam.held, task))
+                for part, exam in exams_of(task, None, np.random.default_rng(0))
+                if part.has_triplets
             ]
-        except InputError:
-            return []
-        return [fold for fold in folds if fold.task.has_triplets]
+        return []
 
     def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
         held = is_auto(self.lam) and np.abs(solution.x - np.eye(len(solution.x))).max() < 1e-3
@@ -224,32 +227,26 @@ class _RetrievalExam:
         return np.bincount(anchors, values)[self.anchors] / np.bincount(anchors)[self.anchors]
 
 
-@dataclass(frozen=True, eq=False)
-class _Fold:
-    task: Task  # the training part
-    exam: Exam
+@dataclass(frozen=True)
+class _Fits:
     n_neighbors: int
     n_impostors: int
 
-    @property
-    def weights(self) -> Array:
-        return self.exam.weights
+    def rough_fit(self, task: Task, setting: Setting, start: Any, deadline: Deadline) -> Solution:
+        rows = task.triplets(self.n_neighbors, self.n_impostors).rows
+        problem = BilinearProblem(task.Z, rows, setting["lam"])
+        return solve(problem, tol=FOLD_TOL, init=start, max_time=deadline.left)
 
-    def attempt(self, setting: Setting, start: Any, deadline: Deadline) -> tuple[Any, Marks]:
-        Z, rows = self.task.Z, self.task.triplets(self.n_neighbors, self.n_impostors).rows
-        problem = BilinearProblem(Z, rows, setting["lam"])
-        solution = solve(problem, tol=FOLD_TOL, init=start, max_time=deadline.left)
-        return solution, self.exam.mark(_Similarity([Z @ solution.x, Z]))
+    def ruler(self, task: Task, x: Array) -> Ruler:
+        return _Similarity([task.Z @ x, task.Z])
 
 
 def _improves(
-    new: Sequence[Marks], old: Sequence[Marks], folds: list[_Fold], errors: float = 1
+    new: Sequence[Marks], old: Sequence[Marks], folds: list[MetricFold], errors: float = 1
 ) -> bool:
     """Whether the scores clearly rise, and the other measure does not fall."""
-    weights, both = (
-        np.concatenate([fold.weights for fold in folds]),
-        list(zip(new, old, strict=True)),
-    )
+    weights = np.concatenate([fold.weights for fold in folds])
+    both = list(zip(new, old, strict=True))
     scores = np.concatenate([a.scores - b.scores for a, b in both])
     right = np.concatenate([a.right - b.right for a, b in both])
     return clearly_positive(scores, weights, errors) and bool(right @ weights >= 0)

@@ -140,7 +140,7 @@ class LMNN(LMNNLearner, SolvedMetricOptions):
 
     def _pose(self, data: Supervision) -> LMNNProblem:
         labels, count = data.labels, as_count(self.n_neighbors, "n_neighbors")
-        if labels is not None and np.ndim(self.margin):
+        if labels is not None and np.asarray(self.margin).ndim:
             raise InputError(ONE_MARGIN)
         self.scale_ = standard_scales(self.standardize, data, self._scales(data.in_use))
         Z = data.X / self.scale_

@@ -16,7 +16,7 @@ from um2l_cvx._base.triplets import (
     triplets_from_label_sets,
     triplets_from_links,
 )
-from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
+from um2l_cvx._base.types import Array, BoolArray, IntArray
 from um2l_cvx.estimators._base import Estimator, only_one
 from um2l_cvx.estimators._comparisons import (
     TUPLE_NAMES,
@@ -24,9 +24,9 @@ from um2l_cvx.estimators._comparisons import (
     as_sample_weight,
     as_signs,
     as_tuples,
-    holds_tuples,
     read_comparisons,
     refuse_in_a_fold,
+    tuple_size,
 )
 from um2l_cvx.estimators._labels import Labels
 
@@ -126,13 +126,13 @@ class Supervised(Estimator):
 
     def _read(
         self,
-        X: ArrayLike,
-        y: ArrayLike,
+        X: Any,
+        y: Any,
         *,
-        sample_weight: ArrayLike | None = None,
-        weights: ArrayLike | None = None,
-        groups: ArrayLike | None = None,
-        **given: ArrayLike,
+        sample_weight: Any = None,
+        weights: Any = None,
+        groups: Any = None,
+        **given: Any,
     ) -> Supervision:
         """``given`` holds the arguments that name rows, and ``weights`` is by comparison.
         ``sample_weight`` is by row if there are labels or links, and otherwise by comparison."""
@@ -142,7 +142,7 @@ class Supervised(Estimator):
         alternative = (" and " if "similar" in given else " or ").join(others)
         given = {name: value for name, value in given.items() if value is not None}
         size = signs = None
-        if self._tuple_sizes and holds_tuples(X):
+        if self._tuple_sizes and tuple_size(X):
             X, places = self._distinct_points(X, y, given)
             size, given = places.shape[1], {TUPLE_NAMES[places.shape[1]]: places}
             if size == 2:
@@ -181,9 +181,7 @@ class Supervised(Estimator):
             present = np.isin(data.rows, data.listed.rows)
         return data if present.all() else data.among(present)
 
-    def _distinct_points(
-        self, X: ArrayLike, y: ArrayLike, given: dict[str, ArrayLike]
-    ) -> tuple[Array, IntArray]:
+    def _distinct_points(self, X: Any, y: Any, given: dict[str, Any]) -> tuple[Array, IntArray]:
         """The points of some tuples, and the tuples as row numbers among those."""
         sizes = self._tuple_sizes
         size = len(X[0]) if len(X) and len(X[0]) in sizes else sizes[0]
@@ -192,16 +190,16 @@ class Supervised(Estimator):
         points, places = np.unique(tuples.reshape(-1, tuples.shape[2]), axis=0, return_inverse=True)
         return points, places.reshape(-1, size)
 
-    def _tuples(self, tuples: ArrayLike, size: int) -> Array:
+    def _tuples(self, tuples: Any, size: int) -> Array:
         """Tuples of new points. Those in pandas' types have their columns matched by name."""
         check_is_fitted(self)
         names = getattr(self, "feature_names_in_", None)
-        if isinstance(tuples, list | tuple) and holds_tuples(tuples):
+        if isinstance(tuples, list | tuple) and tuple_size(tuples):
             tuples = [in_order(each, names) for each in tuples]
         return as_tuples(tuples, size, self.n_features_in_)
 
 
-def _pairs(pairs: ArrayLike, kind: str, n_rows: int, optional: bool) -> IntArray:
+def _pairs(pairs: Any, kind: str, n_rows: int, optional: bool) -> IntArray:
     if optional and (pairs is None or not len(pairs)):
         return np.zeros((0, 2), np.int64)
     return as_indices([] if pairs is None else pairs, f"{kind} pairs", size=n_rows, widths=(2,))

@@ -259,7 +259,7 @@ class UM2L(UM2LLearner):
             raise
         return self
 
-    def _read_batch(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Supervision:
+    def _read_batch(self, X: Any, y: Any, **arguments: Any) -> Supervision:
         """A batch with labels, and the earlier voters that it does not replace."""
         if y is None or not hasattr(self, "train_points_"):
             return self._read(X, y, **arguments)

@@ -89,7 +89,7 @@ class UM2LClassifier(UM2LLearner):
         given = {"triplets": triplets, "extra_triplets": extra_triplets}
         return self._fit(X, y, sample_weight=sample_weight, **given)
 
-    def _read(self, X: ArrayLike, y: ArrayLike, **arguments: ArrayLike) -> Supervision:
+    def _read(self, X: Any, y: Any, **arguments: Any) -> Supervision:
         self._require_target(y)
         return super()._read(X, y, **arguments)
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from um2l_cvx._base.errors import ConvergenceWarning, DataWarning, InputError, muted
 from um2l_cvx._base.solution import FactoredSolution, Factors
@@ -126,10 +127,11 @@ class Task:
 
     @cached_property
     def _links(self) -> tuple[Any, IntArray]:
-        return as_adjacency(self.data.links, len(self.Z)), linked_sets(self.data.links, len(self.Z))
+        links, n = sparse.csr_array(self.data.links), len(self.Z)
+        return as_adjacency(links, n), linked_sets(links, n)
 
     def without_rows(self, gone: BoolArray) -> Self:
-        listed = self.listed and self.listed.among(~gone[self.listed.rows].any(axis=1))
+        listed = self.listed and self.listed.among(gone[self.listed.rows].sum(axis=1) == 0)
         return replace(self, rows=self.rows[~gone[self.rows]], listed=listed)
 
     def neighbours(

@@ -249,9 +249,8 @@ class TunedUM2L(TunedMetric, MultiMetricLearner):
     ) -> tuple[UM2LProblem, Solution]:
         problem, init = learner.prepare(span.task, trial.setting, trial.fits, deadline)
         problem, init = span.widen(problem, init, self.tol, deadline)
-        return problem, self._solve(
-            problem, init, max_time=deadline.left, random_state=learner.seed
-        )
+        solution = self._solve(problem, init, max_time=deadline.left, random_state=learner.seed)
+        return problem, solution
 
 
 def _fewest(search: Search, ladder: list[Trial]) -> Trial:
