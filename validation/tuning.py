@@ -1,4 +1,4 @@
-"""The CV estimators: LMNNCV against Euclidean distance and LMNN, and K on planted views.
+"""Defaults and tuning: LMNN and LMNNCV against Euclidean distance, and K on planted views.
 
 The ratios of CPU time mean something only on a quiet machine.
 """
@@ -6,6 +6,7 @@ The ratios of CPU time mean something only on a quiet machine.
 import argparse
 import warnings
 from collections import Counter
+from itertools import product
 from time import process_time
 from typing import Any
 
@@ -18,11 +19,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import um2l_cvx as um
 from um2l_cvx._base.types import Array, IntArray
 from validation._common import experiment_parser, load_table, markdown_table, read_rows
-from validation.paper._shared import run_jobs
+from validation.paper._shared import mean_of, run_jobs
+from validation.paper.table3 import SETS as UCI
 from validation.paper.table3 import split
 from validation.paper.table3_columns import COLUMNS
 
-SETS = ("digits", "mfeat", "abstracts", "abstracts_lsa")
+SETS = (*UCI, "ionosphere", "letter", "pendigits", "satimage")
+WIDE_SETS = "digits", "mfeat", "abstracts", "abstracts_lsa"
 MOST_ROWS, LEAST_PAPERS = 600, 8
 VIEW_ROWS, VIEW_WIDTH, NOISE_WIDTH, LINKED, TRIPLETS = 200, 2, 2, 0.04, 3000
 
@@ -53,7 +56,17 @@ def lmnn(args: argparse.Namespace, seed: int, name: str) -> dict[str, Any]:
             model = fit(X[train], y[train])
         found[f"{title} seconds"] = process_time() - started
         found[title] = 1 - model.score(X[test], y[test])
+    found["LMNNCV, its own votes"], model.n_votes_ = found["LMNNCV"], 3
+    found["LMNNCV"] = 1 - model.score(X[test], y[test])
     return found | {"shape": X[train].shape, "status": model.solution_.status}
+
+
+def untuned(args: argparse.Namespace, seed: int, name: str) -> dict[str, float]:
+    X, y = load(args, name)
+    train, test = split(len(X), seed)
+    fits = {"Euclidean": COLUMNS["Euclidean"], "LMNN": um.LMNN().fit}
+    with warnings.catch_warnings(action="ignore", category=um.DataWarning):
+        return {k: 1 - fit(X[train], y[train]).score(X[test], y[test]) for k, fit in fits.items()}
 
 
 def planted(kind: str, K: int, seed: int) -> tuple[Array, dict[str, Any]]:
@@ -75,15 +88,26 @@ def count(args: argparse.Namespace, seed: int, kind: str, K: int) -> int:
     return um.UM2LCV(tol=1e-2).fit(X, **given).n_metrics_
 
 
+def report_untuned(args: argparse.Namespace) -> None:
+    sets, seeds = (["wine"], range(1)) if args.quick else (args.sets, range(args.seeds))
+    found = run_jobs("tuning_untuned", untuned, list(product(seeds, sets)), args)
+    rows = []
+    for name in [*sets, "Mean"]:
+        runs = [run for (_, own), run in found.items() if name in (own, "Mean")]
+        rows.append([name, mean_of(runs, "Euclidean"), mean_of(runs, "LMNN")])
+    print(markdown_table(("Set", "Euclidean", "LMNN"), rows), end="\n\n")
+
+
 def report_lmnn(args: argparse.Namespace) -> None:
-    sets, seeds = (SETS[:1], range(1)) if args.quick else (args.sets, range(args.splits))
+    sets, seeds = (["wine"], range(1)) if args.quick else (args.sets, range(args.splits))
     found = run_jobs("tuning_lmnn", lmnn, [(seed, name) for seed in seeds for name in sets], args)
-    titles, rows = ("Euclidean", "LMNN", "LMNNCV"), []
-    for name in sets:
-        runs = [found[seed, name] for seed in seeds]
-        errors = [f"{np.mean([run[title] for run in runs]):.3f}" for title in titles]
-        plain, tuned = (sum(run[f"{title} seconds"] for run in runs) for title in titles[1:])
-        rows.append([name, "{} × {}".format(*runs[0]["shape"]), *errors, f"{tuned / plain:.1f}"])
+    titles, rows = ("Euclidean", "LMNN", "LMNNCV", "LMNNCV, its own votes"), []
+    for name in [*sets, "Mean"]:
+        runs = [run for (_, own), run in found.items() if name in (own, "Mean")]
+        errors = [mean_of(runs, title) for title in titles]
+        plain, tuned = (sum(run[f"{title} seconds"] for run in runs) for title in titles[1:3])
+        shape = "{} × {}".format(*runs[0]["shape"]) if name in sets else ""
+        rows.append([name, shape, *errors, f"{tuned / plain:.1f}"])
     print(markdown_table(("Set", "Training", *titles, "Cost in plain fits"), rows))
     print("LMNNCV:", dict(Counter(run["status"] for run in found.values())), end="\n\n")
 
@@ -100,12 +124,13 @@ def report_views(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parser, parts = experiment_parser(__doc__), {"lmnn": report_lmnn, "views": report_views}
+    parser = experiment_parser(__doc__)
+    parts = {"untuned": report_untuned, "lmnn": report_lmnn, "views": report_views}
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
-    parser.add_argument("--sets", nargs="+", default=SETS)
-    parser.add_argument("--splits", type=int, default=2)
+    parser.add_argument("--sets", nargs="+", default=SETS, help=f"also {', '.join(WIDE_SETS)}")
+    parser.add_argument("--splits", type=int, default=3, help="for the part lmnn")
     parser.add_argument("--kinds", nargs="+", default=["links", "triplets"])
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=10, help="for the other parts")
     args = parser.parse_args()
     for part in args.parts:
         parts[part](args)
