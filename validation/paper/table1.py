@@ -14,6 +14,7 @@ from um2l_cvx.discovery._links import grow_circles, linked_pairs
 from validation._common import markdown_table
 from validation.paper._ego import fit_ego
 from validation.paper._mac import fit_mac
+from validation.paper._sca import sca_circles
 from validation.paper._shared import mean_of, one_hot, parse, run_jobs, save, statuses
 
 #: The columns of the paper's Table 1. Its spectral clustering scores as its k-means does.
@@ -26,7 +27,7 @@ PAPER = {
     1684: (0.807, 0.767, 0.844, 0.491, 0.465),
     3980: (0.708, 0.541, 0.667, 0.538, 0.402),
 }
-METHODS = ("everyone", "k-means", "spectral", "MAC", "EGO")
+METHODS = ("everyone", "k-means", "spectral", "MAC", "SCA", "EGO")
 METHODS += ("threshold only", "links only", "find_circles")
 FEATURES, TRIPLETS, TOL, ROUNDS = 40, 3000, 1e-2, 3
 
@@ -64,6 +65,7 @@ def job(args: argparse.Namespace, ego: int, seed: int) -> dict[str, Any]:
         "k-means": one_hot(KMeans(K, n_init=10, random_state=seed).fit_predict(X)),
         "spectral": one_hot(spectral.fit_predict(X)),
         "MAC": fit_mac(X, K, seed),
+        "SCA": sca_circles(common, links, K, seed),
         "EGO": fit_ego(X, links, K, seed).members,
         "threshold only": [squareform(each).any(axis=0) for each in close],
         "links only": grow_circles(pairs, np.ones((K, len(pairs)), dtype=bool), n),

@@ -10,11 +10,12 @@ from sklearn.decomposition import PCA
 from um2l_cvx import discovery
 from validation._common import load_table, markdown_table, read_rows, zscore
 from validation.paper._ego import fit_ego
+from validation.paper._sca import fit_to_links
 from validation.paper._shared import mean_of, one_hot, parse, run_jobs, save, statuses
 from validation.paper._synthetic import link_views, mixed_views
 
 WIDTHS = {"syn1": [4, 3, 5, 4], "syn2": [3, 4, 5, 6, 7, 8]}
-METHODS = ("everything", "k-means", "spectral", "EGO", "find_feature_patterns")
+METHODS = ("everything", "k-means", "spectral", "SCA", "EGO", "find_feature_patterns")
 ROWS, COMPONENTS, ROUNDS = 300, 5, 10
 
 
@@ -36,10 +37,13 @@ def job(args: argparse.Namespace, name: str, seed: int) -> dict[str, Any]:
     found = discovery.find_feature_patterns(X, links, K, max_iter=rounds, random_state=seed)
     spectral = SpectralClustering(K, affinity="precomputed", random_state=seed)
     sizes = np.abs(fit_ego(columns.T, links, K, seed).theta)
+    F = fit_to_links(columns.T, links, K, seed).factors
+    rows = np.linalg.norm(F @ F.swapaxes(1, 2), axis=2)
     groups = {
         "everything": np.ones_like(true),
         "k-means": one_hot(KMeans(K, n_init=10, random_state=seed).fit_predict(columns)),
         "spectral": one_hot(spectral.fit_predict(np.abs(np.corrcoef(columns)))),
+        "SCA": rows > 0.1 * rows.max(axis=1, keepdims=True),
         "EGO": sizes > 0.1 * sizes.max(axis=1, keepdims=True),  # the rule for a metric's rows
         "find_feature_patterns": found.features,
     }

@@ -23,7 +23,7 @@ import um2l_cvx as um
 from um2l_cvx._base.types import Array, IntArray
 from validation._common import CACHE, cached, experiment_parser, load_table, markdown_table
 
-MODULES = tuple(f"validation.paper.table3_{name}" for name in ("columns", "plml", "further"))
+MODULES = tuple(f"validation.paper.table3_{name}" for name in ("columns", "further"))
 SETS = (
     *("autompg", "clean1", "german", "glass", "hayes_roth_160", "heart_statlog", "house_votes"),
     *("liver_disorders", "segment", "sonar"),

@@ -20,7 +20,6 @@ from validation.paper.table3 import SETS, Column
 _PUBLISHED = {
     "ADS": (0.201, 0.070, 0.281, 0.312, 0.276, 0.190, 0.051, 0.363, 0.023, 0.136),
     "RGS": (0.225, 0.086, 0.284, 0.293, 0.307, 0.194, 0.048, 0.342, 0.029, 0.132),
-    "mmLMNN": (0.256, 0.097, 0.289, 0.296, 0.282, 0.191, 0.055, 0.372, 0.036, 0.157),
     "LMNN": (0.259, 0.084, 0.292, 0.315, 0.314, 0.200, 0.061, 0.373, 0.039, 0.145),
     "ITML": (0.292, 0.141, 0.288, 0.311, 0.342, 0.186, 0.063, 0.377, 0.050, 0.174),
     "Euclidean": (0.260, 0.139, 0.296, 0.307, 0.398, 0.190, 0.083, 0.384, 0.050, 0.168),
@@ -79,8 +78,8 @@ COLUMNS: dict[str, Column] = {
     "ADS, K = classes": one_for_each_class,
     "Pooled": pooled,
     "RGS": single(kappa="rgs"),
-    "mmLMNN": single(kappa="class"),
-    "LMNN": lambda X, y: um.LMNNCV(tol=TOL).fit(X, y),
+    "UM²L by class": single(kappa="class"),
+    "LMNN": lambda X, y: um.LMNNCV(n_votes=3, tol=TOL).fit(X, y),
     "ITML": on_z_scores(um.ITML(tol=TOL), {"gamma": [0.01, 0.1, 1.0]}),
     "Euclidean": on_z_scores(ThreeVotes()),
     "NCA": on_z_scores(
