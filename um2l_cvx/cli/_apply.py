@@ -84,7 +84,7 @@ def predict(
         columns = {"line": found.lines}
     else:
         found = _rows(model, data, table)
-        predictions, classes = model.predict(found.X), getattr(model, "classes_", None)
+        predictions, classes = model.predict(found.X), getattr(model, "classes_", np.array([]))
         scores, columns = _scores(predictions, found, model), {"id": found.row_names}
     columns["prediction"] = found.in_place(predictions)
     fields = {"predictions": columns["prediction"], "lines": columns.get("line")}

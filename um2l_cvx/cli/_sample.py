@@ -34,7 +34,7 @@ class Sample:
         for role, each in self.listed.items():
             arguments[role] = each.X
             if each.weights is not None:
-                names = "anchor,near,far,weight" if role == "triplets" else "a,b,c,d,weight"
+                names: Any = "anchor,near,far,weight" if role == "triplets" else "a,b,c,d,weight"
                 arguments[role] = np.rec.fromarrays([*each.X.T, each.weights], names=names)
         return {name: value for name, value in arguments.items() if value is not None}
 

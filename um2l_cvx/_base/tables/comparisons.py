@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.tables.cells import fold, is_missing, quoted
-from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
+from um2l_cvx._base.types import Array, BoolArray, IntArray
 
 if TYPE_CHECKING:
     from um2l_cvx._base.tables.table import Table
@@ -67,7 +67,7 @@ def are_placeholders(names: Sequence[object]) -> bool:
     return counts and len(ends) == len(words) and all(word[:-1] == stem for word in words)
 
 
-def read_frame(X: ArrayLike, *, counted: bool = True) -> TableComparisons | None:
+def read_frame(X: Any, *, counted: bool = True) -> TableComparisons | None:
     """A data frame's or record array's comparisons, if its column names say how to read it.
 
     Unless ``counted``, counts and votes are left out, so that each row is read once as it stands.

@@ -182,7 +182,7 @@ class Table:
         self, gaps: BoolArray, columns: Sequence[int], what: str, remedy: str, drop: bool = False
     ) -> BoolArray:
         """The rows without ``gaps`` in these columns. The others are refused, unless ``drop``."""
-        whole = ~gaps.reshape(len(self), -1).any(axis=1)
+        whole: Any = ~gaps.reshape(len(self), -1).any(axis=1)
         if cell := self.first(gaps, columns):
             fault = f"{cell.place}: the {what} is missing"
             fault += f" ({quoted(cell.text)})" if cell.text else ""

@@ -51,6 +51,7 @@ class Trial(ABC):
 def trial_for(task: Task, retrieval: bool | None) -> Trial:
     """Unless ``retrieval`` says, a search is scored where the data look like one."""
     sample, able = task.sample, hasattr(task.estimator, "pair_score")
+    search: type[Trial] | None
     plain: type[Trial]
     if not isinstance(sample, Dataset):
         plain, search, usual = OfMap, None, False
@@ -63,7 +64,7 @@ def trial_for(task: Task, retrieval: bool | None) -> Trial:
         plain, search = OfPairs if paired.pop() else OfOrders, OfQueries if usual else None
     else:
         sizes = np.unique(sample.y, return_counts=True)[1]
-        usual = len(sizes) >= _MANY_CLASSES and 1 < np.median(sizes) <= _SMALL_CLASS
+        usual = len(sizes) >= _MANY_CLASSES and 1 < float(np.median(sizes)) <= _SMALL_CLASS
         usual = usual and (sample.groups is None or len(np.unique(sample.groups)) >= len(sizes))
         plain, search = OfValues if is_regressor(task.estimator) else OfLabels, OfClasses
     if retrieval and not (able and search):

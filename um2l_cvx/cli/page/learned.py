@@ -55,8 +55,9 @@ def objects(model: Any, data: Sample, named: bool) -> list[Element]:
 
 def suspects(model: Any, data: Dataset, named: bool) -> list[Element]:
     posed = getattr(model, "problem_rows_", np.arange(len(data.X)))
+    problem: Any = getattr(model, "problem_", None)
     try:
-        scores = explain(getattr(model, "problem_", None), model).row_scores[: len(posed)]
+        scores = explain(problem, model).row_scores[: len(posed)]
     except InputError:  # it learns from no comparisons
         return []
     worst = np.argsort(-scores, kind="stable")[: min(_MOST_SUSPECTS, np.count_nonzero(scores))]

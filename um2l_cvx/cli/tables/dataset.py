@@ -38,7 +38,7 @@ def read_dataset(
     """
     keys, one_hot = [options.row_id, source.weights, source.groups], source.one_hot or []
     expected = [*filter(None, [options.label, *keys]), *(options.drop or ()), *one_hot]
-    features = schema and (schema.names or len(schema.categories))
+    features = schema.names or len(schema.categories) if schema else None
     table = read_table(path, options, expected=expected, features=features)
     if options.index_base is not None and "first" not in table.label_keys:
         raise InputError(f"--index-base does not apply to {path}, which holds no such numbers.")
