@@ -18,6 +18,8 @@ from validation.conic import random_programs, stated_programs
 rng = np.random.default_rng(0)
 A, b, WIDE = rng.normal(size=(20, 4)), rng.normal(size=20), rng.normal(size=(2, 4))
 K = np.cov(rng.normal(size=(4, 9)))
+RAW = K * np.outer([1e-2, 1, 30, 1e3], [1e-2, 1, 30, 1e3])
+NOISY = np.c_[np.ones(20), np.eye(20, 2), 1e-16 * b]
 TWICE = np.outer([0.3, 0.7], [1, 1, 0, 0])
 REPEATED = 1 - (0.3 / 0.7) ** 2
 CENTRING = np.eye(4) - 1 / 4
@@ -66,6 +68,15 @@ KNOWN = {
     "NSD": (attribute(NSD=True), 64),
     "bounds": (attribute(3, bounds=[-1, np.array([1, np.inf, 0])]), 5),
     "nonpos": (attribute((), nonpos=True), 4),
+    "a sign": (least(squares(cp.Variable(3, nonpos=True) + np.array([1, 2, -3]))), 9),
+    "a determinant in raw units": (
+        least(cp.trace(RAW @ G) - cp.log_det(G)),
+        np.linalg.slogdet(RAW)[1] + 4,
+    ),
+    "a column of rounding errors": (
+        least(cp.norm1(x) + 2 * cp.sum(cp.pos(1 - NOISY @ x))),
+        1,
+    ),
     # None of these has an interior.
     "sum(G) == 0": (least(squares(G - K), cp.sum(G) == 0), OFF_CENTRE),
     "mean(G) <= 0": (least(squares(G - K), cp.mean(G) <= 0), OFF_CENTRE),
@@ -91,6 +102,9 @@ def test_floats_and_exact_arithmetic_enclose_a_known_optimum(name):
     assert ours.lower <= proof.lower <= optimum + 1e-13 * abs(optimum)
     assert ours.upper >= proof.upper >= optimum - 1e-13 * abs(optimum)
     assert um.verify(program, solution.x).status == "optimal"
+    for variable in (variables := program.variables()):  # CVXPY's evaluation referees the compiler
+        variable.save_value(solution.x[variable.name()] if len(variables) > 1 else solution.x)
+    assert program.objective.value == pytest.approx(optimum, rel=1e-6)
 
 
 @pytest.mark.parametrize("name", ["least squares", "eigenvalue", "entropy", "power cone"])
@@ -234,12 +248,20 @@ def test_verify_optimises_what_is_left_out_and_nothing_else(svm):
     assert run.excess == pytest.approx([verdict.excess[1], 0], abs=1e-6)
 
 
+@pytest.mark.parametrize("size", [1e-8, 1.0, 1e8])
+def test_a_sparse_answer_of_another_solver_is_completed(size):
+    """Its entries near zero once set the units of the slacks, which then missed their rows."""
+    z, D = cp.Variable(40), np.random.default_rng(0).normal(size=(15, 40))
+    answer = size * (np.arange(40) < 2) + size * 1e-11 * np.random.default_rng(1).normal(size=40)
+    assert um.verify(least(cp.norm1(z), D @ z == D @ answer), answer).status == "optimal"
+
+
 def test_a_poor_completion_does_not_make_an_optimum_suboptimal(svm, monkeypatch):
     from um2l_cvx.oracle.conic import search as conic_search
 
     problem, solution, _ = svm
     complete = conic_search.completed
-    monkeypatch.setattr(conic_search, "completed", lambda *given: complete(*given) + given[2])
+    monkeypatch.setattr(conic_search, "completed", lambda *given: complete(*given) + given[3])
     assert um.verify(problem, {"w": solution.x["w"]}).status == "undecided"
 
 

@@ -132,7 +132,10 @@ class ConicProblem(Problem):
         if not isinstance(given, Mapping | None) and len(names) == 1:
             given = {names[0]: given}
         if not isinstance(given, Mapping) or not given:
-            raise InputError(f"The candidate must be a dict with values for some of {names}.")
+            raise InputError(
+                f"The candidate must be a dict with values for some of {names}. Its keys may also "
+                "be the variables themselves, as in {M: value}."
+            )
         x = np.full(self.shape, np.nan)
         parts = dict(zip(names, np.split(x, self._ends), strict=False))
         for key, value in given.items():
@@ -159,14 +162,16 @@ class ConicProblem(Problem):
             if (np.isnan(given) | (given == known)).all():
                 self._keep(_unpacked(self.program, self._merged(known), multipliers, "point"))
                 return known
-        whole = self._spread(completed(self.program, *self._split(given)))
+        whole = self._spread(completed(self.program, self._search.units, *self._split(given)))
         return np.where(np.isnan(given), whole, given)
 
     def best_case(self, x: Any) -> float:
         """No values of the variables that x leaves out make it score better than this."""
         from um2l_cvx.oracle.conic.search import least_completion
 
-        return self._sign * least_completion(self.program, *self._split(self._read(x)))
+        return self._sign * least_completion(
+            self.program, self._search.units, *self._split(self._read(x))
+        )
 
     def repair(self, x: ArrayLike) -> Any:
         return self.named(super().repair(x))

@@ -298,7 +298,7 @@ class EntrySizes(Penalty):
         return self.lam * sum(map(abs, x.entries()))
 
     def conjugate(self, U: fmpq_mat) -> fmpq:
-        require(max(map(abs, U.entries())) <= self.lam, "an entry of U is larger than lam")
+        require(all(abs(u) <= self.lam for u in U.entries()), "an entry of U is larger than lam")
         return ZERO
 
 

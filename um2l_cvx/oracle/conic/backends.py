@@ -61,8 +61,8 @@ def importable(solver: str, notes: list[str]) -> tuple[str, ...]:
     return tuple(backend for backend in wanted if backend not in failures)
 
 
-def _conventions(cones: Cones) -> sparse.csr_array:
-    """The map from our cones to the solvers'."""
+def _conventions(cones: Cones, sizes: Array) -> sparse.csr_array:
+    """The map from our cones, with their rows divided by these sizes, to the solvers'."""
     (p, a), t, m = cones.heads, cones.starts["soc"], len(cones.owners)
     factors, signs = np.ones(m), np.ones(m)
     if cones.is_dual:
@@ -71,7 +71,9 @@ def _conventions(cones: Cones) -> sparse.csr_array:
         factors[rows] = np.sqrt(2 - np.eye(len(rows)))
     signs[t], signs[t + 1] = 0.5, -0.5  # (p, q) becomes ((p + q) / 2, (p - q) / 2)
     halves = sparse.csr_array((np.full(len(t), 0.5), (t, t + 1)), (m, m))
-    return sparse.csr_array((sparse.diags_array(signs) + halves + halves.T) * factors)
+    u = cones.starts["exp"]  # u makes up for a w that is in other units than v
+    shears = sparse.csr_array((np.log(sizes[u + 1] / sizes[u + 2]), (u, u + 1)), (m, m))
+    return sparse.csr_array((sparse.diags_array(signs) + halves + halves.T + shears) * factors)
 
 
 def call(
@@ -87,7 +89,7 @@ def call(
     sizes, cost = row_sizes(program, units), program.c * units
     P = sparse.csr_array((len(units),) * 2) if P is None else P * units * units[:, None]
     R, scale = (
-        _conventions(program.cones),
+        _conventions(program.cones, sizes),
         max(abs(cost).max(), P.max()) / effort.largest_cost or 1.0,
     )
     if near is not None and effort.backend == "clarabel":

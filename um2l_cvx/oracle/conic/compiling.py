@@ -56,40 +56,65 @@ class Compiled:
     """
 
     def __init__(
-        self, program: cp.Problem, compiler: str | None = None, quadratic: bool = False
+        self,
+        program: cp.Problem,
+        compiler: str | None = None,
+        variables: Mapping[str, cp.Variable] | None = None,
+        *,
+        quadratic: bool = False,
     ) -> None:
         self.maximize = isinstance(program.objective, cp.Maximize)
         constraints = program.constraints or [cp.Constant(0) <= 1]  # so that there is a row
+        named = {name: each for name, each in (variables or {}).items() if each.size}
+        ends = np.cumsum([0, *(each.size for each in named.values())])
+        if named:  # a last equality numbers their entries, and its rows show where each one went
+            entries = cp.hstack([cp.vec(each, order="C") for each in named.values()])
+            constraints = [*constraints, entries == np.arange(1.0, entries.size + 1)]
         self._copy = cp.Problem(program.objective, constraints)
         data, self._chain, self._inverse = self._copy.get_problem_data(
             _Arrays(quadratic), ignore_dpp=True, canon_backend=compiler
         )
-        b, dims = np.asarray(data["b"]), data["dims"]
-        self._rows = _distinct_rows(b, dims)
-        self.A, self.b = sparse.csr_array(self._rows @ data["A"]), self._rows @ b
-        self.A.eliminate_zeros()
+        A, b, dims = sparse.csr_array(data["A"]), np.asarray(data["b"]), data["dims"]
+        A.eliminate_zeros()
+        numbering, self._equalities = np.arange(dims.zero - ends[-1], dims.zero), dims.zero
+        assert np.array_equal(abs(b[numbering]), 1 + np.arange(ends[-1]))
+        found = np.full(ends[-1], -1)
+        found[np.diff(A.indptr)[numbering] > 0] = A[numbering].indices
+        parts = zip(named.items(), np.split(found, ends[1:]), strict=False)
+        #: For each of the ``variables``, each entry's column, or -1 for one that is always zero.
+        self.columns = {name: at.reshape(each.shape) for (name, each), at in parts}
+
+        void = dims.zero + np.flatnonzero(b[dims.zero :][: dims.nonneg] == math.inf)
+        self._rows = _distinct_rows(len(b), dims, np.r_[numbering, void])
+        self.A, self.b = self._rows @ A, self._rows @ b
         self.c, self.offset = np.asarray(data["c"]), float(self._inverse[-1]["offset"])
         self.P = sparse.csr_array(data.get("P", (len(self.c),) * 2))
-        limits = dims.nonneg - int(np.sum(b[dims.zero :][: dims.nonneg] == math.inf))
-        self.cones = Cones(dims.zero, limits, (*dims.soc,), (*dims.psd,), dims.exp, (*dims.p3d,))
-
-    def _solution(self, v: Array, y: Array) -> Any:
-        equalities, others = np.split(self._rows.T @ y, [self.cones.zero])
-        found = {"primal": v, "eq_dual": equalities, "ineq_dual": others}
-        return self._chain.invert({"status": cp.OPTIMAL, "value": 0.0, **found}, self._inverse)
-
-    def columns(self, variables: Mapping[str, cp.Variable]) -> dict[str, IntArray]:
-        """The column of each entry of each variable, or -1 for one that is always zero."""
-        # Given its column's number as its value, each entry shows where it went.
-        found = self._solution(np.arange(1.0, len(self.c) + 1), np.zeros(len(self.b))).primal_vars
-        numbers = {name: found[each.id] for name, each in variables.items() if each.id in found}
-        dense = {name: at.toarray() if sparse.issparse(at) else at for name, at in numbers.items()}
-        return {name: np.array(at, dtype=np.int64) - 1 for name, at in dense.items()}
+        linear = dims.zero - len(numbering), dims.nonneg - len(void)
+        self.cones = Cones(*linear, (*dims.soc,), (*dims.psd,), dims.exp, (*dims.p3d,))
 
     def unpack(self, v: Array, y: Array) -> None:
         """Give the program's variables their values, and its constraints their multipliers."""
+        equalities, others = np.split(self._rows.T @ y, [self._equalities])
+        found = {"status": cp.OPTIMAL, "value": 0.0, "primal": v}
+        found |= {"eq_dual": equalities, "ineq_dual": others}
         with np.errstate(all="ignore"):  # CVXPY also evaluates the objective, wherever v lies
-            self._copy.unpack(self._solution(v, y))
+            self._copy.unpack(self._chain.invert(found, self._inverse))
+
+
+def _distinct_rows(count: int, dims: Any, dropped: IntArray) -> sparse.csr_array:
+    """From CVXPY's rows to ours. Of a matrix in the PSD cone, the lower triangle of its symmetric
+    part is kept."""
+    at = dims.zero + dims.nonneg + sum(dims.soc)
+    rows = [np.delete(np.arange(at), dropped)]
+    mirrors = rows.copy()
+    for side in dims.psd:
+        i, j = np.tril_indices(side)
+        rows.append(at + i * side + j)
+        mirrors.append(at + j * side + i)
+        at += side * side
+    own, mirrored = (np.concatenate([*each, np.arange(at, count)]) for each in (rows, mirrors))
+    eye = sparse.eye_array(count, format="csr")
+    return (eye[own] + eye[mirrored]) / 2
 
 
 class Solver(Refinement):
@@ -117,29 +142,12 @@ def optimal_value(program: cp.Problem) -> float:
     return -values[-1] if solver.form.maximize else values[-1]
 
 
-def _distinct_rows(b: Array, dims: Any) -> sparse.csr_array:
-    """From CVXPY's rows to ours. An infinite limit is left out, and of a matrix in the PSD cone
-    the lower triangle of its symmetric part is kept."""
-    at = dims.zero + dims.nonneg + sum(dims.soc)
-    void = dims.zero + np.flatnonzero(b[dims.zero :][: dims.nonneg] == math.inf)
-    rows = [np.delete(np.arange(at), void)]
-    mirrors = rows.copy()
-    for side in dims.psd:
-        i, j = np.tril_indices(side)
-        rows.append(at + i * side + j)
-        mirrors.append(at + j * side + i)
-        at += side * side
-    own, mirrored = (np.concatenate([*each, np.arange(at, len(b))]) for each in (rows, mirrors))
-    eye = sparse.eye_array(len(b), format="csr")
-    return (eye[own] + eye[mirrored]) / 2
-
-
 def conic_arguments(program: cp.Problem) -> dict[str, Any]:
     """The arguments of the ``ConicProblem`` that a caller's program stands for."""
     variables = {variable.name(): variable for variable in _checked_variables(program)}
     backends_for(_size(program))
     try:
-        form = Compiled(program)
+        form = Compiled(program, variables=variables)
     except (DCPError, ParameterError, SolverError, ValueError) as error:
         raise InputError(f"CVXPY cannot compile the program: {error}") from error
     A, sign = form.A.tocoo(), -1.0 if form.maximize else 1.0
@@ -150,7 +158,7 @@ def conic_arguments(program: cp.Problem) -> dict[str, Any]:
         "offset": sign * form.offset,
         "maximize": form.maximize,
         "cones": {kind: getattr(form.cones, kind) for kind in form.cones.starts},
-        "variables": form.columns(variables),
+        "variables": form.columns,
     }
 
 

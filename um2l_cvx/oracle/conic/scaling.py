@@ -21,7 +21,8 @@ def natural_units(program: ConicProgram, P: sparse.csr_array | None = None) -> A
     """A power of two near each variable's size, which follows the units of rows and columns.
 
     The logarithms of the scaled entries of [A b; c' 0] are brought near zero by least squares, as
-    Curtis and Reid do. Entries that stay far below the others then lose their weight.
+    Curtis and Reid do. Entries that stay far below the others then lose their weight, and those far
+    above gain some: a term can be negligible, but none can dwarf its row.
     For a quadratic cost v'P v / 2, the roots of P's diagonal are one more row.
     """
     costs = np.array([program.c, 0 * program.c if P is None else np.sqrt(P.diagonal())])
@@ -44,8 +45,8 @@ def natural_units(program: ConicProgram, P: sparse.csr_array | None = None) -> A
         scales = cg(normal, ties.T @ pulls, scales, rtol=0, atol=0.01, maxiter=100, M=jacobi)[0]
         tied = ties @ scales
         lag = tied[row] - tied[m + column] - logs
-        weights = 1 / (1 + (lag.clip(0) / _LAG) ** 4)
-        if weights.mean() > 0.8 and lag.min() > -3 * _LAG:
+        weights = (1 + (lag.clip(None, 0) / _LAG) ** 2) / (1 + (lag.clip(0) / _LAG) ** 4)
+        if weights.clip(0, 1).mean() > 0.8 and lag.min() > -3 * _LAG:
             break
     return 2 ** np.rint(np.clip(scales[m:-1] - scales[-1], -100, 100) / np.log(2))
 
@@ -66,7 +67,10 @@ def _ties(cones: Cones) -> sparse.csr_array:
 def row_sizes(program: ConicProgram, units: Array) -> Array:
     """The mean size of each row's terms, as nearly as powers of two and the cones allow."""
     sizes = program.term_sizes(units) / (np.diff(program.A.indptr) + (program.b != 0)).clip(1)
-    return np.exp2(_ties(program.cones) @ np.rint(np.log2(np.where(sizes > 0, sizes, 1.0))))
+    logs, w = np.rint(np.log2(np.where(sizes > 0, sizes, 1.0))), program.cones.starts["exp"] + 2
+    tied = _ties(program.cones) @ logs
+    tied[w] = logs[w]  # which a shear of the cone allows
+    return np.exp2(tied)
 
 
 def eigenbases(cones: Cones, s: Array) -> sparse.csr_array:

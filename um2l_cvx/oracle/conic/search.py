@@ -215,7 +215,9 @@ class Search(Refinement):
         effort, level = _first_effort(self.program), math.inf
         if self.solve(effort).status == "solved":
             level = self.estimate() + self.size() / 2
-        centre = find_anchor(self.program, effort, level) or find_anchor(self.program, effort)
+        trials = (level, self.units), (level, self.units**0), (math.inf, self.units)
+        centres = (find_anchor(self.program, effort, top, units=units) for top, units in trials)
+        centre = next(filter(None, centres), None)
         if centre is None or not centre.program.cones.psd:
             return centre
         part = _below(centre.program, level)
@@ -235,12 +237,15 @@ def _rest(program: ConicProgram, v: Array, free: BoolArray) -> tuple[ConicProgra
     return ConicProgram(A, b.mid, program.c[free], 0.0, cones), b
 
 
-def _solve_rest(rest: ConicProgram) -> tuple[Answer, ConicProgram]:
-    """If the fixed variables leave no feasible point, the cones are widened until there is one."""
-    effort, units = replace(_first_effort(rest), accuracy=1e-11), natural_units(rest)
-    for own, now in (units, effort), (units**0, replace(effort, equilibrate=True)):
-        answer = call(rest, own, now)
-        if answer.status == "solved" and rest.shortfall(answer.v, abs(answer.v) + units) <= 1e-8:
+def _solve_rest(rest: ConicProgram, units: Array) -> tuple[Answer, ConicProgram]:
+    """If the fixed variables leave no feasible point, the cones are widened until there is one.
+
+    The ``units`` are the whole program's, since fixed values near zero can mislead the rest's own.
+    """
+    effort = replace(_first_effort(rest), accuracy=1e-11)
+    for own, equilibrate in (natural_units(rest), False), (units, False), (units**0, True):
+        answer = call(rest, own, replace(effort, equilibrate=equilibrate))
+        if answer.status == "solved" and rest.shortfall(answer.v, abs(answer.v) + own) <= 1e-8:
             return answer, rest
     widest = call(_relaxed(rest, units, least=0.0), np.r_[units, 1.0], effort).v
     e = rest.cones.inward(rest.term_sizes(units))
@@ -249,11 +254,11 @@ def _solve_rest(rest: ConicProgram) -> tuple[Answer, ConicProgram]:
     return answer if answer.status == "solved" else replace(answer, v=widest[:-1]), rest
 
 
-def completed(program: ConicProgram, v: Array, free: BoolArray) -> Array:
+def completed(program: ConicProgram, units: Array, v: Array, free: BoolArray) -> Array:
     """v, with the free variables at their best."""
     v = np.where(free, 0.0, v)
     if free.any() and (rest := _rest(program, v, free)[0]).b.size:
-        v[free] = _solve_rest(rest)[0].v
+        v[free] = _solve_rest(rest, units[free])[0].v
         sparser = v.copy()  # a loss that is zero should score exactly that
         sparser[free] *= abs(v[free]) > 1e-8 * natural_units(rest)
         if program.enclose(sparser) is not None:
@@ -261,14 +266,14 @@ def completed(program: ConicProgram, v: Array, free: BoolArray) -> Array:
     return v
 
 
-def least_completion(program: ConicProgram, v: Array, free: BoolArray) -> float:
+def least_completion(program: ConicProgram, units: Array, v: Array, free: BoolArray) -> float:
     """A lower bound on the objective at v, whatever the free variables are."""
     value = cost(np.where(free, 0.0, program.c), Ball(v)) + program.offset
     if program.c[free].any():
         rest, b = _rest(program, v, free)
         if not rest.b.size:
             return -math.inf
-        answer, rest = _solve_rest(rest)
+        answer, rest = _solve_rest(rest, units[free])
         dual, size = Side(rest.dual), float(abs(rest.b) @ abs(answer.y))
         if not dual.takes(answer.y):
             dual.pull(answer.y, _first_effort(rest), float(rest.b @ answer.y) + (size or 1.0))

@@ -22,7 +22,7 @@ class Size:
     @classmethod
     def of(cls, A: sparse.csr_array | sparse.csc_array, cones: tuple[int, ...] = ()) -> "Size":
         lengths = np.diff(A.indptr), np.bincount(A.indices)
-        return cls(cones, A.nnz, min(np.count_nonzero(each >= _LONG) for each in lengths))
+        return cls(cones, A.nnz, min(int(np.sum(each >= _LONG)) for each in lengths))
 
     def _cone_entries(self) -> list[int]:
         return [side * (side + 1) // 2 for side in self.cones]

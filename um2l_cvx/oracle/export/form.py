@@ -19,8 +19,8 @@ class ConicForm(Compiled):
     """In a file, (1, x) is the constant, the program's named variables, and then the rest."""
 
     def __init__(self, program: Program) -> None:
-        super().__init__(program.to_cvxpy(), "SCIPY")
-        self._read_x, places = program.read_x, self.columns(program.variables)
+        super().__init__(program.to_cvxpy(), "SCIPY", program.variables)
+        self._read_x, places = program.read_x, self.columns
         listed = np.concatenate([*(at[at >= 0] for at in places.values()), range(len(self.c))])
         self._order = listed[np.sort(np.unique(listed, return_index=True)[1])]
         self._numbers = np.r_[np.argsort(self._order) + 1, -1]

@@ -58,7 +58,9 @@ class SDPAForm:
         elsewhere = (self._rows != 0) @ ~np.isin(np.arange(width), at)
         own = np.flatnonzero(~elsewhere[: zero + self._cones.nonneg])
         A = -self._rows[own][:, at.ravel()].toarray().reshape(-1, d, d) / (2 - np.eye(d))
-        Q, live = face_of(Limits(A, np.where(own < zero, 0, -np.inf), 0.0 * own), diagonal=False)
+        Q, live = face_of(
+            Limits(A, np.where(own < zero, 0, -np.inf), np.zeros(len(A))), diagonal=False
+        )
         if not (r := d - Q.shape[1]):
             return matrix
         V = np.linalg.qr(Q, mode="complete")[0][:, d - r :]

@@ -16,6 +16,7 @@ from um2l_cvx.problems.rounding import gamma, proves_psd
 _TINY = 1e-140
 _ROUNDS = 12  # of substitution; in a longer chain the radii could grow without limit
 _SMALL_PIVOT = 1e-6  # of the sum of the sizes of its equation's coefficients
+_NOISE = 1e-13  # of both its row and its column: an entry that should not steer their scales
 _DEPENDENT = 1e-13  # the squared sine of the angle between an equation and the span of others
 
 
@@ -147,9 +148,12 @@ class Equations:
 
 def _equilibrated(E: sparse.csr_array) -> tuple[Array, Array]:
     """Powers of two for the columns, after Sinkhorn, and then for rows of about unit length."""
-    squares, columns = E.copy(), np.ones(E.shape[1])
-    squares.data = np.clip(abs(E.data), 1e-70, 1e70) ** 2
-    flipped, in_row = sparse.csr_array(squares.T), np.diff(E.indptr)
+    squares, columns = abs(E), np.ones(E.shape[1])
+    across, down = (squares.max(axis=axis).toarray().ravel() for axis in (1, 0))
+    noise = _NOISE * np.minimum(across.repeat(np.diff(E.indptr)), down[E.indices])
+    squares.data = np.clip(squares.data, 1e-70, 1e70) ** 2 * (squares.data > noise)
+    squares.eliminate_zeros()
+    flipped, in_row = sparse.csr_array(squares.T), np.diff(squares.indptr)
     for _ in range(20):
         sums = flipped @ (in_row / (squares @ columns))
         columns = np.clip(np.diff(flipped.indptr) / np.maximum(sums, 1e-300), 1e-60, 1e60)
