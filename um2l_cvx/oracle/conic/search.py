@@ -242,11 +242,14 @@ def _solve_rest(rest: ConicProgram, units: Array) -> tuple[Answer, ConicProgram]
 
     The ``units`` are the whole program's, since fixed values near zero can mislead the rest's own.
     """
-    effort = replace(_first_effort(rest), accuracy=1e-11)
-    for own, equilibrate in (natural_units(rest), False), (units, False), (units**0, True):
-        answer = call(rest, own, replace(effort, equilibrate=equilibrate))
-        if answer.status == "solved" and rest.shortfall(answer.v, abs(answer.v) + own) <= 1e-8:
-            return answer, rest
+    effort, solver = replace(_first_effort(rest), accuracy=1e-11), Refinement(rest)
+    for own in solver.units, units, units**0:
+        solver.units = own
+        for follows in False, True:
+            if (answer := solver.solve(replace(effort, follows=follows))).status != "solved":
+                break
+            if rest.shortfall(answer.v, abs(answer.v) + own) <= 1e-8:
+                return answer, rest
     widest = call(_relaxed(rest, units, least=0.0), np.r_[units, 1.0], effort).v
     e = rest.cones.inward(rest.term_sizes(units))
     rest = replace(rest, b=rest.b + (1.1 * widest[-1] + 1e-11) * e)
