@@ -1,16 +1,13 @@
 """``solve_path``: one problem at many values of an option, each solve starting from the last."""
 
-import math
+import copy
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.solution import FactoredSolution, Solution
-from um2l_cvx._base.types import Array, ArrayLike
-from um2l_cvx._numerics.linalg import gram_factor
+from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.types import ArrayLike
 from um2l_cvx._solve import solve
 from um2l_cvx.problems.problem import Problem, require_problem
 
@@ -58,37 +55,16 @@ def solve_path(
 
     solutions: list[Solution] = []
     for at, each in enumerate(problems):
-        if solutions:
-            init = _next_start(each, solutions[-2:], values[max(at - 2, 0) : at + 1], name)
-        solutions.append(solve(each, solver, init=init, **options))
+        solutions.append(init := solve(each, solver, init=init, **options))
+        if name == "lam" and at + 1 < len(values) and values[at] > 0 and each.is_convex:
+            init = _rescaled(init, values[at + 1] / values[at])
     return solutions
 
 
-def _next_start(problem: Problem, last: list[Solution], values: list[float], name: str) -> Solution:
-    """The last solution, moved on in the way that it came, and with its witnesses rescaled."""
-    start, certificate = last[-1], last[-1].certificate
-    if certificate is None or not problem.is_convex or min(values) <= 0:
-        return start
-    if len(last) == 2 and values[0] != values[1] and not isinstance(start, FactoredSolution):
-        step = math.log(values[2] / values[1]) / math.log(values[1] / values[0])
-        if 0 < step < 2:
-            start = replace(start, x=_extrapolate(problem, last[0].x, start.x, step))
-    ratio = values[-1] / values[-2] if name == "lam" else 1.0
-    multipliers = {
-        key: array * ratio if key in _PROPORTIONAL else array
-        for key, array in certificate.multipliers.items()
-    }
-    return replace(start, certificate=replace(certificate, multipliers=multipliers))
-
-
-def _extrapolate(problem: Problem, before: Array, now: Array, step: float) -> Array:
-    """Metrics move on through their factors, which keeps their rank."""
-    if now.ndim == 1:
-        return problem.make_feasible(now + step * (now - before))
-    ahead = []
-    for old, new in zip(*(x.reshape(-1, *x.shape[-2:]) for x in (before, now)), strict=True):
-        L, earlier = gram_factor(new), gram_factor(old)
-        left, _, right = np.linalg.svd(earlier.T @ L, full_matrices=False)  # turns one to the other
-        L = L + step * (L - earlier @ left @ right)
-        ahead.append(L @ L.T)
-    return problem.make_feasible(np.reshape(ahead, now.shape))
+def _rescaled(solution: Solution, ratio: float) -> Solution:
+    """``replace`` would form the matrices of a factored solution."""
+    other, known = copy.copy(solution), solution.certificate
+    assert known is not None
+    scaled = {key: W * ratio if key in _PROPORTIONAL else W for key, W in known.multipliers.items()}
+    vars(other)["certificate"] = replace(known, multipliers=scaled)
+    return other

@@ -20,14 +20,17 @@ from um2l_cvx.discovery._metrics import (
     feature_weights,
     project_views,
 )
-from um2l_cvx.discovery._plot_metrics import (
+from um2l_cvx.discovery._plots import (
     plot_circles,
+    plot_convergence,
     plot_feature_weights,
     plot_metric,
+    plot_path,
+    plot_profile,
+    plot_tracks,
     plot_views,
     plot_word_clouds,
 )
-from um2l_cvx.discovery._plot_runs import plot_convergence, plot_path, plot_profile, plot_tracks
 
 __all__ = [
     "Circles",

@@ -238,14 +238,7 @@ def _idle(problem: UM2LProblem, metrics: Array) -> BoolArray:
     """
     busy, objective = list(range(len(metrics))), problem.objective(metrics)
     while len(busy) > 1:
-        fewer = UM2LProblem(
-            problem.X,
-            problem.triplets,
-            n_metrics=len(busy) - 1,
-            kappa="ads",
-            penalty="l21",
-            lam=problem.lam,
-        )
+        fewer = problem.replace(n_metrics=len(busy) - 1)
         without = [fewer.objective(np.delete(metrics[busy], at, axis=0)) for at in range(len(busy))]
         if min(without) > objective:
             break
