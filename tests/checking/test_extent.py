@@ -82,3 +82,8 @@ def test_a_verdict_says_when_a_distant_matrix_is_as_good():
     assert "as good and yet distant" in str(far)
     assert "distant" not in str(near)
     assert um.verify(problem, 2 * ours).distance == pytest.approx(1, rel=1e-3)
+
+
+def test_without_time_the_ends_still_hold():
+    with pytest.warns(um.ConvergenceWarning, match="tight"):
+        assert um.extent(case("lmnn"), np.eye(4), max_time=0) == (0, math.inf)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from um2l_cvx._base.errors import (
 from um2l_cvx._base.solution import ZERO_TOL, Solution
 from um2l_cvx._base.types import Array
 from um2l_cvx._conic import ConicProblem, as_problem, from_cvxpy
+from um2l_cvx._run import Request
 from um2l_cvx._solve import formulate, make_request, solve_quietly, usual_solver
 from um2l_cvx.problems import LinearConstraint, Problem
 from um2l_cvx.problems.ball import Ball
@@ -29,7 +31,9 @@ _SOLVES = 30  # the most for one end
 _ENDLESS = 1e9  # times the size of the function's terms at our point
 
 
-def extent(problem: Problem, A: Any, *, tol: float = 1e-6) -> tuple[float, float]:
+def extent(
+    problem: Problem, A: Any, *, tol: float = 1e-6, max_time: float | None = 120.0
+) -> tuple[float, float]:
     """Bounds (low, high) on sum(A * x), over every x that is within ``tol`` of the optimum.
 
     Each end rests on a certificate. For one metric that can take ``constraints``, it shows that the
@@ -42,12 +46,14 @@ def extent(problem: Problem, A: Any, *, tol: float = 1e-6) -> tuple[float, float
         A: Of the shape of x. ``np.outer(z, z)`` gives the squared distance along a difference z.
             For a program with several variables, a dict of such arrays by their names.
         tol: The relative distance from the optimum that still counts as optimal.
+        max_time: Seconds after which to return the ends proved so far, which may be infinite.
     """
     problem, tol = as_problem(problem), as_number(tol, "tol", high=1.0)
     problem.require_convex("extent")
     if not (weights := _weights(problem, A)).any():
         return 0.0, 0.0
-    found = solve_quietly(problem, usual_solver(problem), make_request(problem, tol=tol / 100))
+    request = make_request(problem, tol=tol / 100, max_time=max_time)
+    found = solve_quietly(problem, usual_solver(problem), request)
     assert found.certificate is not None
     room = max(tol * abs(found.objective), ZERO_TOL * problem.zero_scale * found.certificate.zero)
     level = (Ball.rounded(room) + (-1 if problem.maximize else 1) * found.objective).high
@@ -57,12 +63,13 @@ def extent(problem: Problem, A: Any, *, tol: float = 1e-6) -> tuple[float, float
     constrainable = hasattr(problem, "constraints") and len(weights) == problem.shape[-1] ** 2
     for method in [_by_constraint] * constrainable + [_by_program]:
         with suppress(*[TooLargeError] * constrainable):
-            ends = np.array([method(problem, sign * weights, found, level) for sign in (-1, 1)])
+            ends = np.array([method(problem, s * weights, found, level, request) for s in (-1, 1)])
             reached, proved = np.maximum(reached, ends[:, 0]), np.minimum(proved, ends[:, 1])
         if proved.sum() <= 1.1 * reached.sum() or proved.sum() <= 0:
             break
     else:
-        warn("The extent holds, but could not be shown to be tight.", ConvergenceWarning)
+        advice = "A larger tol is easier to settle, and more time may help."
+        warn(f"The extent holds, but could not be shown to be tight. {advice}", ConvergenceWarning)
     return 0.0 - float(proved[0]), float(proved[1])
 
 
@@ -82,26 +89,26 @@ def _weights(problem: Problem, A: Any) -> Array:
 
 
 def _by_constraint(
-    problem: Any, weights: Array, ours: Solution, level: float
+    problem: Any, weights: Array, ours: Solution, level: float, request: Request
 ) -> tuple[float, float]:
     """The optimum under <A, M> >= centre + step is convex in the step, and often quadratic."""
     A, M = (each.reshape(problem.shape[-2:]) for each in (weights, ours.x))
     root, room, centre = np.sqrt(M.diagonal()), level - ours.objective, float(np.vdot(A, M))
-    size, accuracy = float(root @ np.abs(A) @ root) or 1.0, room / level / 100 if level else 1e-8
+    size = float(root @ np.abs(A) @ root) or 1.0
     proved = 0.0 if np.array_equal(A, np.diag(np.minimum(A.diagonal(), 0))) else math.inf
     inside, outside, step = 0.0, proved - centre, 1e-3 * size
     for _ in range(_SOLVES):
         if inside > _ENDLESS * size:
             return math.inf, math.inf
-        if not inside < (1 - _SLACK) * outside:
+        if not inside < (1 - _SLACK) * outside or request.expired():
             break
         step = min(max(step, (1 + _SLACK) * inside), (1 - 0.9 * _SLACK) * outside)
         try:
             with muted(DataWarning):
                 limits = *problem.constraints, LinearConstraint(A, lower=centre + step)
                 beyond = problem.replace(constraints=limits)
-            request = make_request(beyond, tol=min(accuracy, 0.01), init=M.reshape(problem.shape))
-            known = solve_quietly(beyond, usual_solver(beyond), request).certificate
+            asked = replace(request, init=beyond.make_feasible(ours.x))
+            known = solve_quietly(beyond, usual_solver(beyond), asked).certificate
             assert known is not None
         except InputError:  # no point seems to lie there, but that is no certificate
             outside, step = step, (inside + step) / 2
@@ -117,7 +124,7 @@ def _by_constraint(
 
 
 def _by_program(
-    problem: Problem, weights: Array, ours: Solution, level: float
+    problem: Problem, weights: Array, ours: Solution, level: float, request: Request
 ) -> tuple[float, float]:
     """The program's first variables make up x, and its objective becomes one more linear row."""
     if isinstance(problem, ConicProblem):
@@ -138,7 +145,7 @@ def _by_program(
     cones = {**conic.cones, "nonneg": conic.cones["nonneg"] + 1}
     try:
         thin = ConicProblem(entries, b, c, cones=cones, offset=-centre, maximize=True)
-        known = solve_quietly(thin, "exact", make_request(thin, tol=_SLACK / 2)).certificate
+        known = solve_quietly(thin, "exact", replace(request, tol=_SLACK / 2)).certificate
     except UnboundedError:
         return math.inf, math.inf
     assert known is not None

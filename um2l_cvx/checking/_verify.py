@@ -338,6 +338,8 @@ def _open(evidence: _Evidence) -> _Finding:
         reason = f"The bounds cross by {-gap:.1e}, so rounding errors exceed the tolerance."
     else:
         reason = f"The bounds are {gap:.1e} apart, which cannot settle a tolerance this close."
+    if (moved := _share(evidence.shift, evidence.scale)) > evidence.tol / 2:
+        reason = f"The repair moved the objective by {moved:.1e} of it. A larger tol would decide."
     if evidence.error > evidence.tol * evidence.scale:
         reason = f"Rounding leaves the candidate's score in doubt by {evidence.error:.1e}."
     return Status.UNDECIDED, (reason,)

@@ -490,6 +490,8 @@ def plot_profile(results: Any, *, ax: Any = None) -> "Figure":
     ratios = np.r_[shares.index, 2 * shares.index[-1]]
     figure, (ax,) = _panels(1, (5.5, 3.8), ax)
     lines = ax.step(ratios, np.vstack([shares, shares.tail(1)]), where="post")
+    for k, line in enumerate(lines):  # so that lines which coincide stay visible
+        line.set(linestyle=("-", "--", ":", "-.")[k % 4], linewidth=2)
     _legend(ax, lines, list(map(_one_line, shares.columns)), loc="lower right")
     ax.set(xscale="log", xlabel="time, as a multiple of the quickest solver's", ylim=(-0.03, 1.03))
     ax.set_ylabel(f"share of the problems solved to {results.tol:g}")
