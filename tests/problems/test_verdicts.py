@@ -253,3 +253,19 @@ def test_the_rounding_of_a_tie_hides_no_penalty():
         )
     assert not problem.shows_zero(EYE / 4)
     assert problem.replace(penalty=None).shows_zero(EYE / 4)
+
+
+@pytest.mark.parametrize("unit", [2.0**50, 2.0**70])
+def test_a_face_is_found_in_columns_whose_units_are_far_apart(unit):
+    X, y = blobs(0, n=12)
+    faces = [np.array([0, 1, -1, 0]), np.array([unit, 1, -2, 0])]
+    constraints = [um.LinearConstraint(np.outer(v, v), upper=0) for v in faces]
+    problem = um.LMNNProblem.from_labels(X * [unit, 1, 1, 1], y, constraints=constraints)
+    M = problem.repair(np.diag([unit**-2, 1, 1, 1]))
+    assert M[1, 1] > 0
+    assert M[0, 1] * unit == pytest.approx(M[1, 1], rel=1e-12)
+
+
+def test_a_tiny_objective_is_no_closed_gap():
+    problem = um.GNMDSProblem([[0, 1, 2]])
+    assert not problem.bracket(1e-308, 0.0, {}, problem.start()).within(1e-6)

@@ -179,7 +179,7 @@ class Problem(ABC):
 
     def gap_scale(self, objective: float) -> float:
         """What a gap is relative to: the objective's size, and nothing else."""
-        return max(abs(objective), 1e-300)
+        return abs(objective) or 1e-300
 
     def bracket(
         self, objective: float, bound: float, multipliers: Multipliers, x: Array | None = None

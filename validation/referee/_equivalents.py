@@ -21,7 +21,8 @@ def equivalents(problem: um.Problem, octaves: int) -> Iterator[Equivalent]:
     if found := _in_other_units(problem, a := 2.0**octaves):
         yield Equivalent(f"units of {a:.0e}", problem.replace(**found[0]), found[1])
     given = getattr(problem, "constraints", ())
-    if any(rounded := [_in_single_precision(each) for each in given]):
+    is_alone = sum(0 in (each.lower, each.upper) for each in given) == 1  # not stated twice
+    if is_alone and any(rounded := [_in_single_precision(each) for each in given]):
         constraints = [new or old for new, old in zip(rounded, given, strict=True)]
         yield Equivalent("float32 faces", problem.replace(constraints=constraints), None)
 

@@ -29,7 +29,7 @@ def find_face(matrices: list[Array], d: int, diagonal: bool) -> Support:
         definite = [R for R in factors if len(R) == R.any(axis=0).sum()]
         R = np.vstack(definite or factors)
         touched = np.asarray(R.any(axis=0))
-        null = np.zeros((0, 0)) if definite else _null_space(R[:, touched])
+        null = np.zeros((0, 0)) if definite else _null_space([each[:, touched] for each in factors])
         if null.size:
             Q = np.zeros((d, null.shape[1]))
             Q[touched] = null
@@ -65,8 +65,13 @@ def psd_rows(A: Array, rounding: float = _ROUNDING) -> Array | None:
     return R
 
 
-def _null_space(R: Array) -> Array:
-    units = np.ones(R.shape[1])
+def _null_space(factors: list[Array]) -> Array:
+    logs = np.ma.log([np.linalg.norm(R, axis=0) for R in factors])
+    columns = logs.mean(axis=0)
+    for _ in range(20):  # geometric means find the columns' units, however far apart they are
+        columns = (logs - (logs - columns).mean(axis=1, keepdims=True)).mean(axis=0)
+    units = np.exp(columns.filled(0))
+    R = np.vstack(factors) / units
     for _ in range(20):  # make the rows and the columns alike in size
         R = R / np.linalg.norm(R, axis=1, keepdims=True)
         sizes = np.linalg.norm(R, axis=0)
