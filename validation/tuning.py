@@ -24,7 +24,7 @@ from validation.paper.table3 import SETS as UCI
 from validation.paper.table3 import split
 from validation.paper.table3_columns import COLUMNS
 
-SETS = (*UCI, "ionosphere", "letter", "pendigits", "satimage")
+SETS = (*UCI, "hayes_roth_132", "ionosphere", "letter", "pendigits", "satimage")
 WIDE_SETS = "digits", "mfeat", "abstracts", "abstracts_lsa"
 MOST_ROWS, LEAST_PAPERS = 600, 8
 VIEW_ROWS, VIEW_WIDTH, NOISE_WIDTH, LINKED, TRIPLETS = 200, 2, 2, 0.04, 3000

@@ -7,6 +7,7 @@ from helpers import blobs
 from sklearn.base import clone
 
 import um2l_cvx as um
+from um2l_cvx import compat
 from um2l_cvx.estimators import _base
 from um2l_cvx.estimators.embedding import descent
 from um2l_cvx.estimators.tuning import lmnn
@@ -95,3 +96,12 @@ def test_a_start_serves_once_and_must_suit_the_data():
         um.MMC().start_from(done)
     with pytest.raises(um.InputError, match="no single descent"):
         um.RCA().start_from(um.RCA().fit(X, y))
+
+
+def test_a_compatible_class_keeps_its_earlier_fit_too(monkeypatch):
+    model = compat.LMNN().fit(X, y)
+    before = model.components_
+    press_ctrl_c(monkeypatch, _base)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, y)
+    assert model.components_ is before

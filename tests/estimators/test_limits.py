@@ -5,10 +5,11 @@ import math
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.datasets import load_iris
 
 import um2l_cvx as um
-from um2l_cvx._base import workers
+from um2l_cvx._base import memory, workers
 from um2l_cvx.estimators import _base, _limits
 from um2l_cvx.estimators.metric import base as metric
 from um2l_cvx.estimators.metric import um2l
@@ -112,3 +113,17 @@ def test_a_semidefinite_step_that_would_overrun_is_not_begun(monkeypatch, solver
     with pytest.warns(um.ConvergenceWarning, match="A step takes about 400 s"):
         model.fit(X[::5], y[::5] == 1)
     assert (model.solution_.status, model.solution_.n_iter) == ("time_limit", 0)
+
+
+@pytest.mark.parametrize("kind", [um.LMNN, um.Bilinear, um.GMKLClassifier])
+def test_a_sparse_table_that_would_not_fit_as_dense_copies_is_refused(monkeypatch, kind):
+    monkeypatch.setattr(memory, "memory_left", lambda: 4e9)
+    with pytest.raises(um.TooLargeError, match=r"dense copy of X \(2000, 50000\).*TruncatedSVD"):
+        kind().fit(sparse.eye_array(2000, 50_000), np.arange(2000) % 2)
+
+
+def test_scml_on_wide_rows_keeps_only_its_few_directions():
+    rows = np.random.default_rng(0).normal(size=(12, 1000))
+    model = um.SCML(n_basis=4, tol=1e-2).fit(rows, np.arange(12) % 2)
+    assert len(model.thin_components_[0]) == np.count_nonzero(model.weights_)
+    assert np.allclose(model.get_mahalanobis_matrix(), model.problem_.metric(model.weights_))

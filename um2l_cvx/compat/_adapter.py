@@ -46,9 +46,7 @@ class Adapter(BaseEstimator):
         return self.estimator_
 
     def _begin(self, **fit_tuning: object) -> None:
-        """Forget the last fit, and name the options that were set in vain."""
-        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
-            delattr(self, name)
+        """Name the options that were set in vain. The last fit stays until the next is whole."""
         defaults = signature(type(self)).parameters
         unused = [
             name

@@ -27,7 +27,7 @@ MAX_ENTRIES = 500_000_000
 #: share, if it also scores no better than 0, as where a loose ``tol`` stops short of it.
 _NEGLIGIBLE, _SMALL = 1e-6, 1e-2
 #: How many arrays as large as X are held at once, in posing a problem and in using a fit.
-_FIT_COPIES, _USE_COPIES = 8, 2
+_FIT_COPIES, _USE_COPIES = 12, 5
 _SOLVE_OPTIONS = ("tol", "max_iter", "max_time", "n_init", "n_jobs", "random_state")
 
 T = TypeVar("T")

@@ -91,10 +91,10 @@ def nearest_under(
 ) -> Neighbours:
     """The distinct ``known`` rows nearest under the smallest of several metrics, each of which is
     a distance only to its own ``measured`` rows."""
-    both, n, found = np.vstack([known, points]) - known.mean(axis=0), len(known), []
+    centre, n, found = known.mean(axis=0), len(known), []
     for L, own in zip(factors, measured, strict=True):
-        image = both @ L.T
-        asked, rows = neighbours.nearest(image, np.arange(n, len(both)), own, count).T
+        image = np.vstack([(rows - centre) @ L.T for rows in (known, points)])
+        asked, rows = neighbours.nearest(image, np.arange(n, len(image)), own, count).T
         squared = squared_distances(image, np.column_stack([asked, rows]))
         found.append((squared.reshape(len(points), -1), rows.reshape(len(points), -1)))
     squared, rows = map(np.hstack, zip(*found, strict=True))

@@ -225,3 +225,15 @@ def test_check_estimator():
     assert len(results) > 40
     # A copy of a row is its nearest neighbour, so repeats do not act as weights.
     assert all("sample_weight_equivalence" in name for name in failed), failed
+
+
+def test_links_between_two_sets_are_learned_and_scored_across_them():
+    rng = np.random.default_rng(0)
+    documents = rng.normal(size=(30, 3))
+    rows = np.r_[documents + [0, 0, 50] + 0.01 * rng.normal(size=(30, 3)), documents]
+    links = np.c_[np.arange(30), 30 + np.arange(30)]
+    tuned = um.LMNNCV(**SHORT | {"lam": 3, "tol": 1e-2}).fit(rows, links=links)
+    assert tuned.best_score_ > 0.9
+    for problem in tuned.problem_, um.UM2L().pose(rows, links=links):
+        anchor, _, far = problem.triplets.T
+        assert ((anchor < 30) != (far < 30)).all()

@@ -43,7 +43,8 @@ class IndividualMaps(Tuned, Embedding):
     Args:
         n_components: Dimensions of the map. Of a list, or with ``"auto"`` from 1 to 24, it takes
             the number that holds most held-out answers.
-        shrinkage: A list to try on held-out answers, or one value. By default a path.
+        shrinkage: A list to try on held-out answers, or one value. By default a path. If there is
+            anything to choose, ``best_params_`` and ``cv_results_`` are as in ``GNMDSCV``.
         lam, n_objects: As in ``STE``.
         cv, solver, tol, max_time, n_jobs, random_state, verbose: As in ``GNMDSCV``.
 
