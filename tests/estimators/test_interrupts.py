@@ -10,6 +10,7 @@ import um2l_cvx as um
 from um2l_cvx import compat
 from um2l_cvx.estimators import _base
 from um2l_cvx.estimators.embedding import descent
+from um2l_cvx.estimators.metric import um2l_classifier
 from um2l_cvx.estimators.tuning import lmnn
 
 X, y = blobs(0, n=45, spread=1.0)
@@ -22,7 +23,6 @@ CASES = [
     (um.GMKLClassifier(), X, y),
     (um.GNMDS(2, tol=1e-3), T, None),
 ]
-pytestmark = pytest.mark.filterwarnings("ignore::um2l_cvx.ConvergenceWarning")
 
 
 def press_ctrl_c(monkeypatch, module):
@@ -48,7 +48,8 @@ def test_an_interrupted_fit_is_saved_and_goes_on(model, X, y, monkeypatch, tmp_p
     assert caught.value.solution is caught.value.estimator.solution_
     um.save(caught.value.estimator, tmp_path / "m")
     saved = um.load(tmp_path / "m")
-    assert not saved.solution_.converged
+    assert saved.solution_.status == "inaccurate"
+    assert saved.solution_.notes.count("The solve was interrupted.") == 1
     assert saved.score(X, y) > 0.3
     resumed = clone(model).start_from(saved).fit(X, y)
     assert resumed.solution_.converged
@@ -105,3 +106,13 @@ def test_a_compatible_class_keeps_its_earlier_fit_too(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         model.fit(X, y)
     assert model.components_ is before
+
+
+def test_the_classifier_adopts_its_start_if_the_pilot_is_interrupted(monkeypatch):
+    def interrupt(*given):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(um2l_classifier, "pilot", interrupt)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        um.UM2LClassifier().fit(X, y)
+    assert caught.value.solution.objective < caught.value.estimator.problem_.objective_at_zero() / 2

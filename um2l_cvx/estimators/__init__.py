@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from um2l_cvx._base.forms import publish
-from um2l_cvx.estimators.embedding.gnmds import GNMDS
+from um2l_cvx.estimators.embedding.gnmds import GNMDS, GNMDSCV
 from um2l_cvx.estimators.embedding.individual import IndividualMaps
 from um2l_cvx.estimators.embedding.maps import CKL, SOE, STE, TSTE
 from um2l_cvx.estimators.kernel.gmkl import GMKLClassifier, GMKLRegressor
@@ -19,10 +19,8 @@ from um2l_cvx.estimators.metric.plml import PLML
 from um2l_cvx.estimators.metric.scml import SCML
 from um2l_cvx.estimators.metric.um2l import UM2L
 from um2l_cvx.estimators.metric.um2l_classifier import UM2LClassifier
-from um2l_cvx.estimators.tuning.classifier import UM2LClassifierCV
-from um2l_cvx.estimators.tuning.gnmds import GNMDSCV
 from um2l_cvx.estimators.tuning.lmnn import LMNNCV
-from um2l_cvx.estimators.tuning.um2l import UM2LCV
+from um2l_cvx.estimators.tuning.um2l import UM2LCV, UM2LClassifierCV
 
 if not TYPE_CHECKING:
     __all__ = sorted(name for name, each in globals().items() if isinstance(each, type))

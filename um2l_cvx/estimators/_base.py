@@ -1,5 +1,6 @@
 """What every estimator does: read its input, pose its problem, solve it, and keep the evidence."""
 
+from contextlib import nullcontext
 from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, dataclass_transform
@@ -12,7 +13,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from um2l_cvx._base.checks import as_floats, as_points
-from um2l_cvx._base.errors import InputError, TooLargeError, warn
+from um2l_cvx._base.errors import ConvergenceWarning, InputError, TooLargeError, muted, warn
 from um2l_cvx._base.memory import require_memory
 from um2l_cvx._base.solution import Certificate, Solution, Status, in_units, point_of
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
@@ -28,6 +29,7 @@ MAX_ENTRIES = 500_000_000
 _NEGLIGIBLE, _SMALL = 1e-6, 1e-2
 #: How many arrays as large as X are held at once, in posing a problem and in using a fit.
 _FIT_COPIES, _USE_COPIES = 12, 5
+_STOPPED = "The solve was interrupted."
 _SOLVE_OPTIONS = ("tol", "max_iter", "max_time", "n_init", "n_jobs", "random_state")
 
 T = TypeVar("T")
@@ -59,8 +61,8 @@ class Estimator(BaseEstimator):
     Beyond scikit-learn's interface, other packages may use ``saved_attributes``, ``textbook``,
     ``pose``, ``start_from`` and the fitted attributes.
 
-    Ctrl-C in ``fit`` leaves any earlier fit as it was. If the last solve had begun, the
-    ``KeyboardInterrupt`` has its best point as ``solution``, and a copy of the estimator that uses
+    Ctrl-C in ``fit`` leaves any earlier fit as it was. If it had reached a point, the
+    ``KeyboardInterrupt`` has the best one as ``solution``, and a copy of the estimator that uses
     that point as ``estimator``, which can be saved.
     """
 
@@ -140,6 +142,7 @@ class Estimator(BaseEstimator):
             self.__dict__ = before
             raise
         if fit.interrupt is not None:
+            self.solution_ = _as_interrupted(self.solution_)
             vars(fit.interrupt).update(solution=self.solution_, estimator=copy(self))
             self.__dict__ = before
             raise fit.interrupt
@@ -188,7 +191,8 @@ class Estimator(BaseEstimator):
         if "max_time" not in changes or interrupted():
             given["max_time"] = time_left(given.get("max_time"))
         try:
-            return solve(problem, self.solver, init=init, progress=bool(self.verbose), **given)
+            with muted(ConvergenceWarning) if interrupted() else nullcontext():
+                return solve(problem, self.solver, init=init, progress=bool(self.verbose), **given)
         except KeyboardInterrupt as interrupt:
             if (best := vars(interrupt).get("solution")) is None:
                 raise
@@ -288,6 +292,11 @@ class Classifier(ClassifierMixin, Estimator):
 
 def noted(solution: Solution, *notes: str) -> Solution:
     return replace(solution, notes=(*solution.notes, *notes)) if notes else solution
+
+
+def _as_interrupted(solution: Solution) -> Solution:
+    status = Status.INACCURATE if solution.status == Status.TIME_LIMIT else solution.status
+    return replace(solution, status=status, notes=tuple(dict.fromkeys((*solution.notes, _STOPPED))))
 
 
 def vanishes(problem: Problem, solution: Solution, longest: float) -> bool:

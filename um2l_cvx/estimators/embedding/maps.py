@@ -20,7 +20,7 @@ from um2l_cvx._numerics.stress import PairLoss, Stress, as_quadruplets
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Request
 from um2l_cvx.estimators._base import noted, options
-from um2l_cvx.estimators._limits import time_left
+from um2l_cvx.estimators._limits import interrupted, time_left
 from um2l_cvx.estimators.embedding import descent
 from um2l_cvx.estimators.embedding.base import Answers, Embedding, MapFold, choose_dimension
 from um2l_cvx.estimators.tuning.search import FOLD_TOL, SEARCH_ATTRIBUTES, Deadline, Search
@@ -102,7 +102,7 @@ class _Map(Embedding):
             elapsed=perf_counter() - request.started,
             notes=(NO_CERTIFICATE,),
         )
-        if not found.converged:
+        if not (found.converged or interrupted()):
             limit = "max_time" if found.status == Status.TIME_LIMIT else "max_iter"
             warn(
                 f"{type(self).__name__} ended with status {found.status} while its objective was "

@@ -1,14 +1,13 @@
 """Support vector machines whose kernel is a penalised sum or product of base kernels."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax, softmax
-from sklearn.base import RegressorMixin
+from sklearn.base import RegressorMixin, is_regressor
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
@@ -72,10 +71,8 @@ class _GMKL(KernelMachine):
 
     def _problem(self, kernels: Any, target: NDArray[Any]) -> GMKLProblem | ProductGMKLProblem:
         kind = ProductGMKLProblem if self._takes("product") else GMKLProblem
-        return kind(kernels, target, **self._params("C", "penalty", "lam"), **self._task())
-
-    @abstractmethod
-    def _task(self) -> dict[str, Any]: ...
+        task = {"task": "regression", "epsilon": self.epsilon} if is_regressor(self) else {}
+        return kind(kernels, target, **self._params("C", "penalty", "lam"), **task)
 
     def _machine(self, problem: Any, solution: Solution) -> tuple[Array, float]:
         known = solution.certificate.multipliers["beta"] if solution.certificate else np.zeros(1)
@@ -152,9 +149,6 @@ class GMKLClassifier(KernelClassifier, _GMKL):
         self.sharpness_ = fit_sharpness(values, codes[rows])
         return ()
 
-    def _task(self) -> dict[str, Any]:
-        return {"task": "classification"}
-
 
 @options
 class GMKLRegressor(RegressorMixin, _GMKL):
@@ -184,9 +178,6 @@ class GMKLRegressor(RegressorMixin, _GMKL):
         self.target_mean_ = float(values.mean()) if self.standardize else 0.0
         self.target_scale_ = float(column_scales(values)) if self.standardize else 1.0
         return np.arange(n_rows), [(values - self.target_mean_) / self.target_scale_]
-
-    def _task(self) -> dict[str, Any]:
-        return {"task": "regression", "epsilon": self.epsilon}
 
 
 def held_out_values(

@@ -42,6 +42,7 @@ class LMNNLearner(MetricLearner):
     """What ``LMNN`` and ``LMNNCV`` share: ``problem_`` is an ``LMNNProblem`` on ``X / scale_``."""
 
     saved_attributes = (*MetricLearner.saved_attributes, "scale_")
+    penalty: Any = "auto"  # for LMNNCV, which has no such option
     _why_zero = (
         "No metric gains as much on the triplets as its pull and penalty cost. Check that near "
         "comes before far; or raise mu or the weights, or lower the lam of a penalty."
@@ -49,7 +50,7 @@ class LMNNLearner(MetricLearner):
 
     def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
         x, notes, weights = point_of(solution), tuple[str, ...](), None
-        if isinstance(x, Factors) and self._is_automatic() and self._width > _MOST_FULL:
+        if isinstance(x, Factors) and is_auto(self.penalty) and self._width > _MOST_FULL:
             x = replace(x, padded=(False,))
             notes = ("components_ leaves out the directions in which no training rows differ.",)
         if problem.triplets is None:  # it holds only the rows that have a label
@@ -59,10 +60,6 @@ class LMNNLearner(MetricLearner):
         X = problem.X * self.scale_
         self._set_metric(x, problem, solution, X, sides, weights=weights)
         return notes
-
-    def _is_automatic(self) -> bool:
-        """Whether the penalty is our choice."""
-        return True
 
 
 @options
@@ -131,9 +128,6 @@ class LMNN(LMNNLearner, SolvedMetricOptions):
         """
         return self._fit(X, y, triplets=triplets, sample_weight=sample_weight)
 
-    def _is_automatic(self) -> bool:
-        return is_auto(self.penalty)
-
     def _ignores_units(self) -> bool:
         plain = self.penalty is None and not as_flag(self.diagonal, "diagonal")
         return plain and isinstance(self.constraints, list | tuple) and not self.constraints
@@ -160,7 +154,7 @@ class LMNN(LMNNLearner, SolvedMetricOptions):
     def _terms(self, data: Supervision, Z: Array, targets: IntArray) -> dict[str, Any]:
         """The problem's options, with every ``"auto"`` settled. That may change ``scale_``."""
         given, usual = self._params("loss", "penalty", "diagonal", "rank"), (0.5, 1.0)
-        if self._is_automatic():
+        if is_auto(self.penalty):
             self.scale_, given["penalty"] = self.scale_ * target_unit(Z, targets), "identity"
             usual = (
                 (MU_OF_LABELS, _LAM_OF_LABELS)

@@ -26,7 +26,7 @@ from um2l_cvx._solve import make_request, solve_quietly
 from um2l_cvx.estimators._base import noted, options
 from um2l_cvx.estimators._comparisons import Weighted
 from um2l_cvx.estimators._labels import is_auto
-from um2l_cvx.estimators._limits import share_of_time, time_left
+from um2l_cvx.estimators._limits import share_of_time, time_left, wind_up
 from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.metric.um2l import UM2LLearner
 from um2l_cvx.estimators.tuning.task import Ruler, Task, never_zero
@@ -122,13 +122,19 @@ class UM2LClassifier(UM2LLearner):
             problem, tol=PILOT_TOL, max_time=half, random_state=self.random_state
         )
         solver = self.solver if has_own_terms(problem) else "fast"
-        x = class_start(problem, classes, solver, request) if by_class else None
-        if not self.remine or data.listed is not None or data.random_impostors:
-            return problem, x
-        if x is None or not request.expired():
-            x = pilot(problem, x, solver, request)
-        with share_of_time(self.max_time, 2):
-            mined = mine_again(data, problem, x, self._targets(), self.n_impostors or len(classes))
+        x, mined, counts = None, None, (self._targets(), self.n_impostors or len(classes))
+        try:
+            x = class_start(problem, classes, solver, request) if by_class else None
+            if self.remine and data.listed is None and not data.random_impostors:
+                if x is None or not request.expired():
+                    x = pilot(problem, x, solver, request)
+                with share_of_time(self.max_time, 2):
+                    mined = mine_again(data, problem, x, *counts)
+        except KeyboardInterrupt as interrupt:
+            if (best := vars(interrupt).get("solution")) is None and x is None:
+                raise
+            wind_up(interrupt)
+            x = x if best is None else point_of(best)
         return problem if mined is None else self._problem(data, problem.X, mined, problem.lam), x
 
     def _targets(self) -> int:
