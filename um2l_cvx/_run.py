@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -171,13 +172,13 @@ class Run(Ledger):
         if math.isfinite(self.objective):
             self._record()
 
-    def scan(self, x: Array, reach: float, limit: int) -> tuple[Score, Scan]:
+    def scan(self, x: Array, reach: float, *options: Any) -> tuple[Score, Scan]:
         """Score a feasible point of a margin problem, and find the rows within ``reach``. If it is
         offered next, with that objective, it need not be scored again."""
         assert isinstance(self.problem, MarginProblem)
         cuts: list[None] = []
         with self.request.in_time(lambda: cuts.append(None)):
-            score, scan = self.problem.margins.scan(self.problem.stack(x), reach, limit)
+            score, scan = self.problem.margins.scan(self.problem.stack(x), reach, *options)
         self._scanned = x.copy(), score.value
         self._loose.update(score.value for _ in cuts)
         return score, scan
@@ -202,7 +203,8 @@ class Run(Ledger):
     @property
     def certificate(self) -> Certificate:
         known = self._certificate  # kept, since showing that the optimum is zero takes some scores
-        if known is None or {known.lower, known.upper} != {self.objective, self.bound}:
+        is_stale = known is None or known.multipliers is not self.multipliers
+        if known is None or is_stale or {known.lower, known.upper} != {self.objective, self.bound}:
             known = self.problem.bracket(self.objective, self.bound, self.multipliers, self.x)
             self._certificate = known
         return known

@@ -1,7 +1,6 @@
 """Blocks of work give one result for any workers, stop in time, and are announced."""
 
 import threading
-from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -9,11 +8,11 @@ from joblib import parallel_config
 
 import um2l_cvx as um
 from um2l_cvx._base import workers
-from um2l_cvx._base.workers import spread, working
-from um2l_cvx._numerics import many_pairs, neighbours
+from um2l_cvx._base.workers import working
+from um2l_cvx._numerics import neighbours, pairs
 from um2l_cvx.problems.margins import shortlist
 from um2l_cvx.solvers.first_order import all_pairs_descent as roaming
-from um2l_cvx.solvers.first_order import stages, working_set
+from um2l_cvx.solvers.first_order import impostor_stages
 
 
 @pytest.fixture
@@ -22,10 +21,9 @@ def as_if_large(monkeypatch):
         workers: {"_WORTH_WORKERS": 0, "_WORTH_THREADS": 0, "_NEGLIGIBLE": 0},
         shortlist: {"_OWN_CELL": 20, "_CELL": 30},
         neighbours: {"_ENTRIES": 1},
-        many_pairs: {"_PART": 64, "_ROWS": 1},
-        stages: {"_WIDE": 4},
+        pairs: {"_MANY": 0, "_PART": 64, "_ROWS": 1},
+        impostor_stages: {"_WIDE": 4, "_SAMPLE": 400, "_EACH_UNKNOWN": 0, "_FOLDS": 0},
         roaming: {"_BAND": 40, "_TILE": 50},
-        working_set: {"_MANY": 0},
     }.items():
         for name, value in values.items():
             monkeypatch.setattr(module, name, value)
@@ -65,20 +63,14 @@ def test_threads_change_no_digit(as_if_large, monkeypatch):
     assert threads - {threading.get_ident()}
 
 
-class Counted:
-    sent: ClassVar[list[int]] = []
-
-    def __getstate__(self):
-        self.sent.append(1)
-        return {}
-
-    def __call__(self, block, alarm):
-        return block + 1
-
-
-def test_a_dask_cluster_changes_no_digit_and_gets_the_data_once_a_worker(as_if_large):
+def test_a_dask_cluster_changes_no_digit_and_keeps_the_data(as_if_large, monkeypatch):
     distributed = pytest.importorskip("distributed")
-    alone = solve_large()
+    alone, jobs, real = solve_large(), [], workers.delayed
+
+    def watched(job):
+        return lambda *given: jobs.append((job, given)) or real(job)(*given)
+
+    monkeypatch.setattr(workers, "delayed", watched)
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
     with (
         distributed.LocalCluster(
@@ -89,12 +81,10 @@ def test_a_dask_cluster_changes_no_digit_and_gets_the_data_once_a_worker(as_if_l
     ):
         assert_same(solve_large(), alone)
         assert client.run(lambda dask_worker: dask_worker.state.executed_count).popitem()[1]
-        copies = []
-        for count in 4, 400:
-            Counted.sent.clear()
-            assert spread(Counted(), list(range(count)), "counting", 1) == [*range(1, count + 1)]
-            copies.append(len(Counted.sent))
-    assert 0 < copies[0] == copies[1]
+    with_data = [given[2] is not None for job, given in jobs if job is workers._remade_share]
+    assert with_data[:4] == [False, False, True, True]
+    assert len(with_data) > 8
+    assert not any(with_data[4:])
 
 
 def test_neighbours_that_cannot_be_chosen_in_time_are_a_clear_error(as_if_large):

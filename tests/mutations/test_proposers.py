@@ -15,7 +15,7 @@ from mutations.planting import (
 )
 
 import um2l_cvx as um
-from um2l_cvx._numerics.pairs import PairOperator
+from um2l_cvx._numerics.pairs import FewPairs
 from um2l_cvx.problems import subspace
 from um2l_cvx.problems.margins.impostors import AllImpostors
 from um2l_cvx.problems.penalties.norms import Trace
@@ -85,7 +85,7 @@ def test_a_reduction_to_another_problem_is_overruled(monkeypatch):
 @pytest.mark.parametrize("name", ["trace", "lmnn"])
 def test_a_wrong_gradient_of_the_loss(name, monkeypatch):
     truth = healthy(name, "first_order")
-    distort(monkeypatch, PairOperator, "pull_back", lambda gradient: 1.1 * gradient)
+    distort(monkeypatch, FewPairs, "pull_back", lambda gradient: 1.1 * gradient)
     assert_only_the_fast_solver_suffers(name, truth, "first_order")
 
 

@@ -85,7 +85,7 @@ def test_the_score_is_that_of_the_listed_triplets(small_cells, monkeypatch, loss
 def test_too_many_close_rows_leave_the_deepest(small_cells):
     problem = um.LMNNProblem.from_labels(*classes(4))
     margins, M = problem.margins, np.eye(3)[None]
-    (score, every), (capped, few) = (margins.scan(M, 0.1, limit) for limit in (10**6, 40))
+    (score, every), (capped, few) = (margins.scan(M, 0.1, limit) for limit in (10**6, 80))
     assert every.complete
     assert not few.complete
     assert capped == score

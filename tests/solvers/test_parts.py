@@ -8,16 +8,16 @@ from helpers import blobs
 
 import um2l_cvx as um
 from um2l_cvx._numerics.linalg import project_psd
-from um2l_cvx._numerics.pairs import Coordinates, PairOperator, squared_norms
+from um2l_cvx._numerics.pairs import Coordinates, FewPairs, ManyPairs
 from um2l_cvx._run import Request, Run
 from um2l_cvx.problems.cone import WHOLE
 from um2l_cvx.problems.penalties import PENALTIES
 from um2l_cvx.problems.penalties.covers import propose
 from um2l_cvx.problems.points import Points
 from um2l_cvx.solvers.first_order import soft_minimum as _crowded
+from um2l_cvx.solvers.first_order.impostor_stages import ImpostorStages
 from um2l_cvx.solvers.first_order.losses import _prox_by_root, smooth_loss
 from um2l_cvx.solvers.first_order.penalties import smooth_penalty
-from um2l_cvx.solvers.first_order.stages import Stages
 from um2l_cvx.solvers.first_order.working_set import RowLoss, WorkingSet
 from um2l_cvx.solvers.interior import finish as _finish
 from um2l_cvx.solvers.outer.annealing import SoftObjective
@@ -86,11 +86,11 @@ def test_every_way_to_measure_pairs_agrees(d, K):
     np.testing.assert_allclose(
         Points(points, np.arange(20)).distances(L @ L.mT, pairs), expected, atol=1e-9
     )
-    operator = PairOperator(Coordinates(points), pairs)
-    E = operator.project(L[0])
-    np.testing.assert_allclose(squared_norms(E), expected[0], atol=1e-9)
-    np.testing.assert_allclose(operator.scatter(weights), S, atol=1e-9)
-    np.testing.assert_allclose(operator.pull_back(E, weights), S @ L[0], atol=1e-9)
+    for operator in FewPairs(Coordinates(points), pairs), ManyPairs(points, pairs):
+        distances, E = operator.measure(L[0])
+        np.testing.assert_allclose(distances, expected[0], atol=1e-9)
+        np.testing.assert_allclose(operator.scatter(weights), S, atol=1e-9)
+        np.testing.assert_allclose(operator.pull_back(E, weights), S @ L[0], atol=1e-9)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -100,7 +100,7 @@ def test_the_dense_path_for_many_metrics(loss, monkeypatch):
     problem = um.UM2LProblem(points, triplets, n_metrics=3, loss=loss, lam=0.01)
     problem = problem.fix(y[triplets[:, 0]])
     optimum = um.solve(problem).objective
-    monkeypatch.setattr(_crowded, "MIN_ROWS", 0)
+    monkeypatch.setattr(_crowded, "_MANY_ROWS", 0)
     solution = um.solve(problem, tol=1e-4)
     shares = solution.certificate.multipliers
     assert "shares" in shares
@@ -115,7 +115,7 @@ def test_the_dense_path_for_many_metrics(loss, monkeypatch):
 def test_a_finish_that_settles_most_rows_still_reaches_the_optimum(loss, band):
     problem = um.LMNNProblem.from_labels(*blobs(0, n=90, spread=0.3), loss=loss)
     run = Run(problem, Request(tol=1e-9), "fast")
-    stages = Stages(problem, run)
+    stages = ImpostorStages(problem, run)
     while run.gap > 3e-2:
         stages.stage()
     finish = _finish.Finish(stages)

@@ -1,4 +1,4 @@
-"""Work in blocks: by when it must end, how many workers share it, and who hears of it.
+"""The deadline, worker count and progress callback of block-wise loops.
 
 The blocks never depend on the workers, and their results come back in order, so neither does any
 sum of them.
@@ -13,9 +13,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from numbers import Integral
 from time import perf_counter, time
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+from uuid import UUID, uuid4
+from weakref import WeakKeyDictionary
 
 from joblib import Parallel, delayed, effective_n_jobs
+from joblib.parallel import get_active_backend
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._numerics.threads import one_blas_thread
@@ -123,13 +126,32 @@ def out_of_time(n_rows: int) -> InputError:
     )
 
 
+Task = Callable[[Block, Alarm], Result | None]
+
+
+class Remake(NamedTuple):
+    """``make(*data)`` builds a task again. The data never change, so a worker keeps them."""
+
+    make: Callable[..., Any]
+    data: tuple[object, ...]
+
+
+_NAMES: WeakKeyDictionary[object, UUID] = WeakKeyDictionary()  # of data, in the caller
+_KEPT: dict[tuple[UUID, ...], tuple[object, ...]] = {}  # the latest data, in a worker
+
+
 def spread(
-    task: Callable[[Block, Alarm], Result | None], blocks: list[Block], phase: str, seconds: float
+    task: Task[Block, Result],
+    blocks: list[Block],
+    phase: str,
+    seconds: float,
+    remake: Remake | None = None,
 ) -> list[Result | None]:
     """The result for each block, or None if time ran out; a long task should watch its alarm.
 
     ``seconds`` is a guess at the whole work. Each joblib worker gets one job, so a worker in
-    another process is sent the task and its data once, however many blocks there are.
+    another process is sent the task once, however many blocks there are. With ``remake``, it is
+    sent the data only if it has not kept them from an earlier call.
     """
     alarm, results = Alarm(seconds), list[Result | None]()
     workers = _workers(len(blocks)) if seconds >= _WORTH_WORKERS else 1
@@ -139,9 +161,17 @@ def spread(
             results.append(None if alarm.rings() else task(block, alarm))
     else:
         announce(f"{phase} ({workers} workers)")
-        jobs = (delayed(_share)(task, blocks[k::workers], alarm) for k in range(workers))
+        tries: list[tuple[Any, ...]] = [(_share, task)]
+        if remake and not getattr(get_active_backend(prefer="threads")[0], "uses_threads", False):
+            name = tuple(_NAMES.setdefault(each, uuid4()) for each in remake.data)
+            tries = [(_remade_share, remake.make, name, data) for data in (None, remake.data)]
+        shares: dict[int, Any] = {}
         try:
-            shares = Parallel(n_jobs=workers, prefer="threads", batch_size=1)(jobs)
+            for job, *given in tries:
+                left = [k for k in range(workers) if shares.get(k) is None]
+                jobs = (delayed(job)(*given, blocks[k::workers], alarm) for k in left)
+                pool = Parallel(n_jobs=workers, prefer="threads", batch_size=1)
+                shares.update(zip(left, pool(jobs), strict=True))
         finally:
             alarm.at = -math.inf  # or threads would outlive an interrupt
         results = [shares[k % workers][k // workers] for k in range(len(blocks))]
@@ -150,11 +180,26 @@ def spread(
     return results
 
 
-def _share(
-    task: Callable[[Block, Alarm], Result | None], blocks: list[Block], alarm: Alarm
-) -> list[Result | None]:
-    with one_blas_thread():
+def _share(task: Task[Block, Result], blocks: list[Block], alarm: Alarm) -> list[Result | None]:
+    with one_blas_thread(), working(n_jobs=1):
         return [None if alarm.rings() else task(block, alarm) for block in blocks]
+
+
+def _remade_share(
+    make: Callable[..., Any],
+    name: tuple[UUID, ...],
+    data: tuple[object, ...] | None,
+    blocks: list[Block],
+    alarm: Alarm,
+) -> list[Any] | None:
+    """None if this worker lacks the data."""
+    if (data := data or _KEPT.get(name)) is None:
+        return None
+    if name not in _KEPT:
+        _KEPT.clear()
+        _KEPT[name] = data
+    with one_blas_thread():
+        return _share(make(*data), blocks, alarm)
 
 
 def in_threads(

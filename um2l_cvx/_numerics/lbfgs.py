@@ -43,11 +43,10 @@ class _Memory:
 
 
 def _line_search(
-    function: Function, x: Array, value: float, slope: float, direction: Array
+    function: Function, x: Array, value: float, slope: float, direction: Array, noise: float
 ) -> tuple[Array, float, Array] | None:
     """A step that meets the weak Wolfe conditions, or the best short one; None if there is none."""
     step, low, high, found = 1.0, 0.0, np.inf, None
-    noise = (1e-13 if x.dtype == np.float64 else 1e-6) * abs(value)
     for _ in range(30):
         trial = x + step * direction
         new_value, gradient = function(trial)
@@ -75,11 +74,12 @@ def minimize(
     reduction: float,
     interrupt: Callable[[], bool] = lambda: False,
     memory: int = 30,
+    is_single: bool = False,
 ) -> tuple[Array, int]:
     """Descend until the gradient's norm has shrunk by ``reduction``; return x and the steps taken.
 
     The first step assumes a Hessian near the identity, so scale the variables beforehand. The work
-    is done in the precision of x.
+    is done in the precision of x. ``is_single`` says that the function has only single precision.
     """
     value, gradient = function(x)
     target = reduction**2 * float(gradient @ gradient)
@@ -89,7 +89,8 @@ def minimize(
             return x, iteration
         direction = past.direction(gradient)
         slope = float(gradient @ direction)
-        found = _line_search(function, x, value, slope, direction) if slope < 0 else None
+        noise = (1e-6 if is_single or x.dtype == np.float32 else 1e-13) * abs(value)
+        found = _line_search(function, x, value, slope, direction, noise) if slope < 0 else None
         if found is None:
             return x, iteration
         past.add(found[0] - x, found[2] - gradient)

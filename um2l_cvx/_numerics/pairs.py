@@ -6,10 +6,14 @@ import numpy as np
 from scipy import sparse
 
 from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx._base.workers import in_turn
+from um2l_cvx._base.workers import in_threads, in_turn
 from um2l_cvx._numerics.linalg import blocks
 
 _STORED = 5e7  # the most numbers that a stack of metrics keeps for its pairs
+_MANY = 2**17  # coordinates of differences, from which they are not stored
+_WIDE = 48  # columns from which that holds even if some points are far from the rest
+_PART, _MOST_PARTS = 2**15, 8  # pairs in a thread's part, at least
+_ROWS = 2**19  # entries of X in one product
 
 
 def distinct_pairs(first: IntArray, second: IntArray) -> tuple[IntArray, IntArray]:
@@ -60,58 +64,105 @@ class Coordinates(NamedTuple):
         return (self.X if self.basis is None else self.basis).shape[1]
 
 
-class PairOperator:
-    """Distances of fixed pairs under M = L L', and their gradient in L, for iterative solvers.
-
-    With few columns the differences are stored and everything is a dense product. With many, the
-    points are mapped first and subtracted afterwards, at O(n d r + P r) a call.
-    """
+class FewPairs:
+    """Distances of fixed pairs under M = L L', and their gradient in L, by dense products with the
+    stored differences z."""
 
     def __init__(self, points: Coordinates, pairs: IntArray) -> None:
-        X, basis = points
-        self.X, self.pairs = X, pairs
-        self._by_points = basis is None and X.shape[1] > 48 and len(pairs) > 2 * len(X)
-        if self._by_points:
-            signs, starts = np.tile([1.0, -1.0], len(pairs)), np.arange(0, 2 * len(pairs) + 1, 2)
-            self._incidence = sparse.csr_array((signs, pairs.ravel(), starts), (len(pairs), len(X)))
-            self._adjoint = self._incidence.T.copy()
-            self._signs = signs
-        else:
-            V = pair_differences(X, pairs)
-            self._columns = np.ascontiguousarray((V if basis is None else V @ basis).T)
+        V, basis = pair_differences(points.X, pairs), points.basis
+        self._columns = np.ascontiguousarray((V if basis is None else V @ basis).T)
 
-    def project(self, L: Array) -> Array:
-        """An (r, P) array E with columns L'z, whose squared norms are the distances."""
-        if self._by_points:
-            return (self._incidence @ (self.X @ L)).T
-        return L.T @ self._columns
-
-    def distances(self, L: Array) -> Array:
-        """The squared norms of ``project``, in little memory."""
-        if not self._by_points:
-            return squared_norms(self.project(L))
-        Y, parts = self.X @ L, blocks(len(self.pairs), L.shape[1], entries=2**15)
-        return np.concatenate([squared_norms(pair_differences(Y, self.pairs[b]).T) for b in parts])
+    def measure(self, L: Array) -> tuple[Array, Array]:
+        """The distances, and what ``pull_back`` needs."""
+        E = L.T @ self._columns
+        return squared_norms(E), E
 
     def pull_back(self, E: Array, weights: Array) -> Array:
-        """(sum_p weights_p z z') L, given E = project(L): half the gradient of the weighted sum."""
-        if self._by_points:
-            self._adjoint.data = self._signs * np.repeat(weights, 2)
-            return self.X.T @ (self._adjoint @ E.T)
+        """(sum_p weights_p z z') L, which is half the gradient of the weighted sum."""
         return self._columns @ (E * weights).T
 
     def differences(self, which: IntArray | slice = slice(None)) -> Array:
-        """A (d, P) array of the differences z, or of some of them."""
-        if self._by_points:
-            return pair_differences(self.X, self.pairs[which]).T
+        """A (d, P) array of the z, or of some of them."""
         return self._columns[:, which]
 
     def scatter(self, weights: Array) -> Array:
         """sum_p weights_p z z'."""
-        if self._by_points:
-            self._adjoint.data = self._signs * np.repeat(weights, 2)
-            return self.X.T @ ((self._adjoint @ self._incidence) @ self.X)
-        return (self._columns * weights) @ self._columns.T
+        return self.pull_back(self._columns, weights)
+
+
+class ManyPairs:
+    """The same from the mapped points, which stores nothing for a pair beyond its two rows.
+
+    A gradient visits only the pairs that have a weight. It sums points before it subtracts them, so
+    the points must not be far from the origin, for the pairs' lengths.
+    """
+
+    def __init__(self, X: Array, pairs: IntArray) -> None:
+        self.X, self.pairs, self._rows = X, pairs, list(blocks(*X.shape, entries=_ROWS))
+        self._first, self._second = np.ascontiguousarray(pairs.T)
+
+    def measure(self, L: Array) -> tuple[Array, Array]:
+        Y, distances = (
+            np.empty((len(self.X), L.shape[1]), L.dtype),
+            np.empty(len(self.pairs), L.dtype),
+        )
+        in_threads(lambda b: np.matmul(self.X[b], L, out=Y[b]), self._rows, 4e-11 * len(Y) * L.size)
+
+        def fill(part: slice) -> None:
+            first, second, out = self._first[part], self._second[part], distances[part]
+            for block in blocks(len(out), Y.shape[1], entries=2**15):
+                E = Y.take(first[block], axis=0)
+                E -= Y.take(second[block], axis=0)
+                np.einsum("ij,ij->i", E, E, out=out[block])
+
+        in_threads(fill, _parts(len(distances), _PART), _seconds(len(distances), Y))
+        return distances, Y
+
+    def pull_back(self, Y: Array, weights: Array) -> Array:
+        (live,), n = weights.nonzero(), len(Y)
+
+        def forces(part: slice) -> Array:
+            i, j, w = (each.take(live[part]) for each in (self._first, self._second, weights))
+            links = sparse.coo_array((w, (i, j)), shape=(n, n))
+            total = (np.bincount(i, w, n) + np.bincount(j, w, n)).astype(w.dtype)[:, None] * Y
+            total -= (links @ Y).reshape(Y.shape)
+            total -= (links.T @ Y).reshape(Y.shape)
+            return total
+
+        parts = _parts(len(live), max(_PART, 4 * n))
+        G, *rest = in_threads(forces, parts, _seconds(len(live), Y))
+        for each in rest:
+            G += each
+        seconds = 4e-11 * G.size * len(self.X.T)
+        first, *rest = in_threads(lambda b: G[b].T @ self.X[b], self._rows, seconds)
+        return sum(rest, first).T
+
+    def differences(self, which: IntArray | slice = slice(None)) -> Array:
+        return pair_differences(self.X, self.pairs[which]).T
+
+    def scatter(self, weights: Array) -> Array:
+        S = self.pull_back(self.X, weights)
+        return (S + S.T) / 2
+
+
+def _parts(length: int, least: int) -> list[slice]:
+    """Equal parts. Their number is a power of two, so that two or four threads end together."""
+    count = min(1 << max(length // least, 1).bit_length() - 1, _MOST_PARTS)
+    return [slice(k * length // count, (k + 1) * length // count) for k in range(count)]
+
+
+def _seconds(pairs: int, Y: Array) -> float:
+    return pairs * (10 + Y.shape[1]) * 7e-10
+
+
+PairOperator = FewPairs | ManyPairs
+
+
+def pair_operator(points: Coordinates, pairs: IntArray, compact: bool = False) -> PairOperator:
+    """``compact`` says that no point is far from the rest."""
+    (n, d), is_mapped = points.X.shape, points.basis is None
+    many = (compact or d > _WIDE) and is_mapped and len(pairs) > n and len(pairs) * d >= _MANY
+    return ManyPairs(points.X, pairs) if many else FewPairs(points, pairs)
 
 
 class StackOperator:
@@ -123,10 +174,10 @@ class StackOperator:
 
     def __init__(self, points: list[Coordinates], pairs: IntArray, *, single: bool = False) -> None:
         shared = {id(X): X for X in points}
-        operators = {key: PairOperator(X, pairs) for key, X in shared.items()}
+        operators = {key: pair_operator(X, pairs) for key, X in shared.items()}
         self.operators = [operators[id(X)] for X in points]
         self._products: Array | None = None
-        self._projections: list[Array] = []
+        self._projections: list[Array | None] = []
         self._size = d = points[0].size
         self._triangle = i, j = np.triu_indices(d)
         if len(shared) == 1 and 4 * len(points) > d and len(i) * len(pairs) < _STORED:
@@ -147,12 +198,12 @@ class StackOperator:
             metrics = np.stack([L @ L.T for L in factors])
             entries = metrics[:, i, j] * np.where(i == j, 1.0, 2.0)
             return entries.astype(self._products.dtype) @ self._products
-        both = list(zip(self.operators, factors, strict=True))
-        if sum(len(operator.pairs) * L.shape[1] for operator, L in both) > _STORED:
-            self._projections = []
-            return np.stack([operator.distances(L) for operator, L in in_turn(both)])
-        self._projections = [operator.project(L) for operator, L in in_turn(both)]
-        return np.stack([squared_norms(E) for E in self._projections])
+        table, self._projections = [], []
+        for operator, L in in_turn(zip(self.operators, factors, strict=True)):
+            distances, E = operator.measure(L)
+            table.append(distances)
+            self._projections.append(E if E.size * len(factors) <= _STORED else None)
+        return np.stack(table)
 
     def scatter(self, weights: Array) -> list[Array]:
         """sum_p weights[k, p] z z', for each k."""
@@ -169,8 +220,8 @@ class StackOperator:
         """Each scatter times its factor. The factors must be those of the last ``distances``."""
         if not self._projections:
             return [S @ L for S, L in zip(self.scatter(weights), factors, strict=True)]
-        each = zip(self.operators, self._projections, weights, strict=True)
-        return [operator.pull_back(E, w) for operator, E, w in in_turn(each)]
+        each = in_turn(zip(self.operators, self._projections, weights, factors, strict=True))
+        return [op.scatter(w) @ L if E is None else op.pull_back(E, w) for op, E, w, L in each]
 
 
 def squared_norms(E: Array) -> Array:

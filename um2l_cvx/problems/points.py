@@ -16,7 +16,7 @@ from um2l_cvx.problems.rounding import gamma, split_product
 _MANY_COLUMNS = 48  # from here, mapping each point once is much cheaper than mapping each pair
 _MANY_DISTANCES = 100_000  # from here, many metrics share the products of coordinates
 _SHARP = 1e-9  # a mapped distance less accurate than this is computed again from its difference
-_BLOCK = 256  # pairs in one product, since its rounding bound grows with their number
+_BLOCK = 256  # pairs in one product, at least; its rounding bound grows with their number
 
 
 class Points:
@@ -137,7 +137,7 @@ class Points:
         S, squares, raw = np.zeros((size, size)), np.zeros(size), np.zeros(self.d)
         live = np.flatnonzero(weights)
         pairs, roots, signs = pairs[live], np.sqrt(np.abs(weights[live])), np.sign(weights[live])
-        length = max(4096 if sharp else _BLOCK, self.d)
+        length = max(4096 if sharp else min(len(pairs) // 16, 8 * _BLOCK), _BLOCK, self.d)
         error = gamma(min(length, len(pairs))) * (not sharp)
 
         def block(start: int) -> tuple[Array, Array, Array | float, float]:
@@ -147,7 +147,8 @@ class Points:
                 unmapped, A = np.einsum("ij,ij->j", A, A), A @ basis
             mapped = np.einsum("ij,ij->j", A, A)
             if not sharp:
-                plus, minus = A[signs[part] > 0], A[signs[part] < 0]  # A'A takes half the work
+                up = signs[part] > 0  # A'A takes half the work of another product
+                plus, minus = A if up.all() else A[up], A[~up]
                 return plus.T @ plus - minus.T @ minus, mapped, unmapped, 0.0
             head, tail, slip = split_product(A.T * signs[part], A)
             return head + tail, mapped, unmapped, slip
@@ -161,7 +162,7 @@ class Points:
                 squares += mapped
                 raw += unmapped
                 error = max(error, slip)
-        bound = size * (error + gamma(len(pairs) // length + 14)) * squares
+        bound = size * (error + gamma(len(pairs) // length + 16)) * squares
         if basis is not None:
             # A @ basis has column i off by e_i in norm. With a = m + e, entry (i, j) is then off by
             # a_i e_j + e_i a_j, and weighting the rows by a bounds that matrix by a diagonal one.

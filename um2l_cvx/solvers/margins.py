@@ -16,6 +16,7 @@ from um2l_cvx._run import Run
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.factor_descent import Iterate
 from um2l_cvx.solvers.first_order.gauss_newton import gauss_newton_root, gauss_newton_work
+from um2l_cvx.solvers.first_order.impostor_stages import ImpostorStages
 from um2l_cvx.solvers.first_order.soft_minimum import is_crowded, solve_crowded
 from um2l_cvx.solvers.first_order.stages import Stages
 from um2l_cvx.solvers.interior.finish import Finish
@@ -42,15 +43,22 @@ def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> N
         run.offer(run.request.init)
     if run.done:
         return
-    if problem.is_convex and is_crowded(problem.margins):
+    if problem.is_convex and is_crowded(problem.margins, run.request.tol):
         solve_crowded(Iterate(problem, run))
-        return
-    stages = Stages(problem, run)
+        if run.done or is_crowded(problem.margins, 0.0):
+            return
+    stages = (Stages if problem.margins.comparisons.listed else ImpostorStages)(problem, run)
     if run.done:
         return
     if not problem.is_convex or any(frame.is_partial for frame in stages.frames):
         settle(stages)
-        return
+    else:
+        _close_gap(stages, newton)
+    stages.close()
+
+
+def _close_gap(stages: Stages, newton: bool) -> None:
+    run = stages.run
     finish, work, finishes = Finish(stages), 0.0, 0
     can_finish, curved, needed = newton and finish.is_possible, False, 0
     progress = Progress(_PATIENCE if can_finish else _PATIENCE_ALONE)
@@ -62,7 +70,11 @@ def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> N
         needed = needed if curved else stages.method.taken  # by the last without a Hessian
         curved = cost < _WORTH * needed * stages.step_work and needed >= _SLOW
         work += stages.stage(gauss_newton_root) + cost if curved else stages.stage()
-        if progress.idle >= _IDLE and not run.done:
+        if (
+            progress.idle >= _IDLE
+            and not run.done
+            and not ("at" in run.multipliers or stages.working.settled)
+        ):
             blender = blender or Blender(stages)
             blender.offer()
         if can_finish and finishes < _MAX_FINISHES:

@@ -50,10 +50,14 @@ AS_IF_LARGE = {
     "um2l_cvx.problems.margins.shortlist._BATCH": 100,
     "um2l_cvx.problems.margins.impostors._CROWDED": 12,
     "um2l_cvx.problems.margins.impostors._CROWDED_SHARE": 0,
-    "um2l_cvx.solvers.first_order.soft_minimum.MIN_ROWS": 0,
+    "um2l_cvx.solvers.first_order.soft_minimum._MANY_ROWS": 0,
     "um2l_cvx.solvers.presolve.reductions.WIDE": 0,
-    "um2l_cvx.solvers.first_order.stages._WIDE": 4,
-    "um2l_cvx.solvers.first_order.working_set._MANY": 0,
+    "um2l_cvx.solvers.first_order.impostor_stages._WIDE": 4,
+    "um2l_cvx.solvers.first_order.impostor_stages._SAMPLE": 60,
+    "um2l_cvx.solvers.first_order.impostor_stages._EACH_UNKNOWN": 2,
+    "um2l_cvx.solvers.first_order.impostor_stages._FOLDS": 0,
+    "um2l_cvx.solvers.first_order.impostor_stages._MOST_LISTED": 0,
+    "um2l_cvx._numerics.pairs._MANY": 0,
 }
 _LEEWAY = 0.05  # the share of that distance by which the search may miss
 _SEARCH_STEPS = 12

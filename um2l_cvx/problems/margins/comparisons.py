@@ -6,7 +6,7 @@ of metric, and its loss is that of the worst row. A row's *key* is ``group * wid
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -56,7 +56,8 @@ class Scan:
     least: float  # the loss summed over every comparison lies between these two
     most: float
     keys: IntArray  # sorted: the rows that have a loss, or nearly
-    complete: bool = True  # False if there were more such rows than were asked for
+    #: False if there were more such rows than were asked for.
+    complete: bool = field(default=True, kw_only=True)
 
 
 class Comparisons(ABC):

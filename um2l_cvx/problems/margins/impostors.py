@@ -1,14 +1,17 @@
 """LMNN's comparisons with every impostor, searched in blocks and never listed."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from um2l_cvx._base.types import Array, BoolArray, IntArray
-from um2l_cvx._base.workers import Alarm, spread
+from um2l_cvx._base.workers import Alarm, Remake, spread
 from um2l_cvx._numerics.linalg import blocks
-from um2l_cvx._numerics.pairs import distinct_pairs
+from um2l_cvx._numerics.pairs import distinct_pairs, pair_differences, squared_norms
+from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.margins.comparisons import Comparisons, Rows, Scan, row_matrix
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.shortlist import Cell, Shortlist, Tile, arrange
@@ -20,6 +23,31 @@ from um2l_cvx.problems.rounding import gamma
 _CROWDED = 500_000  # a tile is scored from a product if its pairs have this many coordinates,
 _CROWDED_SHARE = 1 / 32  # and are this share of its entries, or more if the rank is low
 _SHARP = 1e-9  # a distance less accurate than this is computed again from its difference
+
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # its multiples, modulo 2**64, are evenly spread
+
+
+class Folding(NamedTuple):
+    """Asks a scan for a ``Fold``."""
+
+    basis: Array | None  # in which to sum
+    cells: IntArray | None  # a row whose far pair joins two of these gets no slope
+    named: IntArray  # sorted keys: no other row is returned, unless there are none
+
+
+@dataclass(frozen=True, eq=False)
+class Fold(Scan):
+    """A scan that gives every row the slope of its loss, and returns their sums with a sample.
+
+    Any slopes inside the loss's box are a dual point, so nothing rests on their accuracy. It rests
+    on each row being summed once, with the very slope that is returned for it.
+    """
+
+    slopes: Array  # of the keys
+    chances: Array  # that each key had of being in the sample: 1 near the kink of the loss
+    gain: float  # ``DataFit.gain`` of all the slopes
+    S: Array  # with the allowance on its diagonal, above sum weight slope (far - near), as zz'
+    allowance: Array
 
 
 class AllImpostors(Comparisons):
@@ -47,26 +75,34 @@ class AllImpostors(Comparisons):
         fit: DataFit,
         reach: float | None,
         limit: int,
+        folding: Folding | None = None,
     ) -> Scan:
-        (metric,), none = metrics, np.zeros(0, dtype=np.int64)
+        (metric,) = metrics
         if not metric.root.any() and reach is None:
             total = fit.total(np.full(self.n, fit.margin), self.counts())
-            return Scan(total * (1 - gamma(self.n + 20)), total * (1 + gamma(self.n + 20)), none)
-        scanner = _Scanner(self, points, metric, fit, reach, limit)
-        cells = scanner.search.cells
-        found = spread(scanner, cells, "scoring the impostors", scanner.search.seconds)
+            limits = total * (1 - gamma(self.n + 20)), total * (1 + gamma(self.n + 20))
+            return Scan(*limits, np.zeros(0, dtype=np.int64))
+        scanner = _Scanner(self, points, fit, metric, reach, limit, folding)
+        cells, seconds = scanner.search.cells, scanner.search.seconds
+        again = partial(_Scanner, metric=metric, reach=reach, limit=limit, folding=folding)
+        remake = Remake(partial(again, arranged=(scanner.order, cells)), (self, points, fit))
+        found = spread(scanner, cells, "scoring the impostors", seconds, remake)
         parts = [part or scanner.unseen(cell) for part, cell in zip(found, cells, strict=True)]
-        close = _Deepest(2 * limit)
+        close, growth = _Highest(limit), gamma(len(parts) + 1)
         for part in parts:
-            close.add(part.keys, part.depths)
-        close.trim()
-        growth = gamma(len(parts) + 1)
-        return Scan(
-            sum(part.least for part in parts) * (1 - growth),
-            sum(part.most for part in parts) * (1 + growth),
-            np.sort(close.keys[0]),
-            close.complete and all(part.complete for part in parts),
-        )
+            close.add(*part.close)
+        keys, priorities, slopes, floors = close.trim()
+        is_whole = all(found)
+        least, most = sum(p.least for p in parts), sum(p.most for p in parts)
+        scan = least * (1 - growth), most * (1 + growth), np.sort(keys)
+        complete = is_whole and max(close.floor, *(part.floor for part in parts)) <= 0
+        if folding is None or not is_whole:
+            return Scan(*scan, complete=complete)
+        chances = np.minimum(priorities * _draws(keys) / np.maximum(floors, 1e-100), 1)
+        order = np.argsort(keys)
+        S, allowance, _ = _Sums.of([part.sums[0] for part in parts], 16)
+        gain = float(Ball(np.array([part.gain for part in parts])).sum().low)
+        return Fold(*scan, slopes[order], chances[order], gain, S, allowance, complete=complete)
 
     def owners(self, keys: IntArray) -> IntArray:
         return self.targets[keys // self.n, 0]
@@ -96,38 +132,70 @@ class AllImpostors(Comparisons):
         return bool((self.codes[self.targets[target, 0]] != self.codes[impostor]).all())
 
 
+class _Sums(NamedTuple):
+    """A signed sum of scatters, with its allowance. Entry (i, j) of any part of it is at most the
+    root of ``sizes[i] * sizes[j]``, so an error of a share c of that is below d c diag(sizes)."""
+
+    S: Array
+    allowance: Array
+    sizes: Array
+
+    @classmethod
+    def scatter(cls, S: Array, allowance: Array, sign: float) -> "_Sums":
+        """For weights that are not negative."""
+        return cls(sign * S, allowance, S.diagonal() + allowance)
+
+    @classmethod
+    def of(cls, parts: list["_Sums"], roundings: int) -> "_Sums":
+        """Their sum, if its weights were or will be rounded so many times."""
+        S, allowance, sizes = (sum(each[1:], each[0]) for each in zip(*parts, strict=True))
+        slip = gamma(len(parts) + roundings)
+        return cls(S, (1 + slip) * allowance + len(S) * slip * sizes, sizes)
+
+
+_Close = tuple[IntArray, Array, Array, Array]
+
+
 class _Part(NamedTuple):
-    """A ``Scan`` of the anchors in one cell."""
+    """A scan of the anchors in one cell."""
 
     least: float
     most: float
-    keys: IntArray
-    depths: Array
-    complete: bool
+    close: _Close
+    floor: float
+    gain: float
+    sums: list[_Sums]  # one, in a fold
 
 
-class _Deepest:
-    """Keeps the ``quota`` rows that lie deepest inside their margin."""
+def _draws(keys: IntArray) -> Array:
+    """For each key, always the same number in (0, 1]."""
+    return ((keys.view(np.uint64) * _GOLDEN).view(np.int64) + (2.0**63 + 2048)) * 2.0**-64
+
+
+class _Highest:
+    """Keeps the ``quota`` rows of the highest priority. Each has its key, its priority, its slope,
+    and the ``floor`` that its priority has had to pass."""
 
     def __init__(self, quota: int) -> None:
-        self.keys, self.depths = [np.zeros(0, dtype=np.int64)], [np.zeros(0)]
-        self.quota, self.count = quota, 0
-        self.complete = True  # no row that has a loss was dropped
+        self.quota, self.count, self.floor = quota, 0, -np.inf
+        self.parts: list[_Close] = [(np.zeros(0, dtype=np.int64), *[np.zeros(0)] * 3)]
 
-    def add(self, keys: IntArray, depths: Array) -> None:
-        self.keys.append(keys)
-        self.depths.append(depths)
-        self.count += len(keys)
+    def add(self, keys: IntArray, priorities: Array, slopes: Array, floors: Array) -> None:
+        (high,) = (priorities > self.floor).nonzero()
+        self.parts.append((keys[high], priorities[high], slopes[high], floors[high]))
+        self.count += len(high)
         if self.count > 2 * self.quota:
             self.trim()
 
-    def trim(self) -> None:
-        keys, depths = np.concatenate(self.keys), np.concatenate(self.depths)
+    def trim(self) -> _Close:
+        keys, priorities, slopes, floors = map(np.concatenate, zip(*self.parts, strict=True))
+        kept: IntArray | slice = slice(None)
         if len(keys) > self.quota:
-            order = np.argpartition(-depths, self.quota)
-            self.complete &= bool(depths[order[self.quota]] <= 0)
-            keys, depths = keys[order[: self.quota]], depths[order[: self.quota]]
-        self.keys, self.depths, self.count = [keys], [depths], len(keys)
+            order = np.argpartition(-priorities, self.quota)
+            kept, self.floor = order[: self.quota], float(priorities[order[self.quota]])
+        rows = keys[kept], priorities[kept], slopes[kept], np.maximum(floors[kept], self.floor)
+        self.parts, self.count = [rows], len(rows[0])
+        return rows
 
 
 class _Scanner:
@@ -142,49 +210,76 @@ class _Scanner:
         self,
         source: AllImpostors,
         points: Points,
-        metric: Metric,
         fit: DataFit,
+        metric: Metric,
         reach: float | None,
         limit: int,
+        folding: Folding | None,
+        arranged: tuple[IntArray, list[Cell]] | None = None,
     ) -> None:
+        """Another machine is told how the points are ``arranged``, as it may round otherwise."""
         self.points, self.metric, self.reach, self.limit = points, metric, reach, limit
-        images = Images(points, metric)
-        self.order, cells = arrange(images.Y, source.codes)
+        self.targets, self.folding, images = source.targets, folding, Images(points, metric)
+        self.order, cells = arranged or arrange(images.Y, source.codes)
         self.table, self.codes = source.table[self.order], source.codes[self.order]
         self.extents, self.fit = images.extents[self.order], fit.of(self.order)
         (low,), (high,) = points.measure([metric], source.targets)
         self.near = [np.append(each, -np.inf)[self.table] for each in (low, high)]
         self.radii = (fit.margin + self.near[1]) * (1 + gamma(12))  # beyond them there is no loss
         self.wider = self.radii + reach * (fit.unit + self.near[1]) if reach else self.radii
+        if folding:  # in these coordinates, a long row has more effect than a short one
+            X, basis = points.centred, folding.basis
+            self.white = X / (X.std(axis=0) + 1e-100) if basis is None else X @ basis
+            self.lengths = self._lengths(source.targets)[self.table]
         keep = max(1 - 2 * metric.relative, 1e-9)
         doubt = 2 * metric.absolute * self.extents**2 / keep
         self.search = Shortlist(images.Y[self.order], cells, self.wider.max(axis=1) / keep, doubt)
 
     def __call__(self, cell: Cell, alarm: Alarm) -> _Part | None:
-        n, width = self.table.shape
-        share = -(-self.limit * (cell.rows.stop - cell.rows.start) // n)
-        least, most, close = [], [], _Deepest(min(4 * share, 2 * self.limit))
+        (n, width), folding, own = self.table.shape, self.folding, self.table[cell.rows].ravel()
+        share = 1 if folding and folding.named.size else min(8 / len(self.search.cells), 1)
+        close, totals = _Highest(int(share * self.limit) + 1), [(0.0, 0.0, 0.0)]
+        pulls, sums = np.zeros(len(own)), list[_Sums]()
         for batch in self.search.batches(cell, alarm):
             anchor, other, low, high = self._measure(batch)
             (hits,) = (low[:, None] < self.wider.take(anchor, axis=0)).ravel().nonzero()
             row = hits // width
             place = hits + (anchor[row] - row) * width
-            low, near = low[row], self.near[1].take(place)
+            low, near, fit = low[row], self.near[1].take(place), self.fit.of(anchor[row])
+            limits, gain = fit.enclose((self.near[0].take(place), near), (low, high[row])), 0.0
             if self.reach is not None:
-                keys = self.table.take(place) * n + self.order[other[row]]
-                close.add(keys, (self.fit.margin + near - low) / (self.fit.unit + near))
-                (inside,) = (low < self.radii.take(place)).nonzero()
-                row, place, low, near = row[inside], place[inside], low[inside], near[inside]
-            fit = self.fit.of(anchor[row])
-            limits = fit.enclose((self.near[0].take(place), near), (low, high[row]))
-            least.append(limits[0])
-            most.append(limits[1])
+                keys = self.table.take(place) * n + self.order[other][row]
+                shortfall = fit.margin + near - low
+                priorities = slopes = shortfall / (fit.unit + near)
+                if folding:
+                    pairs = np.column_stack([self.order[anchor], self.order[other]])
+                    slopes = np.clip(fit.loss.gradient(shortfall), 0, min(fit.loss.cap, 1e60))
+                    if folding.cells is not None:
+                        slopes *= np.equal(*folding.cells[pairs].T)[row]
+                    weighted, gain = fit.weigh(slopes), fit.gain(slopes)
+                    pulls += np.bincount(place - cell.rows.start * width, weighted, len(own))
+                    far = self.points.scatter(pairs, np.bincount(row, weighted), folding.basis)
+                    sums = [_Sums.of([*sums, _Sums.scatter(*far, 1)], 0)]
+                    lengths = self._lengths(pairs)[row] + self.lengths.take(place)
+                    priorities = self._priorities(keys, priorities, lengths, folding.named)
+                close.add(keys, priorities, slopes, np.zeros(len(keys)))
+            totals.append((*limits, gain))
         if alarm.rings():
             return None
-        close.trim()
-        growth = gamma(len(most) + 1)
-        total = sum(least) * (1 - growth), sum(most) * (1 + growth)
-        return _Part(*total, close.keys[0], close.depths[0], close.complete)
+        if folding:  # a target's weight is a sum of up to n slopes, and a far pair's of ``width``
+            near_sum = self.points.scatter(self.targets[own], pulls, folding.basis)
+            sums = [_Sums.of([*sums, _Sums.scatter(*near_sum, -1)], n + width + 2)]
+        least, most, gains = (Ball(each).sum() for each in np.transpose(totals))
+        return _Part(max(least.low, 0.0), most.high, close.trim(), close.floor, gains.low, sums)
+
+    def _lengths(self, pairs: IntArray) -> Array:
+        return squared_norms(pair_differences(self.white, pairs).T) + 1e-50
+
+    def _priorities(self, keys: IntArray, depths: Array, lengths: Array, named: IntArray) -> Array:
+        """Priority sampling, which favours long rows near the kink."""
+        if named.size:
+            return np.where(named.take(named.searchsorted(keys), mode="clip") == keys, 1.0, -np.inf)
+        return lengths / ((np.abs(depths) + (self.reach or 0.0) / 5 + 1e-12) * _draws(keys))
 
     def unseen(self, cell: Cell) -> _Part:
         """For a cell that there was no time to search: no impostor is nearer than 0."""
@@ -192,7 +287,7 @@ class _Scanner:
         row += cell.rows.start
         counts = len(self.codes) - np.bincount(self.codes)[self.codes[row]]
         most = self.fit.of(row).total(self.radii[row, rank], counts) * (1 + gamma(len(row) + 20))
-        return _Part(0.0, most, np.zeros(0, dtype=np.int64), np.zeros(0), False)
+        return _Part(0.0, most, _Highest(0).trim(), np.inf, 0.0, [])
 
     def _measure(self, batch: list[Tile]) -> tuple[IntArray, IntArray, Array, Array]:
         """The pairs of different classes, and limits on their distances.

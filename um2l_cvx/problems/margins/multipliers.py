@@ -1,18 +1,20 @@
 """The forms that a margin problem's multipliers take, and their repair."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray, Multipliers
+from um2l_cvx.problems.ball import FUNCTION_ROUNDINGS, Ball
 from um2l_cvx.problems.margins.comparisons import Comparisons, Listed, Rows
 from um2l_cvx.problems.margins.fit import DataFit
+from um2l_cvx.problems.margins.impostors import Fold
 from um2l_cvx.problems.rounding import gamma
 
-NAMES = ("alpha", "index", "shares")
+NAMES = ("alpha", "index", "shares", "at", "rest")
 WITNESSES = ("U", "V", "Z", "nu", "tau")  # each is ignored unless a penalty reads it
 
 
@@ -30,6 +32,12 @@ class DualPoint:
     pairs: Sequence[IntArray]
     sums: Sequence[Array]  # of weight * alpha, where far counts as positive and near as negative
     public: Multipliers
+    rest: float = 0.0  # at most the gain of the rows that are folded
+    summed: Array | None = None  # their part of S, raised in the same way
+
+    def gain(self, scale: float) -> Ball:
+        """At a scale <= 1. The gain is concave, and not negative at 0."""
+        return Ball(self.fit.gain(self.totals * scale)) + Ball(self.rest) * scale
 
 
 def pack_rows(source: Comparisons, keys: IntArray, alpha: Array) -> Multipliers:
@@ -52,7 +60,8 @@ def unpack_rows(source: Comparisons, multipliers: Multipliers) -> tuple[IntArray
         if (np.diff(keys) <= 0).any():
             keys, position = np.unique(keys, return_inverse=True)
             alpha = np.bincount(position, alpha).astype(float)
-        return keys[alpha > 0], alpha[alpha > 0]
+        kept = (alpha > 0) | ("at" in multipliers)  # beside a fold, a zero says something
+        return keys[kept], np.maximum(alpha[kept], 0)
     if not source.listed or alpha.size not in (source.count, source.n_keys):
         raise InputError(
             f"alpha has {alpha.size} entries. It needs one for each of the {source.count} "
@@ -96,6 +105,22 @@ def by_rows(source: Comparisons, rows: Rows, alpha: Array, fit: DataFit) -> Dual
         fit = fit.of(np.flatnonzero(np.diff(rows.group, prepend=-1)))
     public = pack_rows(source, rows.keys, alpha)
     return DualPoint(np.minimum(totals, cap), fit, rows.pairs, sums, public)
+
+
+def with_fold(dual: DualPoint, rows: Rows, fold: Fold, at: Array, rest: float) -> DualPoint:
+    """Every row but these has the share ``rest`` of its slope in the fold. So what the fold holds
+    for these rows is taken out of its sums. One that it does not return has no slope there."""
+    place = fold.keys.searchsorted(rows.keys)
+    is_there = np.append(fold.keys, -1)[place] == rows.keys
+    fit, slopes = dual.fit, np.append(fold.slopes, 0)[place] * is_there
+    costs = Ball.rounded(fit.loss.conjugate(slopes), FUNCTION_ROUNDINGS)
+    gain = (fold.gain - ((Ball(slopes) * fit.margin - costs) * fit.weights).sum()) * rest
+    taken, given = rest * fit.weigh(slopes), fit.weigh(dual.totals)
+    slip = gamma(1) * (rows.entries() + 12)
+    sums = (given - taken) @ rows.matrix + slip * rows.unsigned_sums(given + taken)
+    public = {"alpha": dual.totals, "index": rows.keys, "at": at[0], "rest": np.array(rest)}
+    summed = rest * (fold.S + np.diag(fold.allowance))
+    return replace(dual, sums=[sums], public=public, rest=float(gain.low), summed=summed)
 
 
 def by_pairs(source: Comparisons, multipliers: Multipliers, fit: DataFit) -> DualPoint:

@@ -5,20 +5,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.forms import overrides
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witness
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import fenchel_bound, score_of
 from um2l_cvx.problems.cone import WHOLE, Support
-from um2l_cvx.problems.loss import LOSSES
+from um2l_cvx.problems.loss import LOSSES, Loss
 from um2l_cvx.problems.margins import multipliers as forms
 from um2l_cvx.problems.margins.comparisons import Comparisons, Listed, Rows, Scan
 from um2l_cvx.problems.margins.fit import DataFit
+from um2l_cvx.problems.margins.impostors import AllImpostors, Fold, Folding
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Constraint, DataTerm, PenaltyTerm
 from um2l_cvx.problems.penalties.covers import sum_of
@@ -30,6 +33,9 @@ from um2l_cvx.problems.whitened import Whitened, unpaid_part
 
 _SAMPLE = 10_000  # pairs that are enough to set a unit
 _NO_LOSS = 1e-300  # the logistic loss is held above 1e-304, so that it is never understated
+_NO_KEYS = np.zeros(0, dtype=np.int64)
+#: By their margins and their point, for as long as a solver holds them. A bound reuses them.
+_FOLDS: WeakValueDictionary[tuple["Margins", bytes], Fold] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,13 +79,30 @@ class Margins:
         """For matrices that have been repaired."""
         return self.regulariser.settle([Metric.of(each, self.rank, self.support.Q) for each in M])
 
-    def scan(self, M: Array, reach: float | None = None, limit: int = 0) -> tuple[Score, Scan]:
-        """The objective; with ``reach``, also the rows near or inside their margin."""
-        metrics = self.metrics(M)
+    def scan(
+        self, M: Array, reach: float | None = None, limit: int = 0, fold: IntArray | None = None
+    ) -> tuple[Score, Scan]:
+        """The objective; with ``reach``, also the rows near or inside their margin. With keys to
+        ``fold``, the scan is a ``Fold`` that returns those rows, or if there are none, a sample."""
+        metrics, source = self.metrics(M), self.comparisons
         if not all(math.isfinite(metric.defect + metric.stretch) for metric in metrics):
-            return Score(math.inf, math.inf), Scan(0.0, math.inf, np.zeros(0, dtype=np.int64))
-        scan = self.comparisons.scan(self.points, metrics, self.fit, reach, limit)
+            return Score(math.inf, math.inf), Scan(0.0, math.inf, _NO_KEYS)
+        if fold is None:
+            scan = source.scan(self.points, metrics, self.fit, reach, limit)
+        else:
+            assert isinstance(source, AllImpostors)
+            view = self.whitened.get(0)
+            folding = Folding(
+                self.regulariser.basis(0), view.subspace.cells if view else None, fold
+            )
+            scan = source.scan(self.points, metrics, self.fit, reach, limit, folding)
+            if isinstance(scan, Fold):
+                _FOLDS[self, M.tobytes()] = scan
         return self.total(metrics, scan), scan
+
+    @property
+    def can_fold(self) -> bool:
+        return not self.comparisons.listed and overrides(self.fit.loss, Loss, "gradient")
 
     @np.errstate(all="ignore")
     def total(self, metrics: Sequence[Metric], scan: Scan) -> Score:
@@ -219,20 +242,19 @@ class Margins:
 
     def own_bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         """``bound``, without a look at the relaxation."""
-        witnesses, dual = self.witnesses(multipliers), self._dual_point(multipliers)
-        none = np.zeros(0, dtype=np.int64)
-        trivial = 0.0, self.pack(none, np.zeros(0))
-        if dual is None:
+        witnesses, trivial = self.witnesses(multipliers), (0.0, self.pack(_NO_KEYS, np.zeros(0)))
+        if (dual := self._dual_point(multipliers)) is None:
             return trivial
         fit, totals, weight = dual.fit, dual.totals, self.fit.scale
-        size = weight * fit.weigh(totals).sum() * self.fit.unit + 1e-150
-        S = Scatters(dual.pairs, [weight * sums for sums in dual.sums], witnesses, size)
-        conjugate = self.regulariser.conjugate(S)
-        value = fenchel_bound(lambda scale: Ball(fit.gain(totals * scale)) * weight, conjugate)
+        size = weight * (fit.weigh(totals).sum() * self.fit.unit + abs(dual.rest)) + 1e-150
+        sums = [weight * each for each in dual.sums]
+        summed = None if dual.summed is None else weight * dual.summed
+        conjugate = self.regulariser.conjugate(Scatters(dual.pairs, sums, witnesses, size, summed))
+        value = fenchel_bound(lambda scale: dual.gain(scale) * weight, conjugate)
         if value == -math.inf or (value < 0 and not multipliers):
             return trivial
-        scaled = {**dual.public, "alpha": dual.public["alpha"] * conjugate.scale}
-        return value, {**scaled, **self.pack_witnesses(conjugate.witnesses)}
+        scaled = {n: A * conjugate.scale for n, A in dual.public.items() if n in ("alpha", "rest")}
+        return value, {**dual.public, **scaled, **self.pack_witnesses(conjugate.witnesses)}
 
     def _dual_point(self, multipliers: Multipliers) -> forms.DualPoint | None:
         if "shares" in multipliers and not self.has_free_directions:
@@ -243,7 +265,21 @@ class Margins:
         rows = self.comparisons.rows(keys)
         if self.has_free_directions:  # S must not see the columns that the bound leaves out
             alpha = np.where(self.free_rows(rows), 0.0, alpha)
-        return forms.by_rows(self.comparisons, rows, np.minimum(alpha, 1e60), self.fit)
+        dual = forms.by_rows(self.comparisons, rows, np.minimum(alpha, 1e60), self.fit)
+        if "at" not in multipliers:
+            return dual
+        at, rest = self._folded(multipliers)
+        fold: Scan | None = _FOLDS.get((self, at.tobytes()))
+        if fold is None or not np.isin(keys, fold.keys, assume_unique=True).all():
+            fold = self.scan(at, 0.0, len(keys), keys)[1]
+        return forms.with_fold(dual, rows, fold, at, rest) if isinstance(fold, Fold) else None
+
+    def _folded(self, multipliers: Multipliers) -> tuple[Array, float]:
+        """The point at which the rows outside ``index`` take their slopes, and their share."""
+        rest = as_floats(multipliers.get("rest", ()), "rest")
+        if not self.can_fold or rest.size != 1 or not np.size(multipliers.get("index", ())):
+            raise InputError("at needs all the impostors, a gradient, an index and one rest.")
+        return symmetrize(self._stacked(multipliers, "at")), min(max(rest.item(), 0.0), 1.0)
 
     @cached_property
     def _has_floor(self) -> bool:
@@ -267,6 +303,16 @@ class Margins:
     def unpack(self, multipliers: Multipliers) -> tuple[IntArray, Array, Array | None]:
         """The sorted keys of the rows with a positive multiplier, those multipliers, and U."""
         keys, alpha = forms.unpack_rows(self.comparisons, multipliers)
+        if "at" in multipliers:
+            at, rest = self._folded(multipliers)
+            every = self.scan(at, 0.0, self.comparisons.n_keys, _NO_KEYS)[1]
+            slopes = rest * every.slopes if isinstance(every, Fold) else np.zeros(len(every.keys))
+            others = np.isin(every.keys, keys, assume_unique=True, invert=True)
+            listed = {
+                "index": np.r_[keys, every.keys[others]],
+                "alpha": np.r_[alpha, slopes[others]],
+            }
+            keys, alpha = forms.unpack_rows(self.comparisons, listed)
         return keys, alpha, self._stacked(multipliers, "U") if "U" in multipliers else None
 
     @cached_property

@@ -10,7 +10,7 @@ from um2l_cvx._base.workers import Alarm
 from um2l_cvx.problems.rounding import gamma
 
 # These choose how the work is cut up. None affects which pairs are sure to be found.
-_OWN_CELL = 400  # a class of this many points has cells of its own, which can be pruned
+_OWN_CELL = 150  # a class of this many points has cells of its own, which can be pruned
 _CELL, _MIXED_CELL = 4096, 1024  # the most points in a cell of one class, and in one of several
 _ANCHORS, _TILE = 128, 2**17  # the rows of one product, and its entries
 _BATCH = 2**15  # pairs that are handed over together

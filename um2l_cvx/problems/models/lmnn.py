@@ -55,7 +55,9 @@ class LMNNProblem(MarginProblem):
 
     Multipliers: ``alpha`` has an entry for each triplet, in [0, 1] (unbounded above for the squared
     hinge). For ``from_labels`` it holds the non-zero entries only, and ``index`` is n * t + l for
-    the triplet of ``targets[t]`` and impostor l.
+    the triplet of ``targets[t]`` and impostor l. Beyond two million entries, or at a time limit,
+    they may be folded: each triplet outside ``index`` then has ``rest`` times the slope of its loss
+    at the matrix ``at``.
     """
 
     triplets: IntArray | None  # None for from_labels

@@ -31,6 +31,7 @@ class Scatters(NamedTuple):
     weights: Sequence[Array]
     witnesses: Sequence[Witness]
     gain: float  # roughly the bound, which says how sharp S must be
+    summed: Array | None = None  # more of a lone metric's S, in its ``basis``
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,15 +99,20 @@ class MetricPenalties(Regulariser):
             cost += cover.cost
         return Conjugate(cost.high, scale, witnesses)
 
+    def basis(self, k: int) -> Array | None:
+        """In which S_k is judged, unless that is the caller's columns."""
+        view = self.whitened.get(k)
+        return view.basis if view and not view.is_plain else None
+
     def _matrix(self, k: int, S: Scatters) -> tuple[PenaltyTerm, Array, Support]:
         """The penalty that judges S_k, a matrix above S_k despite rounding, and where M may lie."""
-        penalty, basis, support, view = self.terms[k], None, self.support, self.whitened.get(k)
+        penalty, support, view = self.terms[k], self.support, self.whitened.get(k)
         if view and view.is_plain:
             support = support.without(view.left_out)
         elif view:
-            penalty, basis, support = Trace(view.costs), view.basis, WHOLE
-        A, allowance = self.points.scatter(S.pairs[k], S.weights[k], basis)
+            penalty, support = Trace(view.costs), WHOLE
+        A, allowance = self.points.scatter(S.pairs[k], S.weights[k], basis := self.basis(k))
         if basis is None and (allowance > _NOTICEABLE * S.gain * penalty.ridge(S.gain)).any():
             A, allowance = self.points.scatter(S.pairs[k], S.weights[k], sharp=True)
         A.flat[:: len(A) + 1] += allowance
-        return penalty, A, support
+        return penalty, A if S.summed is None else A + S.summed, support

@@ -13,7 +13,7 @@ import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._base.workers import Alarm, announce, in_threads
-from um2l_cvx._numerics.many_pairs import ManyPairs
+from um2l_cvx._numerics.pairs import ManyPairs
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.impostors import AllImpostors
 from um2l_cvx.solvers.first_order.factor_descent import Curvature, Iterate, minimise_stage
@@ -140,13 +140,13 @@ def _single(A: Array) -> Array:
     return cast(Array, A.astype(np.float32))
 
 
-def roam(state: Iterate, source: AllImpostors) -> float:
+def descend_on_all_pairs(state: Iterate, source: AllImpostors) -> float:
     """Move ``state.factors`` until they slow down. Returns the last width of the smoothing."""
     run, fit, (penalty,) = state.run, state.margins.fit, state.penalties
     term, rho, objective = EveryRow(state.points[0].X, source, fit), _FIRST_RHO, math.inf
     started, deadline = run.request.started, run.request.deadline
     is_late = replace(run.request, deadline=started + _TIME_SHARE * (deadline - started)).expired
-    method = MethodOfMultipliers(run, steps=_STEPS, interrupt=is_late)
+    method = MethodOfMultipliers(run, steps=_STEPS, interrupt=is_late, is_single=True)
     for _ in range(_MAX_STAGES):
         if run.done or is_late():
             break

@@ -11,7 +11,6 @@ from scipy.linalg import blas, lapack
 from um2l_cvx._base.types import Array, BoolArray, Multipliers, Witness
 from um2l_cvx._base.workers import announce, in_turn
 from um2l_cvx._numerics.linalg import consecutive, quadratic_forms
-from um2l_cvx._numerics.many_pairs import ManyPairs
 from um2l_cvx._numerics.pairs import PairOperator
 from um2l_cvx._run import Run
 from um2l_cvx.problems.margins.problem import MarginProblem
@@ -38,7 +37,7 @@ class Curvature:
     weights: Array
 
     @classmethod
-    def sampled(cls, S: Array, operator: PairOperator | ManyPairs, weights: Array) -> "Curvature":
+    def sampled(cls, S: Array, operator: PairOperator, weights: Array) -> "Curvature":
         if len(weights) <= _SAMPLE:
             return cls(S, operator.differences(), weights)
         mass = np.cumsum(weights)

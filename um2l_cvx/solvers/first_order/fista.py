@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from um2l_cvx._base.types import Array, Multipliers
-from um2l_cvx._numerics.pairs import Coordinates, PairOperator
+from um2l_cvx._numerics.pairs import Coordinates, pair_operator
 from um2l_cvx._run import Run
 from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.problem import MarginProblem
@@ -53,7 +53,7 @@ class _Fista:
         self.rows = margins.comparisons.rows(np.arange(margins.comparisons.n_keys))
         self.adjoint = self.rows.matrix.T.tocsr()
         self.fit, points = margins.fit_of(self.rows.keys), Coordinates(margins.points.centred)
-        self.operators = [PairOperator(points, pairs) for pairs in self.rows.pairs]
+        self.operators = [pair_operator(points, pairs) for pairs in self.rows.pairs]
         self.proxes = [prox_of(penalty, margins.points.d) for penalty in margins.penalties]
         keys, alpha, _ = margins.unpack(multipliers)
         self.beta = np.bincount(keys, alpha, len(self.rows.keys)).astype(float)

@@ -7,19 +7,17 @@ from scipy import sparse
 from scipy.linalg import eigh
 
 from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx._base.workers import in_threads
 from um2l_cvx._numerics.columns import compress
 from um2l_cvx._numerics.linalg import blocks
-from um2l_cvx._numerics.pairs import Coordinates, PairOperator, pair_differences, squared_norms
-from um2l_cvx.problems.margins.fit import DataFit
+from um2l_cvx._numerics.pairs import Coordinates, pair_differences, pair_operator
 from um2l_cvx.problems.margins.impostors import AllImpostors
 from um2l_cvx.problems.margins.objective import Margins
 
 # Tuning. None of it can affect validity.
-_SIDE = 2500  # the most target pairs in the sample, and the most impostors
+_SIDE = 1000  # the most target pairs in the sample, and the most impostors
 _QUANTILES = 200  # margins that stand for the sample
 _SIZES = 2.0 ** np.arange(-8, 12, 1 / 3)  # mean near distances to try, in margins
-_BLENDS = (0.1, 0.3, 0.6, 1.0)  # shares of the near distances that the plain metric may supply
+_BLENDS = (0.0, 0.1, 0.3, 0.6, 1.0)  # shares of the near distances that the plain metric may supply
 _THIN = 1.3  # among many columns, a thin factor is preferred unless it is this much worse
 _MANY_COLUMNS, _RANK, _SAMPLE = 200, 32, 10_000
 _THIN_SIZES = 2.0 ** np.arange(-6, 8, 0.5)  # mean differences of far and near distances, in margins
@@ -29,19 +27,24 @@ _CANDIDATES = 500  # among more impostors, so many nearest to the class, and so 
 class Sample:
     """Some target pairs, each against the same few rows."""
 
-    def __init__(self, X: Array, comparisons: AllImpostors, fit: DataFit) -> None:
+    def __init__(self, X: Array, margins: Margins) -> None:
+        comparisons, fit, view = margins.comparisons, margins.fit, margins.whitened.get(0)
+        assert isinstance(comparisons, AllImpostors)
         rng, targets, codes = np.random.default_rng(0), comparisons.targets, comparisons.codes
         side = min(max(len(X) // 2, 60), _SIDE, len(X))
         pairs = targets[rng.choice(len(targets), min(side, len(targets)), replace=False)]
         others = rng.choice(len(X), side, replace=False)
         self._rows = X[pairs[:, 0]], pair_differences(X, pairs), X[others]
         self._apart = codes[pairs[:, 0], None] != codes[others]
+        self.codes, each = codes, fit.scale / max(int(self._apart.sum()), 1)
+        if view and (cells := view.subspace.cells) is not None:  # a free direction parts the others
+            self._apart &= cells[pairs[:, 0], None] == cells[others]
         count = int(self._apart.sum())
         # The margins are sorted and thinned out: all of the lowest, and ever fewer of the rest.
         ends = np.unique(np.geomspace(1, count + 1, _QUANTILES).round().astype(np.int64)) - 1
         self._picks = (ends[:-1] + ends[1:]) // 2
-        total = fit.scale * float(fit.weigh(comparisons.counts().astype(float)).sum())
-        self._weights, self._fit = np.diff(ends) * total / max(count, 1), fit
+        total = each * float(fit.weigh(comparisons.counts().astype(float)).sum())
+        self._weights, self._fit = np.diff(ends) * total, fit
 
     def margins(self, L: Array) -> tuple[Array, float]:
         """far - near in units of the mean near distance, and that mean."""
@@ -60,16 +63,12 @@ class Sample:
 
 
 def opening(
-    X: Array,
-    plain: Array,
-    comparisons: AllImpostors,
-    fit: DataFit,
-    penalty: Callable[[Array], float],
-    *,
-    diagonal: bool,
+    X: Array, plains: tuple[Array, Array], margins: Margins, penalty: Callable[[Array], float]
 ) -> Array:
-    """A factor for the points X. ``plain`` is one that whitens the near pairs."""
-    sample, sizes = Sample(X, comparisons, fit), _SIZES * fit.unit
+    """A factor for the points X. Of the two ``plains``, the first whitens the near pairs. The
+    second is Euclidean in the caller's columns, where the targets are usually the nearest."""
+    sample, sizes, natural = Sample(X, margins), _SIZES * margins.fit.unit, plains[0]
+    diagonal = margins.support.diagonal
 
     def sized(L: Array, margins: Array) -> tuple[float, Array]:
         # Every penalty is about linear, quadratic or both in the size of the metric.
@@ -78,13 +77,14 @@ def opening(
         values = sample.losses(margins, sizes) + sizes * (once - bend) + sizes**2 * bend
         return float(values.min()), L * np.sqrt(sizes[values.argmin()])
 
-    plain_margins, unit = sample.margins(plain)
-    plain = plain / np.sqrt(unit)
+    def measured(L: Array) -> tuple[Array, Array]:
+        margins, unit = sample.margins(L)
+        return L / np.sqrt(unit), margins
+
+    plain, plain_margins = min(map(measured, plains), key=lambda each: sized(*each)[0])
     if diagonal:
         return sized(plain, plain_margins)[1]
-    thin = plain @ _discriminants(X @ plain, comparisons.codes)
-    thin_margins, unit = sample.margins(thin)
-    thin = thin / np.sqrt(unit)
+    thin, thin_margins = measured(natural @ _discriminants(X @ natural, sample.codes))
 
     def blended(t: float) -> tuple[float, Array]:
         if t:
@@ -93,9 +93,7 @@ def opening(
         value, L = sized(thin, thin_margins)
         return value / (_THIN if len(L) > 2 * L.shape[1] + 32 else 1), L
 
-    found = in_threads(blended, [0.0, *_BLENDS], 1e-7 * len(thin_margins))
-    L = min(found, key=lambda each: each[0])[1]
-    return compress(L.T).T
+    return compress(min(map(blended, _BLENDS), key=lambda each: each[0])[1].T).T
 
 
 def _discriminants(Z: Array, codes: IntArray) -> Array:
@@ -123,11 +121,11 @@ def thin_start(
     count = min(_SAMPLE, comparisons.n_keys)
     keys = np.sort(np.random.default_rng(0).choice(comparisons.n_keys, count, replace=False))
     rows, fit = comparisons.rows(keys), margins.fit_of(keys)
-    operator = PairOperator(points, rows.pairs[0])
+    operator = pair_operator(points, rows.pairs[0])
     excess = operator.scatter(rows.matrix.T @ fit.weigh(np.ones(count)))
     values, vectors = eigh(excess, subset_by_index=(d - _RANK, d - 1))
     L = vectors[:, values > 0] * np.sqrt(values[values > 0])
-    gaps = rows.matrix @ squared_norms(operator.project(L))
+    gaps = rows.matrix @ operator.measure(L)[0]
     if not gaps.mean() > 0:
         return None
     scale = fit.scale * comparisons.n_keys / count

@@ -33,7 +33,7 @@ class SmoothLoss(ABC):
         self._shared_fit = fit.of(self.shared)
         self._group_fit = self._shared_fit.of(self._starts)
         self._alone = 0.0 if smooth else rho
-        self.has_centre = bool(self._alone or self.shared.size)  # and so a bias, until that moves
+        self.has_centre = bool(not smooth or self.shared.size)  # and so a bias, until that moves
         self._shift = np.where(shared, rho, self._alone) * centre
         self._constant = float(fit.weigh(self._shift) @ centre) / 2
 
@@ -96,7 +96,7 @@ class _SmoothHinge(SmoothLoss):
             value += (stiffness - self.rho) * float(self._shared_fit.weigh(split) @ split) / 2
             value -= self.q * float(self._group_fit.weigh(totals) @ totals) / 2
         weighted = self.fit.weigh(beta)
-        return value + float(weighted @ v - stiffness / 2 * (weighted @ beta)), beta
+        return value + float(weighted @ v - weighted @ (stiffness * beta) / 2), beta
 
     def _level(self, total: Array, count: Array) -> Array:
         curved = self.q * total / (self.rho + self.q * count)
@@ -130,7 +130,7 @@ class _SmoothAnyLoss(SmoothLoss):
         return self.loss.prox(r, step) if self._has_prox else _prox_by_root(self.loss, r, step)
 
     def _bend(self, shortfall: Array, beta: Array, near_kink: float) -> Array:
-        step = 0.25 * (self._alone or self.fit.unit)
+        step = 0.25 * (self._alone if self._has_prox else self.fit.unit)
         h = np.maximum(self(shortfall + step)[1] - self(shortfall - step)[1], 0) / (2 * step)
         return h + near_kink * (h.mean() if h.any() else 1.0)
 
@@ -140,7 +140,7 @@ class BestThreshold:
 
     def __init__(self, loss: SmoothLoss, signs: Array, b: float) -> None:
         self.loss, self.signs, self.b, self.has_centre = loss, signs, b, loss.has_centre
-        self._rate = loss.rho / float(loss.fit.weigh(np.abs(signs)).sum())
+        self._rate = float(np.mean(loss.rho)) / float(loss.fit.weigh(np.abs(signs)).sum())
 
     def __call__(self, shortfall: Array) -> tuple[float, Array]:
         """By secants from the last b, which fall back on halving a bracket."""

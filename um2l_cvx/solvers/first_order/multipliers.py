@@ -38,6 +38,7 @@ class MethodOfMultipliers:
     widening: float = 1.0  # up to rho = 1, after a round that took ``most_steps``
     minimiser: Callable[..., tuple[Array, int]] = minimize
     interrupt: Callable[[], bool] | None = None  # by default, the deadline
+    is_single: bool = False  # whether the Lagrangian is computed in single precision
     count: int = 0  # of the rounds so far
     taken: int = 0  # steps in the last one
     is_solved: bool = False
@@ -52,6 +53,7 @@ class MethodOfMultipliers:
         wanted = int(min(self.steps + self.more_steps * self.count, self.most_steps))
         allowed = self.run.iterations_left(wanted)
         interrupt = self.interrupt or self.run.request.expired
+        options |= {"is_single": True} if self.is_single else {}
         x, self.taken = self.minimiser(
             lagrangian,
             x,

@@ -1,7 +1,7 @@
-"""The factored method when each far pair chooses among very many metrics.
+"""The factored method when each far pair chooses among several metrics.
 
-With dozens of metrics most choices are close, so a working set of rows would hold millions and
-still miss some. Here every pair meets every metric in one matrix product, and the minimum is
+Most choices are then close, so a working set would hold several rows for each triplet and still
+miss some. Here every pair meets every metric in one matrix product, and the minimum is
 smoothed once for each pair rather than once for each triplet.
 """
 
@@ -19,22 +19,27 @@ from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.progress import Progress
 
 # Tuning. None of it can affect validity, since the run judges every point afresh.
-MIN_ROWS = 2_000_000
-_STEPS, _PATIENCE = 30, 40  # steps in one stage; stages without progress
-_FIRST_RHO, _LEAST_RHO = 0.02, 0.01  # the width of the soft minimum, in margins
-_ROUGH_STAGES, _ROUGH_GAP = 6, 1e-4  # single precision serves until either is reached
+_MANY_ROWS = 2_000_000  # from which this method serves any problem of its kind
+_SHARED_ROWS, _SHARING = 10_000, 1.5  # and a rough one, if so many triplets share each pair
+_STEPS, _PATIENCE = 20, 40  # steps in one stage; stages without progress
+_FIRST_RHO, _LEAST_RHO = 0.03, 0.015  # the width of the soft minimum, in margins
+_ROUGH_STAGES, _ROUGH_GAP = 15, 1e-4  # single precision serves until either is reached
 _FLOOR = 1e-6  # under every share, so that a metric that has lost a pair can win it back
 
 
-def is_crowded(margins: Margins) -> bool:
-    many = chooses_far_only(margins.comparisons) and margins.comparisons.n_keys >= MIN_ROWS
-    return many and not margins.has_free_directions
+def is_crowded(margins: Margins, tol: float) -> bool:
+    listed = margins.comparisons
+    if not isinstance(listed, Listed) or not chooses_far_only(listed):
+        return False
+    is_shared = tol >= _ROUGH_GAP and listed.count >= _SHARING * len(listed.pairs)
+    enough = _SHARED_ROWS if is_shared else _MANY_ROWS
+    return listed.n_keys >= min(enough, _MANY_ROWS) and not margins.has_free_directions
 
 
 def solve_crowded(iterate: Iterate) -> None:
     run, unit = iterate.run, iterate.margins.fit.unit
     method = MethodOfMultipliers(run, steps=_STEPS, rho=_FIRST_RHO, least_rho=_LEAST_RHO)
-    loss, is_single = TableLoss(iterate, iterate.given, single=True), True
+    loss, method.is_single = TableLoss(iterate, iterate.given, single=True), True
     objective = min(run.objective, iterate.framed.loss_at_zero)
     for _ in method.rounds(Progress(_PATIENCE)):
         loss.rho = method.rho * unit
@@ -47,8 +52,9 @@ def solve_crowded(iterate: Iterate) -> None:
         run.offer(iterate.lift(factors), multipliers)
         iterate.accept(factors)
         objective = run.objective
-        if is_single and not run.done and (method.count == _ROUGH_STAGES or run.gap < _ROUGH_GAP):
-            loss, is_single = TableLoss(iterate, multipliers, single=False), False
+        is_fine = method.count == _ROUGH_STAGES or run.gap < _ROUGH_GAP
+        if method.is_single and is_fine and not run.done:
+            loss, method.is_single = TableLoss(iterate, multipliers, single=False), False
 
 
 class TableLoss:

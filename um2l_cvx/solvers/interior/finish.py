@@ -24,6 +24,7 @@ _LEAST_START = 0.03  # the first gap, as a share of the loss at zero, if the obj
 _INSIDE = 0.03  # the share of a typical metric that is added to make the start definite
 _BAND = 2000.0  # rows around the kink that Newton steps take at first
 _SETTLED_GAP = 3e-2  # only nearer the optimum than this are the other rows left settled
+_FOLDED_GAIN = 1e-4  # a fold is near enough for Newton steps once its rounds gain this little
 _WATCHED_GAP, _WATCH_EVERY = 1e-2, 3  # from this gap on, every third step is judged on all rows
 
 
@@ -236,6 +237,8 @@ class Finish:
         return min(undecided + int(self.band) + len(self.suspects), len(stages.keys))
 
     def work(self) -> float:
+        if self.stages.working.settled and self.stages.unsettled > _FOLDED_GAIN:
+            return np.inf
         sides = [frame.size for frame in self.stages.frames]
         return interior_work(sides, self._count(), self.stages.shape.diagonal)
 
@@ -251,9 +254,10 @@ class Finish:
             if taken.all():
                 for penalty, witness in zip(stages.penalties, newton.witnesses(), strict=True):
                     penalty.adopt(witness)
-                if missed.size == 0:
+                if missed.size:
+                    stages.admit(missed)
+                if stages.working.settled or not missed.size:
                     return
-                stages.admit(missed)
             else:  # go back, and widen the band
                 self.band *= 1.5 if missed.size else 3
                 self.suspects = np.union1d(self.suspects, missed)
@@ -274,7 +278,7 @@ class Finish:
             remoteness[undecided | np.isin(stages.keys, self.suspects)] = -1
             taken[np.argpartition(remoteness, count)[count:]] = False
             working = stages.working_set(stages.keys[taken])
-        settled = Settled.of(whole, ~taken & (stages.beta >= loss.cap))
+        settled = whole.settle(np.where(~taken & (stages.beta >= loss.cap), loss.cap, 0.0))
         start = stages.factors if settled.count else stages.best_factors()
         return MarginSystem(stages.framed, working, settled, start, depth), taken
 

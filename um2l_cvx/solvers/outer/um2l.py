@@ -3,11 +3,12 @@
 import hashlib
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from um2l_cvx._base.errors import TiedMetricsWarning, VanishingMetricWarning, warn
-from um2l_cvx._base.solution import Certificate, Solution, Status
+from um2l_cvx._base.solution import Certificate, Solution, Status, Step
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._run import LOOSE, InnerSolver, Ledger, Request
 from um2l_cvx.problems.models.um2l import UM2LProblem
@@ -22,6 +23,7 @@ from um2l_cvx.solvers.outer.starts import (
 )
 
 _MAX_ROUNDS = 1000
+_EARLY = 1e-3  # a round that has gained this share ends, since new assignments will gain more
 _ESCAPES = 2  # tries at breaking ties, of each kind
 _TIES_LEFT = (
     "Some pairs are tied between metrics. At this size no other tie-break was tried; "
@@ -108,15 +110,16 @@ class _Loop(Ledger):
     def _solve(
         self, at: Assignment, tol: float, enough: float = math.inf
     ) -> tuple[Solution, Certificate]:
-        """The subproblem, to this gap or until its bound reaches ``enough``."""
-        asked = replace(
-            self.request,
-            tol=tol,
-            init=at.x,
-            multipliers=self.multipliers,
-            max_iter=None,
-            callback=lambda step: step.certificate and step.certificate.lower >= enough,
-        )
+        """The subproblem, to this gap. With ``enough``, only until its bound reaches that, or until
+        its point shows that another round will follow."""
+        early = at.objective * (1 - max(_EARLY, self.request.tol)) if enough < math.inf else 0.0
+
+        def is_over(step: Step) -> bool:
+            lower = step.certificate.lower if step.certificate else -math.inf
+            return bool(lower >= enough or step.objective < early)
+
+        limits: dict[str, Any] = {"tol": tol, "max_iter": None, "callback": is_over}
+        asked = replace(self.request, init=at.x, multipliers=self.multipliers, **limits)
         found = self.inner(at.subproblem(self.problem), asked)
         assert found.certificate is not None
         self.multipliers, self.solver = found.certificate.multipliers, found.solver
@@ -173,7 +176,7 @@ class _Loop(Ledger):
         worth = at.objective - tol * problem.gap_scale(at.objective)
         matters = whole or at.tied > tol * at.objective  # among many pairs, a few tie by chance
         tries = _ESCAPES
-        if matters and sampled_share(problem) < 1:  # each try would cost as much as the solve did
+        if matters and sampled_share(problem) < 10:  # each try would cost as much as the solve did
             tries = 0 if self.request.init is None else 1  # annealing has shaken the ties already
             self.notes += [_TIES_LEFT] * (tries == 0)
         for perturb in ([False] * bool(matters) + [True] * whole) * tries:
