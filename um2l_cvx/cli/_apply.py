@@ -126,9 +126,11 @@ def neighbors(
     model = _fitted.load_model(saved)
     if not (hasattr(model, "kneighbors") and hasattr(model, "classes_")):
         raise InputError(f"{saved} holds no labelled rows to search. Fit a metric with --label.")
-    found, reading = _rows(model, data, table), _reading(model)
+    found, reading = _rows(model, data, table), model.reading_
     distances, nearest = model.kneighbors(found.X, n_neighbors)
     labels = _fitted.training_labels(model, nearest)
+    if "left_out" not in reading and found.schema.missing:
+        warn("This model does not record the rows that --missing left out, which are not counted.")
     left_out = np.array(reading.get("left_out", ()), dtype=int)
     nearest = nearest + np.searchsorted(left_out - np.arange(len(left_out)), nearest, "right")
     names = None if training is None else _training_names(training, reading, table)[nearest]
@@ -169,7 +171,7 @@ def transform(
         if found and len(new := np.setdiff1d(found.X, ids)):
             placed = model.place(found.X, sample_weight=found.weights)
             ids, rows = np.concatenate([ids, new]), rows + np.asarray(placed).tolist()
-        base = (_reading(model) | given(table)).get("index_base")
+        base = (model.reading_ | given(table)).get("index_base")
         ids = (ids + 1 if base and ids.dtype.kind != "U" else ids).tolist()
     elif not hasattr(model, "transform"):
         raise InputError(f"{saved}: {type(model).__name__} has no coordinates. Use predict.")
@@ -185,17 +187,12 @@ def transform(
     return to.deliver(fields, {"id": ids, **dict(zip(titles, values, strict=True)), **after})
 
 
-def _reading(model: Any) -> dict[str, Any]:
-    """How ``fit`` read its file."""
-    return getattr(model, "reading_", {})
-
-
 def _comparisons(model: Any, data: Path, table: TableOptions, new: bool = False) -> Any:
     """Positions among the map's objects; or, if some may be ``new``, the objects themselves."""
     from um2l_cvx.cli.tables.comparisons import read_comparisons
 
     refuse_for_a_map(table)
-    reading, named = _reading(model), model.objects_.dtype.kind == "U"
+    reading, named = model.reading_, model.objects_.dtype.kind == "U"
     table = replace(table, **{k: v for k, v in reading.items() if vars(table).get(k, 0) is None})
     source = SourceOptions(names=named, **{key: reading.get(key) for key in ("weights", "subject")})
     objects = None if new else model.objects_.tolist() if named else len(model.objects_)
@@ -212,7 +209,7 @@ def _rows(model: Any, data: Path, table: TableOptions) -> Any:
 
     refuse_options(given(table).keys() & _options.FOR_COMPARISONS, "rows of features")
     names = vars(model).pop("feature_names_in_", None)
-    schema = Schema.of(_reading(model), names, model.n_features_in_)
+    schema = Schema.of(model.reading_, names, model.n_features_in_)
     if table.missing == "impute" and schema.fills is None:
         raise InputError(
             "This model keeps no values to fill in. Fit it with --missing impute, or pass "

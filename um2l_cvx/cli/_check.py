@@ -185,10 +185,7 @@ def prove(
     (problem,), _ = _pose(words, stated, "Prove")
     problem.require_convex("A proof")
     with working("solving and proving"):
-        try:
-            proof = checking.prove(problem, solve(problem, tol=tol / 10, random_state=stated.seed))
-        except ImportError as error:
-            raise InputError(str(error)) from error
+        proof = checking.prove(problem, solve(problem, tol=tol / 10, random_state=stated.seed))
         files.export(proof, out)
     fields = {"problem": type(problem).__name__, **bounds(proof), "written": str(out)}
     return Report(fields, summary(fields), proof.zero or proof.relative_gap <= tol)

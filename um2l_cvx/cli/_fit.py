@@ -95,7 +95,7 @@ def fit(
     except KeyboardInterrupt as caught:
         if out is None or (fitted := getattr(caught, "estimator", None)) is None:
             raise
-        resumed = getattr(earlier, "reading_", {}).get("interrupted") and init
+        resumed = init if earlier and earlier.reading_.get("interrupted") else None
         interrupt, out, matrix, components, report = caught, _spare(out, resumed), None, None, None
     written = dict.fromkeys(("out", "training_rows_saved", "report"))
     if out is not None:

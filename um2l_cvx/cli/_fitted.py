@@ -12,6 +12,8 @@ from um2l_cvx._base.types import Array
 from um2l_cvx.cli._report import bounds
 from um2l_cvx.files import load
 
+_OF_SUBJECTS = "This is about the subjects' metrics. The map that they share has no certificate."
+
 
 def load_model(path: Path) -> Any:
     model = load(path)
@@ -19,6 +21,7 @@ def load_model(path: Path) -> Any:
         raise InputError(f"{path} holds a {type(model).__name__}, not a fitted model.")
     if not hasattr(model, "n_features_in_"):
         raise InputError(f"{path} was fitted on precomputed kernels, so use it from Python.")
+    vars(model).setdefault("reading_", {})  # how ``fit`` read its file
     return model
 
 
@@ -48,6 +51,9 @@ def outcome(model: Any) -> dict[str, Any]:
             interval[key] = join(each[key] for each in parts)
     objective = float(sum(each.objective for each in found))
     stress = getattr(model, "stress_", objective)
+    notes = [note for each in found for note in each.notes]
+    if hasattr(model, "subjects_"):
+        stress, notes = objective, [_OF_SUBJECTS, *notes]
     return {
         "status": str(model.solution_.status),
         "objective": objective,
@@ -55,7 +61,7 @@ def outcome(model: Any) -> dict[str, Any]:
         **({} if stress == objective else {"map_objective": stress}),
         "solver": model.solution_.solver,
         "seconds": sum(each.elapsed for each in found),
-        "notes": list(dict.fromkeys(note for each in found for note in each.notes)),
+        "notes": list(dict.fromkeys(notes)),
     }
 
 

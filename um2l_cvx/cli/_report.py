@@ -26,7 +26,7 @@ CHECK_FAILED, BAD_INPUT = 1, 2
 ZERO = f"the optimum is zero to within {ZERO_TOL:g}"
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_FAILURES = (InputError, OSError, MemoryError, BrokenExecutor)
+_FAILURES = (InputError, OSError, ImportError, MemoryError, BrokenExecutor)
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _JSON = typer.Option(False, "--json", help="Print one JSON object, for scripts.")
 

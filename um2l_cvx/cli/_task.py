@@ -43,7 +43,7 @@ def fittable() -> dict[str, Learners]:
 def prepare(model: str, data: Path, stated: Statement, fitting: FitOptions) -> Task:
     """Read the files, and set up the estimator."""
     model, source = as_choice(model.lower(), "model", fittable()), stated.source
-    row = fittable()["individual_maps" if source.subject and model == "ste" else model]
+    row = fittable()[model := "individual_maps" if source.subject and model == "ste" else model]
     compares, plain = "comparisons" in row.inputs, resolve(next(iter(row.estimators.values())))
     takes = {*inspect.signature(plain).parameters, *inspect.signature(plain.fit).parameters}
     allowed = {*row.inputs, "groups", *(["names"] if compares else ["one_hot", "unlabeled"])}
