@@ -38,17 +38,8 @@ for _command in *_LEARNING, crosscheck, verify, prove, export, check_solver:
     app.command(cls=_Grouped)(as_command(_command))
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"um2l-cvx {version('um2l-cvx')}")
-        raise typer.Exit
-
-
-_VERSION = typer.Option(False, "--version", callback=_show_version, help="Show the version.")
-
-
-@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
-def _root(_: bool = _VERSION) -> None:
+@app.callback(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+def _root(asked: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
     """Metric and kernel learning that proves how good its answers are.
 
     \b
@@ -61,6 +52,9 @@ def _root(_: bool = _VERSION) -> None:
 
     Exit status: 0 success, 1 a check failed, 2 bad input, 130 interrupted.
     """
+    if asked:
+        print(f"um2l-cvx {version('um2l-cvx')}")
+        raise typer.Exit
 
 
 def main() -> None:

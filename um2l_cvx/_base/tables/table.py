@@ -35,9 +35,15 @@ def require_size(path: object, rows: int, columns: int) -> None:
 
 
 class Cell(NamedTuple):
+    table: "Table"
+    row: int
     column: int
     place: str
-    text: str
+
+    @property
+    def text(self) -> str:
+        """As it was typed, for which a file may have to be parsed again."""
+        return self.table.words(self.column)[self.row]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +113,7 @@ class Table:
         if not marked.any():
             return None
         row, at = divmod(int(marked.argmax()), len(columns))
-        return Cell(columns[at], self.place(columns[at], row), self.words(columns[at])[row])
+        return Cell(self, row, columns[at], self.place(columns[at], row))
 
     def flag(self, option: str, *columns: int) -> str:
         """The options that select these columns, ready to paste into a shell."""
@@ -185,8 +191,8 @@ class Table:
         whole: Any = ~gaps.reshape(len(self), -1).any(axis=1)
         if cell := self.first(gaps, columns):
             fault = f"{cell.place}: the {what} is missing"
-            fault += f" ({quoted(cell.text)})" if cell.text else ""
             if not drop:
+                fault += f" ({quoted(cell.text)})" if cell.text else ""
                 more = f"; {gaps.sum()} cells are missing in all" if gaps.sum() > 1 else ""
                 raise InputError(f"{fault}{more}. Fill it in, or {remedy}")
             warn(f"{fault}. Rows left out for a missing {what}: {np.sum(~whole)} of {len(self)}.")

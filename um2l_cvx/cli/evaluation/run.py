@@ -17,6 +17,7 @@ from um2l_cvx._base.checks import as_generator
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.processes import die_with_parent
 from um2l_cvx._base.types import Array
+from um2l_cvx._base.workers import as_jobs
 from um2l_cvx.cli._fitted import outcome
 from um2l_cvx.cli._task import Task
 from um2l_cvx.cli.evaluation.trials import Trial, trial_for
@@ -89,11 +90,9 @@ class Evaluation:
 def cross_validate(
     task: Task, retrieval: bool | None, count: int, seed: int, n_jobs: int | None
 ) -> Evaluation:
-    if n_jobs == 0:
-        raise InputError("--n-jobs cannot be 0. Give a number of cores, or -1 for all.")
     trial, seed = trial_for(task, retrieval), int(as_generator(seed).integers(2**32))
     folds = trial.folds(count, np.random.default_rng(seed))
-    runs = Parallel(n_jobs, return_as="generator")(
+    runs = Parallel(as_jobs(n_jobs), return_as="generator")(
         delayed(_fold)(trial, split, number, seed, os.getpid())
         for number, split in enumerate(folds, start=1)
     )
