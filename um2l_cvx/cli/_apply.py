@@ -16,10 +16,9 @@ from um2l_cvx.cli._options import (
     option,
     refuse_options,
 )
-from um2l_cvx.cli._outputs import require_outputs, table_kind
+from um2l_cvx.cli._outputs import Outputs, table_kind
 from um2l_cvx.cli._report import Report, summary, tell
 from um2l_cvx.cli._sample import Dataset, digest
-from um2l_cvx.cli._task import refuse_for_a_map
 
 _OFTEN_SEEN = 0.2  # of the rows; fewer may be the repeats that any table has
 _SAVED = argument("MODEL_FILE", "What fit --out wrote.")
@@ -31,7 +30,7 @@ class Destination:
     force: bool = _options.FORCE
 
     def require(self, *inputs: Path | None) -> None:
-        require_outputs([(self.out, table_kind())], inputs, self.force)
+        Outputs(self.force, *inputs).require(self.out, table_kind())
 
     def deliver(self, fields: dict[str, Any], columns: dict[str, Any]) -> Report:
         """``fields`` are for --json, and ``columns`` for a table. One that is None is left out."""
@@ -44,7 +43,7 @@ class Destination:
         fields = {"n_samples": len(rows), "ids": columns.get("id"), **fields}
         if self.out is None:
             return Report(fields, csv_text([names, *rows]), is_data=True)
-        require_outputs([(self.out, table_kind(names, len(rows)))], [], self.force)
+        Outputs(self.force).require(self.out, table_kind(names, len(rows)))
         write_table(self.out, names, rows)
         written = {"out": str(self.out)}
         return Report(fields | written, summary({"rows": len(rows), **written}))
@@ -191,7 +190,6 @@ def _comparisons(model: Any, data: Path, table: TableOptions, new: bool = False)
     """Positions among the map's objects; or, if some may be ``new``, the objects themselves."""
     from um2l_cvx.cli.tables.comparisons import read_comparisons
 
-    refuse_for_a_map(table)
     reading, named = model.reading_, model.objects_.dtype.kind == "U"
     table = replace(table, **{k: v for k, v in reading.items() if vars(table).get(k, 0) is None})
     source = SourceOptions(names=named, **{key: reading.get(key) for key in ("weights", "subject")})
@@ -215,11 +213,9 @@ def _rows(model: Any, data: Path, table: TableOptions) -> Any:
             "This model keeps no values to fill in. Fit it with --missing impute, or pass "
             "--missing drop here."
         )
-    unlabeled = getattr(model, "unlabeled", None)
-    source = SourceOptions(
-        unlabeled=None if unlabeled in (None, "auto") else str(unlabeled),
-        task="regression" if _fitted.is_regressor(model) else None,
-    )
+    mark = getattr(model, "unlabeled", None)
+    task = "regression" if model.__sklearn_tags__().estimator_type == "regressor" else None
+    source = SourceOptions(task=task, unlabeled=None if mark in (None, "auto") else str(mark))
     table = replace(table, missing=table.missing or schema.missing)
     classes = [str(name) for name in getattr(model, "classes_", ())]
     return read_dataset(data, table, source, schema=schema, classes=classes)
@@ -244,7 +240,7 @@ def _scores(predictions: Any, dataset: Dataset, model: Any) -> dict[str, float]:
         predictions, truth = (each[truth != dataset.unlabeled] for each in (predictions, truth))
     if truth is None or len(truth) == 0:
         return {}
-    if _fitted.is_regressor(model):
+    if truth.dtype.kind == "f":  # as classes never are
         return {"rmse": float(np.sqrt(np.mean((predictions - truth) ** 2)))}
     classes = model.classes_
     if predictions.dtype.kind not in "if" or truth.dtype.kind != "i":

@@ -8,7 +8,6 @@ import numpy as np
 
 from um2l_cvx import checking, files
 from um2l_cvx._base.errors import InputError, warn
-from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.triplets import make_triplets
 from um2l_cvx._base.types import Array
 from um2l_cvx._catalogue import Model
@@ -16,8 +15,8 @@ from um2l_cvx._solve import solve
 from um2l_cvx.cli import _options
 from um2l_cvx.cli._fitted import column_units
 from um2l_cvx.cli._options import Statement, argument, given, option, output, refuse_options
-from um2l_cvx.cli._outputs import PROBLEM, PROOF, require_outputs
-from um2l_cvx.cli._report import ZERO, Report, bounds, summary, working
+from um2l_cvx.cli._outputs import PROBLEM, PROOF, Outputs
+from um2l_cvx.cli._report import ZERO, Report, bounds, described, summary, working
 from um2l_cvx.cli._task import fittable, prepare
 from um2l_cvx.files._export import is_csdp_solution, read_csdp_solution, read_saved_or_exported
 from um2l_cvx.problems import Problem, UM2LProblem
@@ -120,15 +119,9 @@ def verify(
     asked: dict[str, Any] = {"components" if components else "x": x, "random_state": stated.seed}
     with working("verifying"):
         verdict = checking.verify(problem, tol=tol, rescale=rescale, max_time=max_time, **asked)
-    fields = {
-        "status": str(verdict.status),
-        "objective": verdict.objective,
-        **bounds(verdict.certificate),
-        "improvable_by": verdict.improvement[0] or None,
-        "infeasibility": verdict.infeasibility,
-        "notes": list(verdict.notes),
-        "hints": list(verdict.hints),
-    }
+    fields = described(verdict) | {"improvable_by": verdict.improvement[0] or None}
+    fields |= {"infeasibility": verdict.infeasibility, "distance": verdict.distance}
+    fields["hints"] = list(verdict.hints)
     return Report(fields, summary(fields), bool(verdict))
 
 
@@ -149,7 +142,7 @@ def export(
       um2l-cvx export lmnn iris.csv --label species --out problem.mat
       um2l-cvx export problem.json --out problem.dat-s
     """
-    require_outputs([(out, PROBLEM)], [Path(words[-1]), *vars(stated.source).values()], force)
+    Outputs(force, Path(words[-1]), *vars(stated.source).values()).require(out, PROBLEM)
     (problem,), scale = _pose(words, stated, "Export")
     with working("exporting"):
         files.export(problem, out)
@@ -181,7 +174,7 @@ def prove(
       um2l-cvx prove lmnn iris.csv --label species --out iris.proof.json
       python -m um2l_cvx.check_proof iris.proof.json
     """
-    require_outputs([(out, PROOF)], [Path(words[-1]), *vars(stated.source).values()], force)
+    Outputs(force, Path(words[-1]), *vars(stated.source).values()).require(out, PROOF)
     (problem,), _ = _pose(words, stated, "Prove")
     problem.require_convex("A proof")
     with working("solving and proving"):
@@ -219,23 +212,11 @@ def _pose(
     return problems, column_units(holder, problems[0].shape)
 
 
-def _answer(solution: Solution) -> dict[str, Any]:
-    return {
-        "solver": solution.solver,
-        "status": str(solution.status),
-        "objective": solution.objective,
-        **bounds(solution.certificate),
-        "seconds": solution.elapsed,
-        "notes": list(solution.notes),
-    }
-
-
 def _comparison_report(checks: list[checking.CrossCheck]) -> Report:
-    steps: list[dict[str, Any]] = [
-        {"agree": s.agree, "fast": _answer(s.fast), "oracle": _answer(s.oracle), "faults": s.faults}
-        for check in checks
-        for s in check.steps
-    ]
+    steps: list[dict[str, Any]] = []
+    for s in (step for check in checks for step in check.steps):
+        answers = {"fast": described(s.fast), "oracle": described(s.oracle)}
+        steps.append({"agree": s.agree, **answers, "faults": s.faults})
     row = "{:>4}  {:<8} {:>14} {:>14} {:>14} {:>8} {:>8}".format
     lines = [row("step", "solver", "objective", "lower", "upper", "gap", "seconds")]
     remarks = []

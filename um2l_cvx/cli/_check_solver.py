@@ -8,19 +8,10 @@ from typing import Any
 from um2l_cvx._base.checks import as_choice, as_number
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
-from um2l_cvx.cli._external import Command
-from um2l_cvx.cli._options import (
-    FACTOR,
-    RESCALE,
-    TOL,
-    argument,
-    as_settings,
-    option,
-    refuse_options,
-)
-from um2l_cvx.cli._report import Report, bounds, signals_as_interrupts, working
+from um2l_cvx.cli import _external, _options
+from um2l_cvx.cli._options import argument, as_settings, option, refuse_options
+from um2l_cvx.cli._report import Report, described, signals_as_interrupts, working
 from um2l_cvx.files._export import FORMATS, export, read_csdp_solution
-from um2l_cvx.problems.problem import Problem
 from um2l_cvx.testing._cases import INDEX, battery, write_benchmark
 from um2l_cvx.testing._check import Outcome, judge_solver
 
@@ -36,10 +27,10 @@ def check_solver(
     answer_format: str | None = option("Of {answer}: csv, npy, npz, mat, or CSDP's sol for dat-s."),
     settings: list[str] | None = option("NAME=VALUE, for every case. May be repeated.", "--option"),
     case: list[str] | None = option("Only this case. May be repeated.", metavar="NAME"),
-    components: bool = FACTOR,
-    rescale: bool = RESCALE,
+    components: bool = _options.FACTOR,
+    rescale: bool = _options.RESCALE,
     timeout: float = option("Seconds allowed to the command on each case.", default=60.0),
-    tol: float = TOL,
+    tol: float = _options.TOL,
     seed: int = option("Seeds the cases.", default=0),
 ) -> Report:
     """Run a program on a battery of small problems, and verify each answer.
@@ -63,7 +54,7 @@ def check_solver(
             return _written(write, write_benchmark(problems, write, suffix, tol=tol))
 
     assert run is not None
-    command = Command.parse(run, as_number(timeout, "--timeout"))
+    command = partial(_external.run, _external.split(run), as_number(timeout, "--timeout"))
     usual = "sol" if suffix == ".dat-s" else "csv"
     kind = as_choice((answer_format or usual).lstrip("."), "--answer-format", _ANSWERS)
     if kind == "sol" and (components or suffix != ".dat-s"):
@@ -81,13 +72,11 @@ def check_solver(
     return Report(fields, str(report), report.passed)
 
 
-def _answer(
-    command: Command, paths: dict[Problem, Path], kind: str, factor: bool, problem: Problem
-) -> Array:
+def _answer(run: Any, paths: dict[Any, Path], kind: str, factor: bool, problem: Any) -> Array:
     from um2l_cvx.cli.tables.matrix import read_matrix
 
     answer = paths[problem].with_name(f"answer.{kind}")
-    command.run(paths[problem], answer)
+    run(paths[problem], answer)
     try:
         if kind == "sol":
             return read_csdp_solution(answer, problem)
@@ -97,17 +86,9 @@ def _answer(
 
 
 def _fields(outcome: Outcome) -> dict[str, Any]:
-    verdict = outcome.verdict
-    return {
-        "name": outcome.name,
-        "passed": outcome.passed,
-        "status": "error" if verdict is None else str(verdict.status),
-        "objective": None if verdict is None else verdict.objective,
-        **bounds(None if verdict is None else verdict.certificate),
-        "summary": outcome.summary(),
-        "notes": [] if verdict is None else list(verdict.notes),
-        "hints": [] if verdict is None else list(verdict.hints),
-    }
+    fields = {"name": outcome.name, "passed": outcome.passed, **described(outcome.verdict)}
+    fields["status"] = fields["status"] or "error"
+    return fields | {"summary": outcome.summary(), "hints": list(outcome.hints)}
 
 
 def _written(folder: Path, cases: list[dict[str, Any]]) -> Report:

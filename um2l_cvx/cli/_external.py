@@ -9,10 +9,9 @@ import sys
 import threading
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT, Popen, TimeoutExpired
-from typing import IO, Any, Self
+from typing import IO, Any
 
 import psutil
 
@@ -27,53 +26,48 @@ class SolverError(Exception):
     """The command crashed, hung or left no answer."""
 
 
-@dataclass(frozen=True)
-class Command:
-    words: tuple[str, ...]
-    timeout: float
+def split(line: str) -> list[str]:
+    """Split at spaces and quotes, as a shell would. Nothing else of a shell's applies."""
+    try:
+        words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+    except ValueError as error:
+        raise InputError(f"--run cannot be split into arguments: {error}.") from None
+    for name in "{problem}", "{answer}":
+        if not any(name in word for word in words):
+            raise InputError(f"--run must hold {name}, as in 'solver {{problem}} {{answer}}'.")
+    for word in {"|", "<", ">", ">>", "&&"}.intersection(words):
+        raise InputError(f"--run has no shell, so {word} would not work. Call a script.")
+    if shutil.which(words[0]) is None:
+        raise InputError(
+            f"--run names {words[0]!r}, which is not a program on the PATH or an executable "
+            "file. Begin with ./ for one in this folder."
+        )
+    return words
 
-    @classmethod
-    def parse(cls, line: str, timeout: float) -> Self:
-        """Split at spaces and quotes, as a shell would. Nothing else of a shell's applies."""
-        try:
-            words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
-        except ValueError as error:
-            raise InputError(f"--run cannot be split into arguments: {error}.") from None
-        for name in "{problem}", "{answer}":
-            if not any(name in word for word in words):
-                raise InputError(f"--run must hold {name}, as in 'solver {{problem}} {{answer}}'.")
-        for word in {"|", "<", ">", ">>", "&&"}.intersection(words):
-            raise InputError(f"--run has no shell, so {word} would not work. Call a script.")
-        if shutil.which(words[0]) is None:
-            raise InputError(
-                f"--run names {words[0]!r}, which is not a program on the PATH or an executable "
-                "file. Begin with ./ for one in this folder."
-            )
-        return cls(tuple(words), timeout)
 
-    def run(self, problem: Path, answer: Path) -> None:
-        """A path goes into its argument after the split, so no character in it is special."""
-        paths = {"problem": str(problem), "answer": str(answer)}
-        words = [_PLACEHOLDER.sub(lambda found: paths[found[1]], word) for word in self.words]
-        tail: deque[bytes] = deque(maxlen=4)
-        others, process = set(psutil.Process().children()), None
-        try:
-            streams: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
-            process = Popen(words, bufsize=0, start_new_session=True, **streams)
-            reader = threading.Thread(target=_drain, args=(process.stdout, tail), daemon=True)
-            reader.start()
-            code = process.wait(self.timeout)
-        except TimeoutExpired:
-            raise SolverError(f"It was stopped after {self.timeout:g} s (--timeout).") from None
-        finally:  # an interrupt may come when the command has started, but Popen has not returned
-            started = [process] if process else set(psutil.Process().children()) - others
-            for each in started:
-                _kill_group(each)
-        if code == 0 and answer.is_file():
-            return
-        reader.join(timeout=1)
-        said = " ".join(b"".join(tail.copy()).decode(errors="replace").split())[-_SHOWN:]
-        raise SolverError(_ending(code) + (f" Its output ended: {said}" if said else ""))
+def run(words: list[str], timeout: float, problem: Path, answer: Path) -> None:
+    """A path goes into its argument after the split, so no character in it is special."""
+    paths = {"problem": str(problem), "answer": str(answer)}
+    words = [_PLACEHOLDER.sub(lambda found: paths[found[1]], word) for word in words]
+    tail: deque[bytes] = deque(maxlen=4)
+    others, process = set(psutil.Process().children()), None
+    try:
+        streams: dict[str, Any] = {"stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
+        process = Popen(words, bufsize=0, start_new_session=True, **streams)
+        reader = threading.Thread(target=_drain, args=(process.stdout, tail), daemon=True)
+        reader.start()
+        code = process.wait(timeout)
+    except TimeoutExpired:
+        raise SolverError(f"It was stopped after {timeout:g} s (--timeout).") from None
+    finally:  # an interrupt may come when the command has started, but Popen has not returned
+        started = [process] if process else set(psutil.Process().children()) - others
+        for each in started:
+            _kill_group(each)
+    if code == 0 and answer.is_file():
+        return
+    reader.join(timeout=1)
+    said = " ".join(b"".join(tail.copy()).decode(errors="replace").split())[-_SHOWN:]
+    raise SolverError(_ending(code) + (f" Its output ended: {said}" if said else ""))
 
 
 def _ending(code: int) -> str:

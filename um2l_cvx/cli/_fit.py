@@ -16,8 +16,8 @@ from um2l_cvx._base.errors import DataWarning, InputError, muted
 from um2l_cvx._catalogue import Learners, resolve
 from um2l_cvx.cli import _fitted, _options
 from um2l_cvx.cli._options import FitOptions, PageOptions, Statement, argument, option, output
-from um2l_cvx.cli._outputs import MODEL, PAGE, matrix_kind, require_outputs, table_kind
-from um2l_cvx.cli._report import Report, settings_text, signals_as_interrupts, summary, writing
+from um2l_cvx.cli._outputs import MODEL, PAGE, Outputs, matrix_kind, table_kind
+from um2l_cvx.cli._report import Report, settings_text, signals_as_interrupts, summary
 from um2l_cvx.cli._sample import Dataset
 from um2l_cvx.cli._task import Task, fittable, prepare
 from um2l_cvx.files import save
@@ -80,15 +80,15 @@ def fit(
     from um2l_cvx.cli.page.document import write_page  # these load pandas and scikit-learn
     from um2l_cvx.cli.tables.write import write_matrix, write_table
 
-    report, inputs = page.report, [data, *vars(stated.source).values()]
-    outputs = [(out, MODEL), (matrix, matrix_kind()), (components, table_kind()), (report, PAGE)]
-    require_outputs(outputs, inputs, force)
+    report, interrupt = page.report, None
+    files = Outputs(force, data, init != out and init, *vars(stated.source).values())
+    kinds = (out, MODEL), (matrix, matrix_kind()), (components, table_kind()), (report, PAGE)
+    for path, kind in kinds:
+        files.require(path, kind)
     task, earlier = prepare(name, data, stated, fitting), init and _fitted.load_model(init)
-    if components is not None:
-        require_outputs([(components, table_kind(_columns_of_factor(task)))], [], force)
+    files.require(components, table_kind(names := _columns_of_factor(task) if components else []))
     if earlier is not None:
         task.estimator.start_from(earlier)
-    interrupt, errors = None, list[str]()
     try:
         with signals_as_interrupts():
             fitted = task.fit()
@@ -99,25 +99,23 @@ def fit(
         interrupt, out, matrix, components, report = caught, _spare(out, resumed), None, None, None
     written = dict.fromkeys(("out", "training_rows_saved", "report"))
     if out is not None:
-        with writing(out, errors), muted(DataWarning):  # about a name that --force has settled
+        with files.writing(out), muted(DataWarning):  # about a name that --force has settled
             _save(fitted, task, out, interrupt is not None)
             held = _fitted.n_rows_held(fitted, len(task.sample.X))
             written |= {"out": str(out), "training_rows_saved": held}
             written |= {"go_on_with": f"--init {out}"} if interrupt else {}
-    # Each is checked again, since only now can a disk that ignores case tell two names apart.
     if matrix is not None:
-        with writing(matrix, errors):
-            solution = _fitted.in_file_units(fitted)
-            require_outputs([(matrix, matrix_kind(solution))], [out], force)
+        with files.writing(matrix):
+            files.require(matrix, matrix_kind(solution := _fitted.in_file_units(fitted)))
             write_matrix(matrix, solution)
     if components is not None:
-        with writing(components, errors):
-            L = fitted.components_.reshape(-1, len(names := _columns_of_factor(task)))
-            require_outputs([(components, table_kind(names, len(L)))], [out, matrix], force)
+        with files.writing(components):
+            L = fitted.components_.reshape(-1, len(names))
+            files.require(components, table_kind(names, len(L)))
             write_table(components, names, L.tolist())
     if report is not None:
-        with writing(report, errors):
-            require_outputs([(report, PAGE)], [out, matrix, components], force)
+        with files.writing(report):
+            files.require(report, PAGE)
             write_page(report, data, task, fitted, None, named=page.report_names)
             written["report"] = str(report)
     sizes = {"n_classes": "classes_", "n_objects": "objects_", "n_subjects": "subjects_"}
@@ -131,7 +129,7 @@ def fit(
         **written,
     }
     features = {"features": getattr(task.sample, "feature_names", None)}
-    return Report(fields | features, summary(fields), errors=errors, interrupt=interrupt)
+    return Report(fields | features, summary(fields), errors=files.errors, interrupt=interrupt)
 
 
 def _spare(out: Path, resumed: Path | None) -> Path:
@@ -189,16 +187,16 @@ def evaluate(
     from um2l_cvx.cli.evaluation.run import cross_validate  # these load scikit-learn
     from um2l_cvx.cli.page.document import write_page
 
-    require_outputs([(page.report, PAGE)], [data, *vars(stated.source).values()], force)
+    (files := Outputs(force, data, *vars(stated.source).values())).require(page.report, PAGE)
     task = prepare(name, data, stated, replace(fitting, n_jobs=None))
-    found, errors = cross_validate(task, retrieval, folds, stated.seed, fitting.n_jobs), list[str]()
+    found = cross_validate(task, retrieval, folds, stated.seed, fitting.n_jobs)
     if page.report is not None:
-        with writing(page.report, errors):
+        with files.writing(page.report):
             write_page(page.report, data, task, task.fit(), found, named=page.report_names)
     statuses = Counter(fold["status"] for fold in found.folds if fold["status"])
     first = {"model": task.name, "encoding": task.sample.encoding}
-    last = {"report": None if errors else page.report and str(page.report)}
+    last = {"report": None if files.errors else page.report and str(page.report)}
     fits = {"fits": ", ".join(f"{count} {status}" for status, count in statuses.items()) or None}
     lines = first | {"model": task.name + ", tuned in each fold" * fitting.tune} | found.lines
     fields = first | {"n_samples": len(task.sample.X)} | found.fields | last
-    return Report(fields, f"{summary(lines | fits | last)}\n\n{found.verdict}", errors=errors)
+    return Report(fields, f"{summary(lines | fits | last)}\n\n{found.verdict}", errors=files.errors)

@@ -9,10 +9,8 @@ from numpy.typing import NDArray
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array
-from um2l_cvx.cli._report import bounds
+from um2l_cvx.cli._report import described
 from um2l_cvx.files import load
-
-_OF_SUBJECTS = "This is about the subjects' metrics. The map that they share has no certificate."
 
 
 def load_model(path: Path) -> Any:
@@ -29,11 +27,6 @@ def is_map(model: Any) -> bool:
     return hasattr(model, "objects_")
 
 
-def is_regressor(model: Any) -> bool:
-    """As in scikit-learn, which is slow to import, and which ``--help`` does without."""
-    return bool(model.__sklearn_tags__().estimator_type == "regressor")
-
-
 def solutions(model: Any) -> list[Solution]:
     """One for each problem that was solved; none for a model that has a closed form."""
     if hasattr(model, "solutions_"):
@@ -43,26 +36,16 @@ def solutions(model: Any) -> list[Solution]:
 
 def outcome(model: Any) -> dict[str, Any]:
     """One-against-rest problems are independent, so their objectives and bounds add up."""
-    if not (found := solutions(model)):
-        return {"status": None, "objective": None, **bounds(None), "notes": []}
-    interval, parts = bounds(model.solution_.certificate), [bounds(s.certificate) for s in found]
-    if model.solution_.certificate is not None:
-        for key, join in ("lower", sum), ("upper", sum), ("zero", all):
-            interval[key] = join(each[key] for each in parts)
-    objective = float(sum(each.objective for each in found))
-    stress = getattr(model, "stress_", objective)
-    notes = [note for each in found for note in each.notes]
+    ended, parts = described(getattr(model, "solution_", None)), [*map(described, solutions(model))]
+    for key in "objective", "lower", "upper", "zero", "seconds":
+        if ended.get(key) is not None:
+            ended[key] = (all if key == "zero" else sum)(each[key] for each in parts)
+    ended["notes"] = list(dict.fromkeys(note for each in parts for note in each["notes"]))
     if hasattr(model, "subjects_"):
-        stress, notes = objective, [_OF_SUBJECTS, *notes]
-    return {
-        "status": str(model.solution_.status),
-        "objective": objective,
-        **interval,
-        **({} if stress == objective else {"map_objective": stress}),
-        "solver": model.solution_.solver,
-        "seconds": sum(each.elapsed for each in found),
-        "notes": list(dict.fromkeys(notes)),
-    }
+        ended["notes"].insert(0, "This is about the subjects' metrics. Their map is not certified.")
+    elif getattr(model, "stress_", ended["objective"]) != ended["objective"]:
+        ended["map_objective"] = model.stress_
+    return ended
 
 
 def column_units(model: Any, shape: tuple[int, ...]) -> Array | None:
@@ -73,8 +56,7 @@ def column_units(model: Any, shape: tuple[int, ...]) -> Array | None:
 
 def in_file_units(model: Any) -> Array:
     """What ``--matrix`` writes, and ``verify`` reads."""
-    found = solutions(model)
-    if not found:
+    if not (found := solutions(model)):
         return model.get_mahalanobis_matrix()
     x = found[0].x if len(found) == 1 else np.array([each.x for each in found])
     scale = column_units(model, found[0].x.shape)

@@ -49,8 +49,8 @@ class TableOptions:
     drop: list[str] | None = _column("Leave a column out. May be repeated.")
     keep: list[str] | None = _column("Take a doubtful column as it stands. May be repeated.")
     row_id: str | None = _column("Names the rows. Those of one name share a fold.", "--id")
-    missing: str | None = _cell("drop a row with a missing value, or impute it.", metavar="HOW")
-    na: list[str] | None = _cell("A code for a missing value, such as -999. May be repeated.")
+    missing: str | None = _cell("What to do about a missing value.", metavar="drop|impute")
+    na: list[str] | None = _cell("A code for a gap, such as -999. May be repeated.", metavar="CODE")
     index_base: int | None = _compared("The first row's number; svmlight: column's.", min=0, max=1)
     columns: str | None = _compared(
         "What each column holds, as in anchor,left,right,answer,skip; a,b,c,d for quadruplets."

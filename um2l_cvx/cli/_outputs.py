@@ -4,14 +4,15 @@ import json
 import os
 import re
 import zipfile
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from um2l_cvx._base.errors import DataWarning, InputError, muted
 from um2l_cvx.cli._options import TableOptions
+from um2l_cvx.cli._report import FAILURES, explained
 from um2l_cvx.files import read_problem
 from um2l_cvx.files.disk import read_text, require_writable
 
@@ -85,33 +86,47 @@ def matrix_kind(matrix: Any = None) -> Kind:
     return Kind("a matrix of the same shape", (*_TABLES, ".mat"), is_in)
 
 
-def require_outputs(
-    outputs: Iterable[tuple[Path | None, Kind]], others: Iterable[object], force: bool
-) -> None:
-    """Refuse a destination now, rather than after the work. ``others`` are in use already."""
-    used = [path for path in others if isinstance(path, Path)]
-    for path, kind in outputs:
+class Outputs:
+    """The files of one command. ``inputs`` may hold anything beside its paths."""
+
+    def __init__(self, force: bool, *inputs: object) -> None:
+        self.force, self.errors = force, list[str]()
+        self._used: dict[object, Path] = {p: p for p in inputs if isinstance(p, Path)}
+
+    def require(self, path: Path | None, kind: Kind) -> None:
+        """Refuse a destination before the work, and again once more is known of what it gets.
+
+        Only when a file exists can a disk that ignores case show that two names are one.
+        """
         if path is None:
-            continue
+            return
         require_writable(path)
-        for other in used:
-            if _same_file(path, other):
+        for key, other in self._used.items():
+            if key != kind.name and _same_file(path, other):
                 alias = "" if path == other else f", as {other}"
                 raise InputError(f"This command already uses {path}{alias}. Write to another file.")
-        used.append(path)
+        self._used[kind.name] = path
         exists = path.is_file() and path.stat().st_size > 0
-        if exists and not force and not _holds(path, kind):
+        if exists and not self.force and not _holds(path, kind):
             raise InputError(
                 f"{path} exists, and is not {kind.name}. Write to another file, or replace it "
                 "with --force."
             )
         ending = path.suffix.lower()
         misnamed = _PROMISING.fullmatch(ending) and ending not in kind.endings
-        if misnamed and not (kind.any_name and (force or exists)):
+        if misnamed and not (kind.any_name and (self.force or exists)):
             raise InputError(
                 f"{path}: this output is not written as {ending}. End the name in "
                 f"{', '.join(kind.endings)}{', or insist with --force' * kind.any_name}."
             )
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[None]:
+        """Note why an output failed, and go on: the result and the others must not be lost."""
+        try:
+            yield
+        except FAILURES as error:
+            self.errors.append(f"{path} was not written. {explained(error)}")
 
 
 def _holds(path: Path, kind: Kind) -> bool:

@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import math
 import os
 import re
 import signal
@@ -11,7 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import Field, dataclass, is_dataclass
 from typing import Any
 
@@ -26,7 +25,7 @@ CHECK_FAILED, BAD_INPUT = 1, 2
 ZERO = f"the optimum is zero to within {ZERO_TOL:g}"
 
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_FAILURES = (InputError, OSError, ImportError, MemoryError, BrokenExecutor)
+FAILURES = (InputError, OSError, ImportError, MemoryError, BrokenExecutor)
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 _JSON = typer.Option(False, "--json", help="Print one JSON object, for scripts.")
 
@@ -55,6 +54,19 @@ def bounds(certificate: Certificate | Proof | None) -> dict[str, Any]:
     return {name: getattr(certificate, name) if certificate else None for name in names}
 
 
+def described(found: Any) -> dict[str, Any]:
+    """The fields of a solution or a verdict, which are empty if there is none."""
+    if found is None:
+        return {"status": None, "objective": None, **bounds(None), "notes": []}
+    fields = {
+        "status": str(found.status),
+        "objective": found.objective,
+        **bounds(found.certificate),
+    }
+    solved = {"solver": found.solver, "seconds": found.elapsed} if hasattr(found, "solver") else {}
+    return fields | solved | {"notes": list(found.notes)}
+
+
 def summary(fields: dict[str, Any]) -> str:
     """One line for each field that has a value."""
     lines = []
@@ -79,26 +91,11 @@ def settings_text(settings: dict[str, Any]) -> str:
 
 @contextmanager
 def working(message: str) -> Iterator[None]:
-    """A moving bar on a terminal, for work whose length is unknown."""
-    if not sys.stderr.isatty():
-        yield
-        return
+    """A spinner on a terminal, for work whose length is unknown."""
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-    columns = message, BarColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        bar.add_task("", total=None)
+    with Console(stderr=True).status(message) if sys.stderr.isatty() else nullcontext():
         yield
-
-
-@contextmanager
-def writing(path: object, errors: list[str]) -> Iterator[None]:
-    """Note why an output failed, and go on: the result and the other outputs must not be lost."""
-    try:
-        yield
-    except _FAILURES as error:
-        errors.append(f"{path} was not written. {_explain(error)}")
 
 
 @contextmanager
@@ -165,7 +162,8 @@ def _run(work: Callable[[], Report], as_json: bool) -> int:
             report = work()
         if as_json:
             failed = {"error": " ".join(report.errors)} if report.errors else {}
-            print(json.dumps(_finite(report.fields | failed | {"warnings": heard})))
+            text = json.dumps(report.fields | failed | {"warnings": heard})
+            print(json.dumps(json.loads(text, parse_constant=lambda _: None)))  # NaN and infinity
         elif report.is_data:
             print(printable(report.text) if sys.stdout.isatty() else report.text, end="")
         else:
@@ -181,15 +179,15 @@ def _run(work: Callable[[], Report], as_json: bool) -> int:
     except BrokenPipeError:  # the reader has seen enough, as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except _FAILURES as error:
-        tell("error", message := _explain(error))
+    except FAILURES as error:
+        tell("error", message := explained(error))
         if as_json:
             print(json.dumps({"error": message, "warnings": heard}))
         return BAD_INPUT
     return BAD_INPUT if report.errors else 0 if report.passed else CHECK_FAILED
 
 
-def _explain(error: Exception) -> str:
+def explained(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return f"Out of memory. Use fewer rows or columns. {error}".strip()
     if isinstance(error, BrokenExecutor):
@@ -197,12 +195,3 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}."
     return str(error)
-
-
-def _finite(value: Any) -> Any:
-    """JSON has no infinity and no NaN, so they become null."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_finite, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value

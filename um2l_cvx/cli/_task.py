@@ -63,12 +63,13 @@ def prepare(model: str, data: Path, stated: Statement, fitting: FitOptions) -> T
     if "penalty" in params:
         params["penalty"] = _options.as_penalty(params["penalty"])
 
-    sample = _compared(data, stated) if compares else _labelled(model, data, stated)
+    sample = _sample(model, data, stated)
     if isinstance(sample, Dataset) and source.unlabeled is not None:
         params["unlabeled"] = sample.unlabeled
     if source.constraints is not None:
-        size = stated.model.n_objects or _n_objects(sample.X) if compares else sample.X.shape[1]
-        params["constraints"] = read_constraints(source.constraints, size)
+        X, numbered = sample.X, sample.X.dtype.kind == "i"
+        size = int(X.max()) + 1 if numbered else len(np.unique(X)) if compares else X.shape[1]
+        params["constraints"] = read_constraints(source.constraints, stated.model.n_objects or size)
     preferred = row.regressor if task == "regression" else row.classifier
     if row.estimator and (sample.y is None or source.links):
         preferred = None
@@ -79,11 +80,6 @@ def prepare(model: str, data: Path, stated: Statement, fitting: FitOptions) -> T
     if "lam" in params and getattr(estimator, "penalty", True) is None and not tune:
         refuse_options(["lam"], f"{model} without --penalty")
     return Task(model, estimator, sample)
-
-
-def _n_objects(comparisons: Any) -> int:
-    named = comparisons.dtype.kind == "U"
-    return len(np.unique(comparisons)) if named else int(comparisons.max()) + 1
 
 
 def _configure(
@@ -100,30 +96,18 @@ def _configure(
     estimator.set_params(**usual | params | settings)
 
 
-def refuse_for_a_map(table: TableOptions) -> None:
-    refuse_options(given(table).keys() & _options.FOR_FEATURES, "a map")
-    if table.missing == "impute":
-        raise InputError("An answer cannot be filled in. Pass --missing drop.")
-
-
-def _compared(data: Path, stated: Statement) -> Sample:
-    from um2l_cvx.cli.tables.comparisons import read_comparisons, require_base
-
-    refuse_for_a_map(stated.table)
-    found = read_comparisons(data, stated.table, stated.source)
-    if stated.table.index_base is None:
-        require_base([found], data)
-    return found
-
-
-def _labelled(model: str, data: Path, stated: Statement) -> Dataset:
+def _sample(model: str, data: Path, stated: Statement) -> Sample:
     from um2l_cvx.cli.tables.comparisons import read_comparisons, require_base
     from um2l_cvx.cli.tables.dataset import read_dataset
     from um2l_cvx.estimators._folds import row_blocks
 
-    table, source = stated.table, stated.source
+    table, source, inputs = stated.table, stated.source, fittable()[model].inputs
+    if "comparisons" in inputs:
+        answers = read_comparisons(data, table, source)
+        require_base([answers], data, table)
+        return answers
     files = {name: path for name, path in given(source).items() if name in _options.WIDTHS}
-    others = " or ".join(flag(name) for name in fittable()[model].inputs if name in _options.WIDTHS)
+    others = " or ".join(flag(name) for name in inputs if name in _options.WIDTHS)
     needs_label = f"{model} needs --label COLUMN{others and f', or {others} FILE'}. "
     needs_label += "A column is a name, a number from 1, or 'last'."
     if not (compared := source.triplets or source.quadruplets):
@@ -144,8 +128,7 @@ def _labelled(model: str, data: Path, stated: Statement) -> Dataset:
         name: read_comparisons(path, theirs, _options.SourceOptions(), role=name, objects=objects)
         for name, path in files.items()
     }
-    if files and table.index_base is None and table.row_id is None:
-        require_base(found.values(), " with ".join(map(str, files.values())))
+    require_base(found.values(), " with ".join(map(str, files.values())), table)
     listed = {name: each.among(dataset.kept) for name, each in found.items()}
     for name, each in found.items():  # --missing may have left some rows out
         if lost := len(each.X) - len(listed[name].X):

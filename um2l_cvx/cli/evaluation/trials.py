@@ -88,13 +88,6 @@ def _require(found: int, count: int, what: str, least: int = 1) -> None:
         raise InputError(f"{count} folds need {needed} {what}, but there are {found}. {remedy}")
 
 
-def _among_all(splits: list[Split], scored: BoolArray) -> list[Split]:
-    """Folds of the ``scored`` items as folds of all. The others are always trained on."""
-    whole = np.tile([~scored, np.zeros_like(scored)], (len(splits), 1, 1))
-    whole[:, :, scored] = splits
-    return [(train, held) for train, held in whole]
-
-
 def _counted(sample: Sample) -> BoolArray:
     return np.ones(len(sample.X), dtype=bool) if sample.weights is None else sample.weights > 0
 
@@ -111,6 +104,12 @@ class _OfRows(Trial):
         super().__init__(task)
         self.scored = _counted(self.sample) & (self.sample.y != self.sample.unlabeled)
         self.blocks = row_blocks(self.sample.X, self.sample.groups)[self.scored]
+
+    def _split(self, blocks: IntArray, count: int, rng: Generator, y: Any = None) -> list[Split]:
+        """Folds of the rows that are scored. The others are always trained on."""
+        whole = np.tile([~self.scored, np.zeros_like(self.scored)], (count, 1, 1))
+        whole[:, :, self.scored] = split_rows(blocks, count, rng, y)
+        return [(train, held) for train, held in whole]
 
     def _fit(self, train: BoolArray, held: BoolArray) -> tuple[Any, Any, Any]:
         """The model, the training rows that count, and the held-out rows."""
@@ -136,7 +135,7 @@ class OfLabels(_OfRows):
         _require(int(sizes.max(initial=0)), count, "rows in the largest class")
         if (least := sizes.min()) < count:
             warn(f"A class has only {least} rows, so some of the {count} folds never test it.")
-        splits = _among_all(split_rows(self.blocks, count, rng, y[scored]), scored)
+        splits = self._split(self.blocks, count, rng, y[scored])
         for number, (train, held) in enumerate(splits, start=1):
             if not np.isin(y[held], y[train & scored]).any():
                 raise InputError(
@@ -170,7 +169,7 @@ class OfValues(_OfRows):
 
     def folds(self, count: int, rng: Generator) -> list[Split]:
         _require(len(self.blocks), count, "rows", least=2)
-        return _among_all(split_rows(self.blocks, count, rng), self.scored)
+        return self._split(self.blocks, count, rng)
 
     def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
         model, known, test = self._fit(train, held)
@@ -188,8 +187,7 @@ class OfClasses(_OfRows):
     def folds(self, count: int, rng: Generator) -> list[Split]:
         y = self.sample.y[self.scored]
         _require(len(np.unique(y)), count, "classes", least=2)
-        blocks = row_blocks(self.blocks[:, None].astype(float), y)
-        return _among_all(split_rows(blocks, count, rng), self.scored)
+        return self._split(row_blocks(self.blocks[:, None].astype(float), y), count, rng)
 
     def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
         model, _, test = self._fit(train, held)
@@ -206,7 +204,8 @@ class _OfListed(Trial):
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        self.X, listed = self.sample.X, self.sample.listed
+        listed = {role: each.part(_counted(each)) for role, each in self.sample.listed.items()}
+        self.X, self.sample = self.sample.X, replace(self.sample, listed=listed)
         self.roles = np.repeat(list(listed), [len(each.X) for each in listed.values()])
         self.rows = np.vstack([as_quadruplets(each.X) for each in listed.values()])
         weights = [np.ones(len(f.X)) if f.weights is None else f.weights for f in listed.values()]
@@ -214,8 +213,8 @@ class _OfListed(Trial):
 
     def folds(self, count: int, rng: Generator) -> list[Split]:
         """Each file is shared out on its own."""
-        files = [(each.X, _counted(each)) for each in self.sample.listed.values()]
-        parts = [_among_all(split_comparisons(X[k], count, rng, self.blocks), k) for X, k in files]
+        files = self.sample.listed.values()
+        parts = [split_comparisons(each.X, count, rng, self.blocks) for each in files]
         return [tuple(np.hstack(splits)) for splits in zip(*parts, strict=True)]
 
     def _fit(self, train: BoolArray) -> Any:
@@ -273,8 +272,7 @@ class OfQueries(_OfListed):
     measure, items, baseline_name = "map_at_r", "queries", "the plain cosine"
 
     def folds(self, count: int, rng: Generator) -> list[Split]:
-        scored = self.weights > 0
-        return _among_all(split_rows(self.blocks[self.rows[scored, 0]], count, rng), scored)
+        return split_rows(self.blocks[self.rows[:, 0]], count, rng)
 
     def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
         model, (asked, wanted) = self._fit(train), self.rows[held, :2].T
@@ -290,19 +288,19 @@ class OfMap(Trial):
         super().__init__(task)
         # An object that a fold never compares must still have a place, which a name would not.
         objects, X = np.unique(self.sample.X, return_inverse=True)
-        self.n, self.sample = len(objects), replace(self.sample, X=X.reshape(self.sample.X.shape))
+        self.sample = replace(self.sample, X=X.reshape(self.sample.X.shape))
+        self.n, self.sample = len(objects), self.sample.part(_counted(self.sample))
         self.baseline_name = "the same map, with one metric for all"
         if self.sample.subjects is None:
             self.baseline_name = "the pair whose objects were more often judged near"
 
     def folds(self, count: int, rng: Generator) -> list[Split]:
-        sample, scored, stated = self.sample, _counted(self.sample), self.estimator.n_objects
+        sample, stated = self.sample, self.estimator.n_objects
         if stated is not None and as_count(stated, "n_objects") < self.n:
             raise InputError(f"--n-objects is {stated}, but {self.n} objects are compared.")
         if sample.groups is None:
-            return _among_all(split_comparisons(sample.X[scored], count, rng), scored)
-        groups = np.unique(sample.groups[scored], return_inverse=True)[1]
-        return _among_all(split_rows(groups, count, rng), scored)
+            return split_comparisons(sample.X, count, rng)
+        return split_rows(sample.groups, count, rng)
 
     def run(self, train: BoolArray, held: BoolArray, seed: int) -> Result:
         training, test = self.sample.part(train), self.sample.part(held)

@@ -19,7 +19,7 @@ _MOST_SUSPECTS = 15
 
 
 def views(model: Any, data: Dataset, named: bool) -> list[Element]:
-    if (factors := _factors(model)) is None:
+    if not (factors := _factors(model)):
         return []
     X, y = data.X, data.y
     rows = _sampled(len(X), min(_MOST_POINTS, _ALL_POINTS // len(factors)))
@@ -33,11 +33,11 @@ def views(model: Any, data: Dataset, named: bool) -> list[Element]:
         key = [legend({str(label): color for label, color in palette.items()} | others)]
     shown = model.kernel_features(X[rows]) if hasattr(model, "kernel_map_") else X[rows]
     figures = []
-    for title, L in zip(_titles(len(factors)), factors, strict=True):
+    for title, L in factors.items():
         points, share = _plane(shown @ L.T)
         figures.append(scatter(f"{title}: {share}", points, colors, names if named else ()))
     words = (
-        f"{_count(len(rows), len(X), 'training rows')}, on the two axes along which each metric "
+        f"{len(rows):,} of the {len(X):,} training rows, on the two axes along which each metric "
         "spreads them most. Training rows look better separated than new ones will."
     )
     return [tag("p", words), *key, tag("div", *figures, class_="grid")]
@@ -49,7 +49,7 @@ def objects(model: Any, data: Sample, named: bool) -> list[Element]:
     names = list(map(str, objects[rows])) if named else []
     drawing = scatter(f"The map: {share}", points, [COLORS[0]] * len(rows), names)
     naming = "Point at one for its name." if named else "--report-names adds their names."
-    words = f"{_count(len(rows), len(objects), 'objects')}. {naming}"
+    words = f"{len(rows):,} of the {len(objects):,} objects. {naming}"
     return [tag("p", words), tag("div", drawing, class_="single")]
 
 
@@ -77,23 +77,20 @@ def _row_names(data: Dataset, rows: Any, named: bool) -> list[str]:
     return [ids[j] if ids else f"row {j + 1}" for j in np.flatnonzero(data.kept)[rows]]
 
 
-def _factors(model: Any) -> list[Array] | None:
-    """L with M = L'L, for each metric; None if the model learns no metric."""
+def _factors(model: Any) -> dict[str, Array]:
+    """By its title, L with M = L'L for each metric that the model has learned."""
+    factors: Any = ()
     if hasattr(model, "components_"):
-        return list(model.components_.reshape(-1, *model.components_.shape[-2:]))
-    if not hasattr(model, "get_mahalanobis_matrix"):
-        return None
-    M = model.get_mahalanobis_matrix()
-    return [gram_factor(each).T for each in M.reshape(-1, *M.shape[-2:])]
+        factors = model.components_.reshape(-1, *model.components_.shape[-2:])
+    elif hasattr(model, "get_mahalanobis_matrix"):
+        M = model.get_mahalanobis_matrix()
+        factors = [gram_factor(each).T for each in M.reshape(-1, *M.shape[-2:])]
+    return {f"Metric {k}" if len(factors) > 1 else "The metric": L for k, L in enumerate(factors)}
 
 
 def _sampled(count: int, most: int) -> Any:
     """In a random order, so that no class is drawn over the others."""
     return np.random.default_rng(0).permutation(count)[:most]
-
-
-def _count(shown: int, total: int, what: str) -> str:
-    return f"All {total:,} {what}" if shown == total else f"{shown:,} of the {total:,} {what}"
 
 
 def _plane(coordinates: Array) -> tuple[Array, str]:
@@ -105,10 +102,6 @@ def _plane(coordinates: Array) -> tuple[Array, str]:
     return points, f"{np.sum(spread**2) / np.sum(centred**2):.0%} of the variance"
 
 
-def _titles(count: int) -> list[str]:
-    return ["The metric"] if count == 1 else [f"Metric {k}" for k in range(count)]
-
-
 def features(model: Any, data: Dataset) -> list[Element]:
     X = data.X
     names = data.feature_names or [f"feature {j + 1}" for j in range(X.shape[1])]
@@ -117,12 +110,11 @@ def features(model: Any, data: Dataset) -> list[Element]:
         weights = np.atleast_2d(model.weights_).mean(axis=0)
         words = "Each base kernel's share of the weight. --kernels per_feature has one a column."
         return [tag("p", words), tag("div", bars("Kernels", kernels, weights), class_="single")]
-    if (factors := _factors(model)) is None:
+    if not (factors := _factors(model)):
         return []
     if hasattr(model, "kernel_map_"):
         return [tag("p", "A metric in a kernel's space gives no weight to any single feature.")]
-    sizes = [np.linalg.norm(L, axis=0) * X.std(axis=0) for L in factors]
-    figures = [bars(t, names, each) for t, each in zip(_titles(len(sizes)), sizes, strict=True)]
+    figures = [bars(t, names, np.linalg.norm(L * X.std(0), axis=0)) for t, L in factors.items()]
     words = (
         "How far a row moves when one feature changes by its standard deviation, as a share of the "
         "total. Features that are correlated can stand in for each other, or cancel."

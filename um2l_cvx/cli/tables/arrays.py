@@ -3,7 +3,7 @@
 import math
 import os
 import zipfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.io import loadmat, matlab, whosmat
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.tables.cells import quoted
 from um2l_cvx._base.tables.table import Table, require_size
-from um2l_cvx.cli.tables.containers import choose_part, first_bytes, is_binary, reading
+from um2l_cvx.cli.tables import containers
+from um2l_cvx.cli.tables.containers import FEATURES, Sought, choose_part, reading
 from um2l_cvx.files import disk
 from um2l_cvx.files.disk import PathLike
 
-#: The usual names of the array or sheet of features, and of the array of labels.
-FEATURES = ("X", "data", "features", "fea")
-_LABELS = ("y", "labels", "label", "target", "gnd")
+_LABELS = ("y", "labels", "label", "target", "gnd")  # the usual names of the array of labels
 _NUMPY_REMEDY = "Write arrays of numbers or text, not objects, with np.save or np.savez."
 MATLAB_REMEDY = "MATLAB's 7.3 and Octave's text are not read: write it with save(..., '-v7')."
 
@@ -47,7 +47,7 @@ def open_arrays(path: PathLike) -> Arrays | None:
     """``None`` for a file of another kind."""
     if not os.path.isfile(path):
         return None
-    start, suffix = first_bytes(path), Path(path).suffix.lower()
+    start, suffix = containers.first_bytes(path), Path(path).suffix.lower()
     if suffix == ".npy" or start.startswith(np.lib.format.MAGIC_PREFIX):
         with reading(path, ".npy file", _NUMPY_REMEDY):
             array = np.lib.format.open_memmap(path, mode="r")
@@ -55,7 +55,7 @@ def open_arrays(path: PathLike) -> Arrays | None:
     if suffix == ".npz":
         with reading(path, ".npz file", _NUMPY_REMEDY):
             return _open_npz(str(path))
-    if start.startswith(b"MATLAB ") or (suffix == ".mat" and is_binary(start)):
+    if start.startswith(b"MATLAB ") or (suffix == ".mat" and containers.is_binary(start)):
         disk.refuse_above(os.path.getsize(path), disk.MAX_ARRAY_BYTES, path)
         with reading(path, "MATLAB file", MATLAB_REMEDY):
             return _open_mat(str(path))
@@ -74,17 +74,10 @@ def _open_npz(path: str) -> Arrays:
                 shapes[name.removesuffix(".npy")] = header(member)[0]
     if {"format", "shape", "data"} <= set(shapes):  # where data would pass for the table
         raise InputError(f"{path} holds a SciPy sparse matrix. Save it dense, or as svmlight.")
-
-    def load(name: str) -> Any:
-        with np.load(path, allow_pickle=False) as file:
-            return file[name]
-
-    return Arrays(path, shapes, load)
+    return Arrays(path, shapes, lambda name: np.load(path, allow_pickle=False)[name])
 
 
 def _open_mat(path: str) -> Arrays:
-    from scipy.io import loadmat, matlab, whosmat
-
     # Each variable is listed on its own, since SciPy cannot list a file that holds an object such
     # as a string or a table.
     with open(path, "rb") as file:
@@ -97,20 +90,14 @@ def _open_mat(path: str) -> Arrays:
                 if not name.startswith("__") and kind not in ("struct", "object", "function"):
                     sources[name], shapes[name] = part, shape
                     cells |= {name} if kind == "cell" else set()
-
-    def load(name: str) -> Any:
-        return loadmat(sources[name], variable_names=[name])[name]
-
-    return Arrays(path, shapes, load, is_matlab=True, cells=cells)
+    return Arrays(path, shapes, lambda n: loadmat(sources[n], variable_names=[n])[n], True, cells)
 
 
-def read_arrays(
-    arrays: Arrays, asked: str | None, parts: Sequence[str], label: str | None
-) -> Table:
+def read_arrays(arrays: Arrays, sought: Sought) -> Table:
     """One array as a table, with the file's labels, if it has any, as a last column."""
-    shapes = arrays.shapes
+    shapes, parts, asked = arrays.shapes, sought.parts, sought.options.sheet
     labels = [name for wanted in _LABELS for name in shapes if name.lower() == wanted]
-    label = label if label in shapes else next(iter(labels), None)
+    label = sought.options.label if sought.options.label in shapes else next(iter(labels), None)
     tables = [n for n, shape in shapes.items() if n != label and len(shape) == 2 and shape[1] > 1]
     usual = [name for name in shapes if name.casefold() in map(str.casefold, parts)]
     likely = [] if asked else usual or tables

@@ -12,7 +12,8 @@ from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.tables.cells import NO_NAME, fold, is_number, quoted
 from um2l_cvx._base.tables.comparisons import HEADERS, Answers, is_tally
 from um2l_cvx._base.tables.table import Table
-from um2l_cvx.cli._options import FOR_COMPARISONS, WIDTHS, SourceOptions, TableOptions, given
+from um2l_cvx.cli import _options
+from um2l_cvx.cli._options import FOR_COMPARISONS, SourceOptions, TableOptions, given
 from um2l_cvx.cli._sample import Sample
 from um2l_cvx.cli.tables.formats import read_table
 from um2l_cvx.cli.tables.layout import HeaderInDoubt
@@ -37,6 +38,10 @@ def read_comparisons(
     number of objects, or their names, whose positions are then returned. A fitted map gives the
     ``width`` of its comparisons, and the ``header`` that its options suit.
     """
+    if role is None:
+        _options.refuse_options(given(options).keys() & _options.FOR_FEATURES, "a map")
+        if options.missing == "impute":
+            raise InputError("An answer cannot be filled in. Pass --missing drop.")
     known = set() if objects is None or isinstance(objects, int) else set(objects)
     parts = [role] if role else ["comparisons", "triplets", "quadruplets"]
     keys = [source.groups, source.subject]
@@ -57,7 +62,7 @@ def read_comparisons(
         options = replace(options, columns=None, coding=None)
     names = _names(table, dict(zip(used, found, strict=True)), options, source.weights, width)
 
-    widths = [WIDTHS[role]] if role else [3, 4]
+    widths = [_options.WIDTHS[role]] if role else [3, 4]
     coding = options.coding.split(",") if options.coding else None
     fours = 4 in (widths[0], width) or table.path.lower().endswith("'quadruplets'")
     lenient = options.missing == "drop"
@@ -92,9 +97,10 @@ def read_comparisons(
     )
 
 
-def require_base(found: Collection[Sample], path: object) -> None:
+def require_base(found: Collection[Sample], path: object, options: TableOptions) -> None:
     """Row numbers that never name row 0 may count from 1."""
-    if all(each.X.dtype.kind == "i" and each.X.min() > 0 for each in found):
+    open_question = found and options.index_base is None and options.row_id is None
+    if open_question and all(each.X.dtype.kind == "i" and each.X.min() > 0 for each in found):
         raise InputError(
             f"{path} never names 0, so it may count from 1, as MATLAB and R do. Pass "
             "--index-base 1 if it does, and --index-base 0 if it does not."

@@ -1,14 +1,25 @@
-"""What the readers share: choosing a part of a file, and saying why a library failed."""
+"""What the readers share: what is sought, choosing a part of a file, and why a library failed."""
 
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.tables.cells import listed, quoted
+from um2l_cvx.cli._options import TableOptions
 from um2l_cvx.files.disk import PathLike
+
+#: The usual names of the array or sheet of features.
+FEATURES = ("X", "data", "features", "fea")
+
+
+class Sought(NamedTuple):
+    options: TableOptions
+    expected: Sequence[str] = ()  # names of columns, which help to find the header
+    parts: Sequence[str] = FEATURES  # where to look, among several sheets, arrays or members
+    features: list[str] | int | None = None  # a model's, which a sparse file is made to fit
 
 
 def first_bytes(path: PathLike) -> bytes:
@@ -48,9 +59,7 @@ def reading(path: PathLike, kind: str, remedy: str = "Save or copy it again.") -
         ) from error
 
 
-def choose_part(
-    path: PathLike, kind: str, names: Sequence[str], asked: str | None, usual: Sequence[str]
-) -> str:
+def choose_part(path: PathLike, kind: str, names: list[str], asked: str | None, usual: Any) -> str:
     """The part asked for, by name or number from 1; else one of a usual name, or the only one."""
     if not names:
         raise InputError(f"{path} holds no {kind} with data.")

@@ -63,13 +63,11 @@ def read_dataset(
     if schema is None:
         refuse_empty(found, kept)
         schema = Schema.fit(found, kept, options.missing)
-    X = schema.transform(found, kept)
-    if label is not None and y is not None:
-        y, mark = (y[kept], None) if measured else _classes(table, label, y[kept], source.unlabeled)
+    X, y = schema.transform(found, kept), None if y is None else y[kept]
+    if label is not None and not measured:
+        y, mark = _classes(table, label, y, source.unlabeled, X if is_new else None)
     if is_new:
-        refuse_leaks(found, kept, y, mark, measured)
-        if label is not None and y is not None and not measured:
-            y, mark = _settled(table, label, y, mark, X)
+        refuse_leaks(found, kept, y, mark)
     names = None if row_id is None else table.full(row_id, "name").tolist()
     ids = names and [options.row_id, digest(names)]
     return Dataset(
@@ -137,49 +135,38 @@ def _labels(
     return labels, table.complete(absent, [column], "label", remedy, missing is not None)
 
 
-def _classes(
-    table: Table, column: int, words: NDArray[Any], unlabeled: str | None
-) -> tuple[NDArray[Any], Any]:
+def _classes(table: Table, column: int, words: Any, mark: Any, X: Array | None) -> tuple[Any, Any]:
     """Whole numbers if every label is one, so that 1 and 1.0 are one class; otherwise text.
 
-    Also returns what ``unlabeled``, the mark of a row without a class, has become among them.
+    Also returns what the ``mark`` of a row without a class has become among them. With the X of a
+    fit, it refuses what an estimator would, but in the command line's words.
     """
     codes, distinct = pd.factorize(words)
-    spelt = [*distinct, *([] if unlabeled is None else [unlabeled])]
+    y, spelt, measured = distinct.astype(str)[codes], [*distinct, *({mark} - {None})], False
     if all(map(_is_numeral, spelt)):
         values = np.array([cells.parse_number(w, cells.possible_marks(w)[0]) for w in spelt])
         whole = ((values == np.floor(values)) & (np.abs(values) < 2**53)).all()
+        measured = not whole and len(distinct) > max(len(words) / 4, 10)
         if whole and not any(re.match(r"0\d", word) for word in distinct):
-            return values.astype(np.int64)[codes], None if unlabeled is None else int(values[-1])
-        if not whole and len(distinct) > max(len(words) / 4, 10):
-            _refuse_measured(table, column, len(distinct))
-    table.refuse_twins(distinct, column, "classes")
-    return distinct.astype(str)[codes], unlabeled
-
-
-def _settled(
-    table: Table, column: int, y: NDArray[Any], mark: Any, X: Array
-) -> tuple[NDArray[Any], Any]:
-    """Refuse what an estimator would, but in the command line's words."""
-    labels = read_labels(y, len(y), mark)
+            y, mark = values.astype(np.int64)[codes], None if mark is None else int(values[-1])
+    table.refuse_twins(distinct if y.dtype.kind == "U" else (), column, "classes")
+    if X is None:
+        return y, mark
+    labels, keep = read_labels(y, len(y), mark), table.flag("--keep", column)
     if mark is None and column not in table.kept and may_mean_unlabeled(labels):
         raise InputError(
             f"{table.place(column)}: the label -1 often marks a row without a class. If so, pass "
-            f"--unlabeled=-1. If it is a class, pass {table.flag('--keep', column)}"
+            f"--unlabeled=-1. If it is a class, pass {keep}"
         )
-    if not look_measured(labels, X):
+    if not (measured or look_measured(labels, X)):
         return y, mark
-    _refuse_measured(table, column, len(labels.classes))
-    return y.astype(str), None if mark is None else str(mark)
-
-
-def _refuse_measured(table: Table, column: int, count: int) -> None:
     if column not in table.kept:
         raise InputError(
-            f"{table.place(column, 0)}: the labels look like {count} different measurements. "
-            "Choose another --label, or fit gmkl with --task regression. If they are classes, pass "
-            f"{table.flag('--keep', column)}"
+            f"{table.place(column, 0)}: the labels look like {len(labels.classes)} different "
+            "measurements. Choose another --label, or fit gmkl with --task regression. If they are "
+            f"classes, pass {keep}"
         )
+    return y.astype(str), None if mark is None else str(mark)
 
 
 def _is_numeral(word: str) -> bool:

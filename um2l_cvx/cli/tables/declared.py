@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import BinaryIO
 
+import arff
 import numpy as np
 import pandas as pd
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.tables.table import Table, require_size
-from um2l_cvx.cli.tables.containers import reading, require_library
+from um2l_cvx.cli.tables.containers import Sought, reading, require_library
 from um2l_cvx.files import disk
 
 RELATION = re.compile(r"\s*+(?:%[^\n]*+\s*+)*+@relation\s", re.IGNORECASE)
@@ -51,8 +52,6 @@ def read_parquet(file: BinaryIO, path: str) -> Table:
 
 def read_arff(data: bytes, path: str) -> Table:
     """The label is the attribute named class, or else the last if it is nominal."""
-    import arff
-
     line, kinds, lines, rows = 0, [], [], []
 
     def stream() -> Iterator[str]:
@@ -102,15 +101,14 @@ def is_svmlight(head: str) -> bool:
     return all(found) and any(m and m[1] and m.end() == len(m.string) for m in found)
 
 
-def read_svmlight(
-    data: bytes, path: str, features: list[str] | int | None, base: int | None
-) -> Table:
+def read_svmlight(data: bytes, path: str, sought: Sought) -> Table:
     """Columns are named by their index, as in ``7:``, so that two files always line up.
 
     A file ends at the last column that it uses. It is made to fit a model's ``features``.
     """
     from sklearn.datasets import load_svmlight_file
 
+    features, base = sought.features, sought.options.index_base
     require_size(path, data.count(b"\n"), 0)
     with reading(path, "svmlight file", "A row is one label, then index:value in rising order."):
         X, y = load_svmlight_file(io.BytesIO(data), zero_based=True)

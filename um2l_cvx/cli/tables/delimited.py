@@ -16,8 +16,7 @@ import pandas as pd
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.tables.cells import MISSING, is_number, proven_marks
 from um2l_cvx._base.tables.table import Table, require_size
-from um2l_cvx.cli._options import TableOptions
-from um2l_cvx.cli.tables.containers import reading
+from um2l_cvx.cli.tables.containers import FEATURES, Sought, reading
 from um2l_cvx.cli.tables.layout import SAMPLE_ROWS, Layout, Record
 
 _DELIMITERS = ("\t", ";", "|", ",")  # in a tie, the first: it is the least likely inside a cell
@@ -28,11 +27,9 @@ _EXACT = {"float_precision": "round_trip"} if re.match(r"2\.|3\.0\.", pd.__versi
 _AS_IT_IS = {"index_col": False, "keep_default_na": False, "skip_blank_lines": False, **_EXACT}
 
 
-def read_delimited(
-    data: bytes, path: str, options: TableOptions, expected: Collection[str], *, all_text: bool
-) -> Table:
+def read_delimited(data: bytes, path: str, sought: Sought) -> Table:
     """``data`` is UTF-8, with one kind of line end."""
-    delimiter = options.delimiter or ""
+    options, delimiter = sought.options, sought.options.delimiter or ""
     delimiter = {"tab": "\t", "\\t": "\t", "space": " "}.get(delimiter, delimiter)
     if delimiter and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
         raise InputError(f"The delimiter is one ASCII character, tab or space, not {delimiter!r}.")
@@ -42,7 +39,7 @@ def read_delimited(
     csv.field_size_limit(2**31 - 1)
     delimiter = delimiter or _likely_delimiter(data[: 2**22])
     records = partial(_records, path, delimiter)
-    layout = Layout(records(io.BytesIO(data)), path, options.header, expected)
+    layout = Layout(records(io.BytesIO(data)), path, sought)
     require_size(path, count - layout.start + 1, layout.width)
     marks = proven_marks(islice(chain.from_iterable(row.cells for row in layout.rows), 1000))
     # Without one mark that is known, pandas gets none, and leaves such numbers to the table.
@@ -51,8 +48,8 @@ def read_delimited(
     dialect |= {"decimal": known[0] if len(known) == 1 else "\a", **_AS_IT_IS}
     keys = {**{str(j + 1): j for j in range(layout.width)}, "last": layout.width - 1}
     keys |= {name: j for j, name in enumerate(layout.names or ())}
-    # Labels are needed as they are spelt, and this saves reading them again.
-    typed = set() if all_text else set(layout.numeric) - {keys.get(options.label or "")}
+    # Labels and comparisons are needed as they are spelt, and this saves reading them again.
+    typed = {*layout.numeric} - {keys.get(options.label or "")} if sought.parts == FEATURES else ()
 
     def body() -> io.BytesIO:
         stream = io.BytesIO(data)

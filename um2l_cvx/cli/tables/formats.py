@@ -3,16 +3,17 @@
 import io
 import re
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.tables.table import Table
 from um2l_cvx.cli._options import TableOptions
 from um2l_cvx.cli.tables import declared
-from um2l_cvx.cli.tables.arrays import FEATURES, MATLAB_REMEDY, open_arrays, read_arrays
-from um2l_cvx.cli.tables.containers import choose_part, first_bytes, is_binary, reading
+from um2l_cvx.cli.tables.arrays import MATLAB_REMEDY, open_arrays, read_arrays
+from um2l_cvx.cli.tables.containers import Sought, choose_part, first_bytes, is_binary, reading
 from um2l_cvx.cli.tables.delimited import read_delimited
 from um2l_cvx.cli.tables.workbook import read_workbook
 from um2l_cvx.files import disk
@@ -23,35 +24,24 @@ _UNREAD = (".xls", ".xlsb", ".ods", ".numbers")
 _PROSE = re.compile(r"(?i)(^|/)(readme|licen[cs]e|index$)|\.(md|pdf|docx?|html?|names|png|jpe?g)$")
 
 
-def read_table(
-    path: PathLike,
-    options: TableOptions,
-    *,
-    expected: Collection[str] = (),
-    parts: Sequence[str] = FEATURES,
-    features: list[str] | int | None = None,
-) -> Table:
-    """Read a table in any format. ``expected`` holds column names that help to find the header.
-
-    In a file of several sheets, arrays or members, ``parts`` are the names under which to look for
-    the table. A sparse file is made to fit a model's ``features``.
-    """
+def read_table(path: PathLike, options: TableOptions, **more: Any) -> Table:
+    """Read a table in any format. ``more`` holds the other fields of ``Sought``."""
     path, head, suffix = str(path), first_bytes(path), Path(path).suffix.lower()
-    expected = [*expected, *(features if isinstance(features, list) else ())]
+    sought = Sought(options, **more)
     if (arrays := open_arrays(path)) is not None:
-        return read_arrays(arrays, options.sheet, parts, options.label)
+        return read_arrays(arrays, sought)
     if suffix in _UNREAD and is_binary(head):
         raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV or .xlsx.")
     if head and zipfile.is_zipfile(path):
         with reading(path, "zip archive"), _opened(path, path) as archive:
             if "[Content_Types].xml" in archive.namelist():
-                return read_workbook(archive, path, options, expected, parts)
+                return read_workbook(archive, path, sought)
             asked, _, sheet = re.sub(r"(\.xls[xm])/", "\\1\0", options.sheet or "").partition("\0")
-            member = _member(archive, path, asked or None, parts)
+            member = _member(archive, path, asked or None, sought.parts)
             path, data = f"{path}, {member}", archive.read(member)
             if data.startswith(b"PK\3\4"):
-                inner = replace(options, sheet=sheet or None)
-                return read_workbook(_opened(io.BytesIO(data), path), path, inner, expected, parts)
+                inner = sought._replace(options=replace(options, sheet=sheet or None))
+                return read_workbook(_opened(io.BytesIO(data), path), path, inner)
         if data.startswith(b"PAR1") and is_binary(data):
             return declared.read_parquet(io.BytesIO(data), path)
     elif options.sheet is not None:
@@ -72,9 +62,9 @@ def read_table(
     if declared.RELATION.match(start):
         table = declared.read_arff(data, path)
     elif declared.is_svmlight(start):
-        table = declared.read_svmlight(data, path, features, options.index_base)
+        table = declared.read_svmlight(data, path, sought)
     else:
-        table = read_delimited(data, path, options, expected, all_text=parts != FEATURES)
+        table = read_delimited(data, path, sought)
     return replace(table, encoding=encoding, decimal=options.decimal)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.tables import cells
 from um2l_cvx._base.tables.cells import as_text, fold, is_missing, is_number, quoted
 from um2l_cvx._base.tables.comparisons import are_placeholders
+from um2l_cvx.cli.tables.containers import Sought
 
 SAMPLE_ROWS = 200
 #: A number, or a botched one such as 5.l or #DIV/0!. The unit 1/s is neither.
@@ -51,12 +52,12 @@ class HeaderInDoubt(InputError):
 
 
 class Layout:
-    """What the first lines show. ``expected`` holds the caller's names, which mark the header."""
+    """What the first lines show."""
 
-    def __init__(
-        self, records: Iterable[Record], path: str, header: bool | None, expected: Collection[str]
-    ) -> None:
+    def __init__(self, records: Iterable[Record], path: str, sought: Sought) -> None:
         rest = (record for record in records if record.filled)
+        names = sought.features if isinstance(sought.features, list) else ()
+        self._expected = {*sought.expected, *names}
         if not (sample := list(islice(rest, SAMPLE_ROWS))):
             raise InputError(f"{path} is empty.")
         # The width is that of most rows, leaving out lines that may be titles.
@@ -68,7 +69,7 @@ class Layout:
         columns = enumerate(zip(*self._typical, strict=True))
         self.numeric = [j for j, column in columns if 2 * sum(map(is_number, column)) > len(column)]
         self.header: list[str] = []
-        start, is_header = self._first_line(sample, header, expected, rest)
+        start, is_header = self._first_line(sample, rest, sought.options.header)
         if is_header:
             self.header = _tidy(sample[start].cells, self.width)
             self.width = max(j + 1 for j, name in enumerate(self.header) if name or j < self.width)
@@ -139,11 +140,7 @@ class Layout:
         return not any(cell == below and not is_missing(cell) for cell, below in pairs)
 
     def _first_line(
-        self,
-        sample: list[Record],
-        header: bool | None,
-        expected: Collection[str],
-        rest: Iterator[Record],
+        self, sample: list[Record], rest: Iterator[Record], header: bool | None
     ) -> tuple[int, bool]:
         """Where in the sample the table begins, and whether with a header."""
         width, numeric, typical = self.width, self.numeric, self._typical
@@ -173,7 +170,7 @@ class Layout:
         complete = (i for i, r in enumerate(sample) if i >= start and numbers(r) == len(numeric))
         end = next(complete, len(sample)) + 1 if numeric else start + 3
         top = {i: record for i, record in enumerate(sample[:end]) if is_wide(record)}
-        wanted = {fold(name) for name in expected if not is_number(name)}
+        wanted = {fold(name) for name in self._expected if not is_number(name)}
         hits = {i: len(wanted & {fold(c.lstrip("#")) for c in r.cells}) for i, r in top.items()}
         if (most := max(hits.values(), default=0)) > (not numeric and len(sample) > 1):
             return max(hits, key=hits.__getitem__), True
@@ -186,7 +183,7 @@ class Layout:
         above, line, below = sample[start - 1], sample[start], sample[start + 1 :]
         if header is None and below:
             if numeric:
-                header = self._numbers_are_names(line, below, expected)
+                header = self._numbers_are_names(line, below)
             else:
                 header = _words_are_names(line, chain(below, rest), bool(most))
             if header is None:
@@ -202,12 +199,10 @@ class Layout:
             warn(f"{doubt}, so it is read as a title and not as a header.")
         return start, bool(header)
 
-    def _numbers_are_names(
-        self, line: Record, below: list[Record], expected: Collection[str]
-    ) -> bool | None:
+    def _numbers_are_names(self, line: Record, below: list[Record]) -> bool | None:
         """Whether a first line with numbers is a header, as wavelengths are; None if it may be."""
         counter = [str(j) for j in range(len(line.cells))]  # how pandas names unnamed columns
-        numerals = {name for name in expected if is_number(name)}  # may also be columns' numbers
+        numerals = {name for name in self._expected if is_number(name)}  # or columns' numbers
         asked = len(numerals) >= max(len(self.numeric) - 1, 2) and numerals <= {*line.cells}
         if asked or line.cells == ["", *counter[:-1]]:
             return True

@@ -26,20 +26,18 @@ def refuse_empty(found: Features, rows: BoolArray | slice = slice(None)) -> None
         raise InputError(f"{table.place(j)} holds no values. Pass {table.flag('--drop', j)}")
 
 
-def refuse_leaks(
-    found: Features, rows: BoolArray, y: NDArray[Any] | None, unlabeled: Any, measured: bool
-) -> None:
-    """``y`` has the labels of these ``rows``, which are classes unless they are ``measured``."""
+def refuse_leaks(found: Features, rows: BoolArray, y: NDArray[Any] | None, unlabeled: Any) -> None:
+    """``y`` has the labels of these ``rows``: measurements as floats, or else classes."""
     table = found.table
     if y is not None and unlabeled is not None:
         rows = rows.copy()
         rows[rows], y = y != unlabeled, y[y != unlabeled]
-    target = None if y is None or len(y) < _ROWS else y if measured else pd.factorize(y)[0]
+    target = None if y is None or len(y) < _ROWS else y if y.dtype == float else pd.factorize(y)[0]
     columns = dict(zip(found.numeric, found.numbers.T, strict=True)) | found.words
     for j in sorted(columns.keys() - table.kept):
         values = columns[j] if rows.all() else columns[j][rows]
-        sign = None if j in found.words else _numbers_rows(found, j, values, target, measured)
-        if target is not None and _repeats(values, target, measured):
+        sign = None if j in found.words else _numbers_rows(found, j, values, target)
+        if target is not None and _repeats(values, target):
             sign = "repeats the label in other terms"
         if sign:
             raise InputError(f"{table.place(j, 0)}: the column {sign}. {_advice(found, j)}")
@@ -50,9 +48,7 @@ def _advice(found: Features, j: int) -> str:
     return f"Leave it out with {drop}, or use it as a feature with {keep}"
 
 
-def _numbers_rows(
-    found: Features, j: int, values: Array, target: Array | None, measured: bool
-) -> str | None:
+def _numbers_rows(found: Features, j: int, values: Array, target: Array | None) -> str | None:
     """What shows that a column only identifies the rows, or says when they were recorded."""
     table, n, head = found.table, len(values), values[:200]
     name = table.name(j)
@@ -72,7 +68,7 @@ def _numbers_rows(
     rising = steps.any() and ((steps >= 0).all() or (steps <= 0).all())
     dense = len(np.unique(values)) > max(0.9 * n, np.ptp(values) / 2)
     if target is not None and (is_time or rising or dense):
-        runs = _runs(target[np.argsort(values, kind="stable")], measured)
+        runs = _runs(target[np.argsort(values, kind="stable")])
         if (is_time and rising and runs > 0.5) or (distinct and runs > 0.9):
             kind = "a timestamp" if is_time else "a serial number"
             return f"looks like {kind}, and its order gives the labels away"
@@ -82,9 +78,9 @@ def _numbers_rows(
     return None
 
 
-def _runs(target: Array, measured: bool) -> float:
+def _runs(target: Array) -> float:
     """How well each label foretells the next: 0 in a random order, and 1 if they are sorted."""
-    if measured:
+    if target.dtype == float:
         return float(1 - np.mean(np.diff(target) ** 2) / (2 * target.var() or 1))
     sizes = np.bincount(target)
     least, chance = len(sizes) - 1, len(target) - (sizes**2).sum() / len(target)
@@ -92,9 +88,9 @@ def _runs(target: Array, measured: bool) -> float:
     return float((chance - changes) / (chance - least)) if chance > least + 5 else 0.0
 
 
-def _repeats(values: NDArray[Any], target: Array, measured: bool) -> bool:
+def _repeats(values: NDArray[Any], target: Array) -> bool:
     """Whether the column and the labels determine each other, where that cannot be chance."""
-    if measured:
+    if target.dtype == float:
         order = np.argsort(target[:1000])
         if values.dtype.kind == "O" or not np.ptp(target[order]):
             return False

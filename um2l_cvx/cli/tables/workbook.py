@@ -3,15 +3,14 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from um2l_cvx._base.tables.cells import as_text, is_number, quoted
 from um2l_cvx._base.tables.table import Table, require_size
-from um2l_cvx.cli._options import TableOptions
-from um2l_cvx.cli.tables.containers import choose_part, reading, require_library
+from um2l_cvx.cli.tables.containers import Sought, choose_part, reading, require_library
 from um2l_cvx.cli.tables.layout import Layout, Record
 from um2l_cvx.files import disk
 
@@ -20,21 +19,15 @@ _MERGED = re.compile(r'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _FORMULA = re.compile(r'<(?:\w+:)?c r="([A-Z]+\d+)"(?![^>]*t="str")[^>]*>\s*<(?:\w+:)?f[ />]')
 
 
-def read_workbook(
-    archive: zipfile.ZipFile,
-    path: str,
-    options: TableOptions,
-    expected: Collection[str],
-    parts: Sequence[str],
-) -> Table:
+def read_workbook(archive: zipfile.ZipFile, path: str, sought: Sought) -> Table:
     """Numbers are read as stored, not as shown, and formulas as their last computed values."""
-    openpyxl = require_library("openpyxl", "excel", path)
+    openpyxl, options = require_library("openpyxl", "excel", path), sought.options
     with reading(path, "workbook"), warnings.catch_warnings():
         # It warns of styles and extensions that it would lose on saving.
         warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
         book = openpyxl.load_workbook(archive.fp, read_only=True, data_only=True, keep_links=False)
         names = [each.title for each in book.worksheets if options.sheet or _has_data(each, path)]
-        sheet = book[choose_part(path, "sheets", names, options.sheet, parts)]
+        sheet = book[choose_part(path, "sheets", names, options.sheet, sought.parts)]
         rows = dict(_rows(sheet, path))
         markup = sheet._get_source().read().decode(errors="ignore")  # noqa: SLF001
         books = (archive.read(name) for name in archive.namelist() if name.endswith("workbook.xml"))
@@ -57,7 +50,7 @@ def read_workbook(
     def record(line: int) -> Record:
         return Record(line, list(map(as_text, grid[line])))
 
-    layout = Layout(map(record, grid), path, options.header, expected)
+    layout = Layout(map(record, grid), path, sought)
     frame = pd.DataFrame(list(grid.values()), list(grid), dtype=object).loc[layout.start :]
     faults: dict[int, str] = {}
     frame = layout.data(frame, record).infer_objects()
