@@ -20,8 +20,7 @@ from um2l_cvx._base.solution import Certificate, FactoredSolution, Factors, Solu
 from um2l_cvx._base.triplets import make_triplets, triplets_from_links
 from um2l_cvx._catalogue import Model, register_model
 from um2l_cvx._conic import ConicProblem, from_cvxpy
-from um2l_cvx._path import solve_path
-from um2l_cvx._solve import formulate, solve
+from um2l_cvx._solve import formulate, solve, solve_global, solve_path
 from um2l_cvx.checking import *
 from um2l_cvx.problems import *
 from um2l_cvx.problems.kernels.base_kernels import KernelRecipe

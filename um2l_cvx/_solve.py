@@ -1,4 +1,4 @@
-"""``solve`` and ``formulate``: one way in for every model and every solver."""
+"""``solve``, ``solve_path``, ``solve_global`` and ``formulate``: the ways in, for every model."""
 
 import copy
 import math
@@ -7,10 +7,16 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from um2l_cvx._base.checks import as_choice, as_count, as_generator, as_number
-from um2l_cvx._base.errors import ConvergenceWarning, InputError, VanishingMetricWarning, warn
+from um2l_cvx._base.checks import as_choice, as_count, as_floats, as_generator, as_number
+from um2l_cvx._base.errors import (
+    ConvergenceWarning,
+    InputError,
+    VanishingMetricWarning,
+    muted,
+    warn,
+)
 from um2l_cvx._base.progress_line import progress_line
 from um2l_cvx._base.solution import (
     Certificate,
@@ -31,6 +37,7 @@ from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.problem import Problem, require_problem
 from um2l_cvx.solvers import METHODS, lacks
 from um2l_cvx.solvers.outer import SCHEMES, Starts, alternate, local_certificate
+from um2l_cvx.solvers.outer.branch_and_bound import branch_and_bound
 from um2l_cvx.solvers.presolve.reductions import (
     DEGENERATE,
     Reduction,
@@ -49,6 +56,8 @@ _NOTHING_LEARNED = (
     "The objective is that of x = 0, so nothing was learned. The penalty may outweigh data in "
     "these units (standardise them, or lower lam), or the comparisons may contradict each other."
 )
+_PATH_OPTIONS = ("lam", "mu", "C", "gamma", "margin", "epsilon")
+_PROPORTIONAL = ("U", "V", "Z")  # witnesses that grow with the weight of their penalty
 
 
 def solve(
@@ -112,10 +121,135 @@ def solve(
     with line as watched, working(n_jobs=n_jobs), _if_interrupted(shown):
         solution = solve_quietly(problem, solver, watched, starts)
     if abs(solution.objective - (at_zero := problem.objective_at_zero())) <= request.tol * at_zero:
-        solution = _noted(solution, _NOTHING_LEARNED)
+        solution = _with(solution, notes=(*solution.notes, _NOTHING_LEARNED))
     if not solution.converged:
         warn(_shortfall(solution, request.tol), ConvergenceWarning)
     return shown(solution)
+
+
+def solve_path(
+    problem: Problem,
+    solver: str = "fast",
+    *,
+    lam: ArrayLike | None = None,
+    init: "ArrayLike | Solution | None" = None,
+    **options: Any,
+) -> list[Solution]:
+    """Solve a problem at each value of one option, in the order given.
+
+    Each solve starts from the last one's point and multipliers, and has its own certificate.
+    ``problem.replace(lam=value)`` is the problem that a solution belongs to.
+
+    Args:
+        problem: Any problem that has the option.
+        solver: As in ``solve``.
+        lam: The values. Instead of ``lam``, a list may be given for ``mu``, ``C``, ``gamma``,
+            ``margin`` or ``epsilon``.
+        init: Where the first solve starts.
+        options: Those of ``solve``. ``max_time`` and ``max_iter`` apply to each value.
+    """
+    given = {"lam": lam} | {name: options.pop(name) for name in _PATH_OPTIONS if name in options}
+    lists = {name: values for name, values in given.items() if values is not None}
+    if len(lists) != 1:
+        raise InputError(
+            f"solve_path needs a list of values for exactly one of {', '.join(_PATH_OPTIONS)}, "
+            f"but it has {' and '.join(lists) or 'none'}."
+        )
+    ((name, listed),) = lists.items()
+    values = as_floats(listed, name, ndim=1).tolist()
+    if not values:
+        raise InputError(f"{name} is empty, but a path needs at least one value.")
+    if name == "lam" and getattr(require_problem(problem), "penalty", "") is None:
+        raise InputError(
+            "This problem has no penalty, so lam does nothing. Give it one, or vary mu."
+        )
+    problems = [require_problem(problem).replace(**{name: value}) for value in values]
+
+    solutions: list[Solution] = []
+    for at, each in enumerate(problems):
+        solutions.append(init := solve(each, solver, init=init, **options))
+        if (
+            name == "lam"
+            and values[at] > 0
+            and (known := init.certificate)
+            and at + 1 < len(values)
+        ):
+            ratio = values[at + 1] / values[at]
+            scaled = {n: W * ratio for n, W in known.multipliers.items() if n in _PROPORTIONAL}
+            init = _with(
+                init, certificate=replace(known, multipliers={**known.multipliers, **scaled})
+            )
+    return solutions
+
+
+def solve_global(
+    problem: Problem,
+    *,
+    tol: float = 1e-6,
+    init: "ArrayLike | Solution | None" = None,
+    max_time: float | None = 300.0,
+    max_iter: int | None = None,
+    random_state: Seed = 0,
+    callback: Callback | None = None,
+) -> Solution:
+    """Find the global optimum by branch and bound over the metric that measures each pair.
+
+    The work can grow as K to the power of the number of distinct pairs on the non-convex sides. The
+    certificate is global even when a limit ends the search, which also warns, and at any size its
+    bound rises with time. It comes from many dual bounds, so it holds no multipliers. The search
+    starts from the answer of ``solve``, which is all that a convex problem needs.
+
+    It is ten times quicker under the smooth or squared hinge, without ``diagonal`` or constraints,
+    and with any of the penalties l21, trace, frobenius, identity and unit_trace.
+
+    Args:
+        problem: A ``UM2LProblem``, or any convex problem.
+        tol: The relative gap to certify.
+        init: A good point, or an earlier solution.
+        max_time: Seconds after which to return the bounds so far; ``None`` for no limit.
+        max_iter: The most nodes to visit.
+        random_state: Seeds the starts that supply the first upper bound.
+        callback: Called with a ``Step`` after each batch of nodes. ``True`` stops the search.
+    """
+    if not require_problem(problem).is_convex and not isinstance(problem, UM2LProblem):
+        raise InputError(
+            f"solve_global searches UM²L's assignments, and a {type(problem).__name__} has none. "
+            "Use solve with a larger n_init."
+        )
+    if isinstance(problem, MarginProblem) and problem.margins.rank is not None:
+        raise InputError(
+            "solve_global cannot search under a limit on the rank. Use solve with a larger n_init."
+        )
+    request = make_request(
+        problem,
+        tol=tol,
+        init=init,
+        max_time=max_time,
+        max_iter=max_iter,
+        random_state=random_state,
+        callback=callback,
+    )
+    if isinstance(problem, UM2LProblem) and not problem.has_bound:
+        starts = []
+        for start in [None] if init is None else [init, None]:
+            left = None if max_time is None else max(request.deadline - perf_counter(), 0)
+            with muted(ConvergenceWarning):
+                given = {"init": start, "max_time": left, "random_state": random_state}
+                starts.append(solve(problem, tol=min(tol, 1e-6), **given))
+        with one_blas_thread():
+            best = min(starts, key=lambda each: each.objective)
+            solution = branch_and_bound(problem, inner_solver("fast"), request, best)
+    else:
+        solution = solve_quietly(problem, "fast", request)
+    if solution.status != Status.OPTIMAL:
+        assert solution.certificate is not None
+        warn(
+            f"solve_global ended with status {solution.status}. The global optimum lies between "
+            f"{solution.certificate.lower:.9g} and {solution.certificate.upper:.9g}, and the best "
+            "point so far is returned. Raise the limits or tol, or use fewer pairs.",
+            ConvergenceWarning,
+        )
+    return solution
 
 
 def formulate(problem: Problem) -> "Program":
@@ -386,10 +520,9 @@ def _no_tighter(problem: Problem, step: Step, checked: Certificate) -> Step:
     return replace(step, objective=upper, certificate=problem.bracket(upper, lower, {}))
 
 
-def _noted(solution: Solution, note: str) -> Solution:
+def _with(solution: Solution, **changes: Any) -> Solution:
     """``replace`` would form the matrices of a factored solution."""
-    other = copy.copy(solution)
-    vars(other)["notes"] = (*solution.notes, note)
+    vars(other := copy.copy(solution)).update(changes)
     return other
 
 

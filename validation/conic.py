@@ -18,7 +18,7 @@ from joblib import Parallel, delayed
 
 import um2l_cvx as um
 from um2l_cvx._catalogue import models
-from um2l_cvx.testing._cases import battery
+from um2l_cvx.testing.batteries import battery
 from validation._common import experiment_parser, load_table, markdown_table, read_rows, zscore
 from validation._programs import KINDS, objectives, random_program, read_sdpa
 

@@ -5,7 +5,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.preprocessing import scale
 
 import um2l_cvx as um
-from um2l_cvx.testing._cases import battery
+from um2l_cvx.testing.batteries import battery
 
 
 def easy(model, **options):

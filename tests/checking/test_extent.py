@@ -6,7 +6,7 @@ import pytest
 from helpers import X8, Y8
 
 import um2l_cvx as um
-from um2l_cvx.testing._cases import battery
+from um2l_cvx.testing.batteries import battery
 
 
 def case(model, name="easy", **options):

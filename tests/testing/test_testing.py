@@ -4,7 +4,7 @@ from helpers import X8, Y8
 
 import um2l_cvx as um
 from um2l_cvx.testing import assert_optimal, check_solver
-from um2l_cvx.testing._cases import battery
+from um2l_cvx.testing.batteries import battery
 
 
 def test_assert_optimal():

@@ -3,7 +3,6 @@
 from um2l_cvx.checking._crosscheck import Comparison, CrossCheck, crosscheck
 from um2l_cvx.checking._explain import Explanation, explain
 from um2l_cvx.checking._extent import extent
-from um2l_cvx.checking._global import solve_global
 from um2l_cvx.checking._prove import CertificateWarning, Proof, prove
 from um2l_cvx.checking._track import Track, track
 from um2l_cvx.checking._verdict import Verdict
@@ -21,7 +20,6 @@ __all__ = [
     "explain",
     "extent",
     "prove",
-    "solve_global",
     "track",
     "verify",
 ]

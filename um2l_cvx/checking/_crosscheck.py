@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
 from um2l_cvx._base.solution import ZERO_TOL, Solution, Status
-from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers, Seed
+from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx._run import Request, Run
 from um2l_cvx._solve import (
     inner_solver,
@@ -140,15 +141,9 @@ class _WatchedRun(Run):
 
     unrepaired: Array | None = None
 
-    def offer(
-        self,
-        x: Array | None,
-        multipliers: Multipliers | None = None,
-        *,
-        objective: float | None = None,
-    ) -> None:
+    def offer(self, x: Array | None, *more: Any, **options: Any) -> None:
         self.unrepaired = x
-        super().offer(x, multipliers, objective=objective)
+        super().offer(x, *more, **options)
 
 
 def _differing(

@@ -158,12 +158,9 @@ def _scaled(case: _Case, best: Array) -> str | None:
 def _low_rank(case: _Case, best: Array) -> str | None:
     """A direction that the best point has and the candidate lacks, and along which it descends."""
     problem, x = case.problem, case.verdict.x
-    if (
-        x.ndim < 2
-        or x.shape[-1] != x.shape[-2]
-        or isinstance(problem, ITMLProblem | BilinearProblem)
-    ):
-        return None  # ITML's singular matrices all score infinity, and a similarity is no metric
+    # ITML's singular matrices all score infinity, and a similarity is no metric.
+    if x.shape[-2:] != (x.shape[-1],) * 2 or isinstance(problem, ITMLProblem | BilinearProblem):
+        return None
     d, now = x.shape[-1], case.sign * case.verdict.objective
     units, enough = case.units, now - 2 * case.request.tol * problem.gap_scale(now)
     inverse = np.divide(1, units, out=np.zeros(d), where=units > 0)
@@ -208,23 +205,16 @@ def _shown(v: Array) -> str:
     )
 
 
-@dataclass(frozen=True, eq=False)
 class _Pool:
-    """Each target pair with its anchor's nearest impostors, and the ways of cutting these short.
+    """Each row's nearest impostors, nearest first, and the ways of cutting these short.
 
     ``levels[way]`` has an entry for each anchor and impostor. A cut at k keeps those up to k.
     """
 
-    problem: LMNNProblem
-    impostors: IntArray  # (n, most), nearest first
-    levels: dict[str, IntArray]  # above ``most`` where a row has no more impostors
-
-    @classmethod
-    def of(cls, problem: LMNNProblem, y: IntArray) -> "_Pool":
+    def __init__(self, problem: LMNNProblem, y: IntArray) -> None:
         X, n = problem.X, len(y)
-        most = min(
-            _MOST_IMPOSTORS, n - np.bincount(y).min(), _MOST_TRIPLETS // len(problem.targets)
-        )
+        affordable = _MOST_TRIPLETS // len(problem.targets)
+        most = min(_MOST_IMPOSTORS, n - np.bincount(y).min(), affordable)
         impostors, among_all = np.empty((2, n, most), dtype=np.int64)
         for block in blocks(n, n, entries=2**20):
             distances = cdist(X[block], X, "sqeuclidean")
@@ -233,11 +223,11 @@ class _Pool:
             places = np.argsort(y[order] == y[block, None], axis=1, kind="stable")[:, :most]
             impostors[block], among_all[block] = np.take_along_axis(order, places, axis=1), places
         absent = (most + 1) * (y[impostors] == y[:, None])
-        levels = {
+        self.problem, self.impostors = problem, impostors
+        self.levels = {
             "each row's {} nearest impostors": np.arange(1, most + 1) + absent,
             "the impostors among each row's {} nearest rows": among_all + absent,
         }
-        return cls(problem, impostors, levels)
 
     def objectives(self, M: Array) -> Array:
         """Roughly, the objective under each way and each k from 1. It only steers the search."""
@@ -246,9 +236,7 @@ class _Pool:
         far = np.column_stack([((Z - Z[rows]) ** 2).sum(axis=1) for rows in self.impostors.T])
         near = ((Z[i] - Z[j]) ** 2).sum(axis=1, keepdims=True)
         losses = problem.margins.fit.loss.value(problem.margin + near - far[i])
-        losses = losses * (
-            problem.mu * (1 if problem.weights is None else problem.weights[i, None])
-        )
+        losses *= problem.mu * (1 if problem.weights is None else problem.weights[i, None])
         sums = [
             np.bincount(level[i].ravel(), losses.ravel(), most + 1)[1 : most + 1].cumsum()
             for level in self.levels.values()
@@ -275,7 +263,7 @@ def _ignored_impostors(case: _Case, best: Array) -> str | None:
         return None
     if len(problem.X) > _MOST_ROWS or len(problem.targets) > _MOST_TRIPLETS or request.expired():
         return None
-    pool = _Pool.of(problem, problem.y)
+    pool = _Pool(problem, problem.y)
     own, gains = pool.objectives(x), np.zeros((len(pool.levels), pool.impostors.shape[1]))
     asked = replace(request, tol=request.tol / 10, init=x)
     asked = replace(asked, deadline=min(request.deadline, perf_counter() + _SECONDS))

@@ -4,7 +4,7 @@ The plots need the ``plot`` extra, which is imported only when one is drawn. Eac
 figure, and draws on ``ax`` if that is given: one Axes, or one for each panel.
 """
 
-from um2l_cvx._base.forms import publish
+from um2l_cvx._base import forms as _forms
 from um2l_cvx.discovery._links import (
     Circles,
     FeaturePatterns,
@@ -32,27 +32,5 @@ from um2l_cvx.discovery._plots import (
     plot_word_clouds,
 )
 
-__all__ = [
-    "Circles",
-    "FeaturePatterns",
-    "LabelCompletion",
-    "active_features",
-    "balanced_error_rate",
-    "complete_labels",
-    "feature_weights",
-    "find_circles",
-    "find_feature_patterns",
-    "plot_circles",
-    "plot_convergence",
-    "plot_feature_weights",
-    "plot_metric",
-    "plot_path",
-    "plot_profile",
-    "plot_tracks",
-    "plot_views",
-    "plot_word_clouds",
-    "project_views",
-    "sample_triplets",
-]
-
-publish(__name__, map(globals().get, __all__))
+_PUBLISHED = _forms.publish(__name__, globals().values())
+__all__ = sorted(each.__name__ for each in _PUBLISHED)

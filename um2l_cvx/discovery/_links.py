@@ -165,8 +165,7 @@ def grow_circles(pairs: IntArray, explained: BoolArray, n: int) -> BoolArray:
 
 
 def _graph(pairs: IntArray, n: int) -> sparse.csr_array:
-    i, j = pairs.T
-    return sparse.csr_array((np.ones(2 * len(i)), (np.r_[i, j], np.r_[j, i])), shape=(n, n))
+    return as_adjacency(sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (n, n)), n)
 
 
 def _dense_core(pairs: IntArray, n: int) -> tuple[float, BoolArray]:

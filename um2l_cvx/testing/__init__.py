@@ -1,6 +1,6 @@
 """Test your own solver against certified optima, from pytest or any other runner."""
 
-from um2l_cvx._base.forms import publish
+from um2l_cvx._base import forms as _forms
 from um2l_cvx.testing._check import (
     Benchmark,
     Outcome,
@@ -11,16 +11,5 @@ from um2l_cvx.testing._check import (
 )
 from um2l_cvx.testing._terms import TermReport, check_loss, check_penalty
 
-__all__ = [
-    "Benchmark",
-    "Outcome",
-    "SolverReport",
-    "TermReport",
-    "assert_optimal",
-    "benchmark",
-    "check_loss",
-    "check_penalty",
-    "check_solver",
-]
-
-publish(__name__, map(globals().get, __all__))
+_PUBLISHED = _forms.publish(__name__, globals().values())
+__all__ = sorted(each.__name__ for each in _PUBLISHED)

@@ -1,32 +1,38 @@
 """Callers' solvers, judged by our bounds: one on a battery, or several in a benchmark."""
 
+import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from html import escape
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from um2l_cvx._base.checks import as_flag, as_number
-from um2l_cvx._base.errors import ConvergenceWarning, InputError, muted
+from um2l_cvx._base.errors import ConvergenceWarning, DataWarning, InputError, muted, warn
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import ArrayLike, Seed
 from um2l_cvx._conic import as_problem
 from um2l_cvx._solve import make_request, solve, usual_solver
-from um2l_cvx.checking import Track, Verdict, verify
+from um2l_cvx.checking import Proof, Track, Verdict, prove, verify
 from um2l_cvx.checking._track import excess_of, score_iterate, track_of
 from um2l_cvx.checking._verify import verdict_on
+from um2l_cvx.files import export, save
+from um2l_cvx.files.disk import replacing
 from um2l_cvx.problems import Problem
 from um2l_cvx.problems.models.budget import BudgetProblem
-from um2l_cvx.testing._cases import battery
+from um2l_cvx.testing.batteries import battery
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Solver: TypeAlias = Callable[[Any], Any]
+INDEX = "index.json"
 
 
 def assert_optimal(
@@ -158,8 +164,8 @@ def check_solver(
 def judge_solver(
     fn: Solver, problems: Mapping[str, Problem], *, tol: float, rescale: bool, factor: bool
 ) -> SolverReport:
-    contests = [_Contest(name, each, tol, rescale, factor) for name, each in problems.items()]
-    return SolverReport(tuple(contest.attempt(fn) for contest in contests))
+    found = benchmark({"": fn}, problems, tol=tol, factor=factor, rescale=rescale)
+    return SolverReport(tuple(found.outcomes.values()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -238,7 +244,7 @@ class _Contest:
     """One problem, which we solve once for all who attempt it."""
 
     def __init__(
-        self, name: str, given: Any, tol: float, rescale: bool, factor: bool, max_time: float = 60.0
+        self, name: str, given: Any, tol: float, rescale: bool, factor: bool, max_time: float
     ) -> None:
         self.name, self.given, self.problem = name, given, as_problem(given)
         self.tol, self.max_time = as_number(tol, "tol", high=1.0), as_number(max_time, "max_time")
@@ -295,3 +301,51 @@ class _Contest:
         if not scores:
             raise InputError("The solver yielded no iterate.")
         return x, seconds, track_of(problem, scores, np.array(times), self.ours)
+
+
+def write_benchmark(
+    problems: dict[str, Problem], folder: Path, suffix: str, *, tol: float
+) -> list[dict[str, Any]]:
+    """Write each problem, its proof and an index, whose entries are returned."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is in use already. Name a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    cases = []
+    for number, (name, problem) in enumerate(problems.items(), start=1):
+        stem = f"{number:02}-{re.sub('[^a-z0-9]+', '-', name.lower())[:60]}"
+        export(problem, folder / f"{stem}{suffix}")
+        entry, proof = _bounds(problem, tol)
+        if proof is not None:
+            entry["proof"] = f"{stem}.proof"
+            save(proof, folder / entry["proof"])
+        about = {"name": name, "file": f"{stem}{suffix}", "maximize": problem.maximize}
+        cases.append(about | entry)
+    with replacing(folder / INDEX) as file:
+        file.write(json.dumps({"cases": cases}, indent=1).encode())
+    return cases
+
+
+def _bounds(problem: Problem, tol: float) -> tuple[dict[str, Any], Proof | None]:
+    """Exact bounds; failing that, those of a certificate; failing that, the best value found."""
+    solution, proof = solve(problem, tol=tol / 10), None
+    try:
+        with muted(DataWarning):  # about the case's deliberate oddity
+            proof = prove(problem, solution)
+    except (InputError, ImportError) as error:
+        warn(f"Some bounds are not proved in exact arithmetic: {error}")
+    found, certificate = solution.objective, solution.certificate
+    if known := proof or certificate:
+        entry = _ends(known.lower, known.upper) | {"evidence": "proof" if proof else "certificate"}
+    else:
+        ends = (found, math.inf) if problem.maximize else (-math.inf, found)
+        entry = _ends(*ends) | {"evidence": "point"}
+    if proof and certificate and certificate.within(tol) and not proof.relative_gap <= tol:
+        # Taken as exact, a column's rounding errors are one more feature. verify sets them aside.
+        entry["without_rounding"] = _ends(certificate.lower, certificate.upper)
+    return entry, proof
+
+
+def _ends(lower: float, upper: float) -> dict[str, Any]:
+    """JSON has no infinity."""
+    ends = {"lower": lower, "upper": upper}
+    return {name: float(end) if math.isfinite(end) else None for name, end in ends.items()}

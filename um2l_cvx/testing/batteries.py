@@ -1,21 +1,30 @@
 """Each model's generator of test problems, and its battery of cases that are hard in named ways."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from inspect import Parameter, signature
+from inspect import signature
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.random import Generator
 
 from um2l_cvx import problems
-from um2l_cvx._base.checks import as_flag
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.checks import as_choice, as_flag, as_generator
+from um2l_cvx._base.errors import DataWarning, InputError, muted
 from um2l_cvx._base.triplets import make_triplets
-from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx._catalogue import Cases
-from um2l_cvx.problems import feature_distances, linear_kernel, polynomial_kernel, rbf_kernel
+from um2l_cvx._base.types import Array, IntArray, Seed
+from um2l_cvx._catalogue import Cases, models, resolve
+from um2l_cvx.problems import (
+    LinearConstraint,
+    Loss,
+    Penalty,
+    Problem,
+    feature_distances,
+    linear_kernel,
+    polynomial_kernel,
+    rbf_kernel,
+)
 from um2l_cvx.problems.loss import as_loss
 
 Tables: TypeAlias = dict[str, tuple[Array, IntArray]]
@@ -28,6 +37,8 @@ Pose: TypeAlias = Callable[[Array, IntArray, Generator], partial[Any]]
 
 _UNBOUNDED = WIDE, LEAKED, HIDDEN  # under a budget
 _SQUARED_AWAY = UNUSED, TIMESTAMP, SENTINEL  # whose squares leave none of the others' digits
+#: Each may be a function, which takes the case's problem and returns the option's value.
+_SIZED = ("weights", "margin", "constraints", "kappa", "penalty", "prior", "bounds")
 
 
 def hard_tables(rng: np.random.Generator) -> Tables:
@@ -113,37 +124,25 @@ class Battery:
         return cases | self.more(tables, rng)
 
 
-def _takes(model: Callable[..., Any], flag: str) -> Callable[[Any], Any]:
-    """Gives a function the signature against which the caller's options are checked."""
-    known = signature(model)
-    added = [*known.parameters.values(), Parameter(flag, Parameter.KEYWORD_ONLY, default=False)]
-
-    def sign(function: Any) -> Any:
-        function.__signature__ = known.replace(parameters=added)
-        return function
-
-    return sign
-
-
 # Comparisons of distances
 
 
-@_takes(problems.UM2LProblem, "quadruplets")
 def _um2l(X: Array, triplets: IntArray, *, quadruplets: bool = False, **options: Any) -> Any:
     if as_flag(quadruplets, "quadruplets"):  # each near pair against another anchor's far one
         triplets = np.column_stack([triplets[:, :2], np.roll(triplets[:, [0, 2]], 7, axis=0)])
     return problems.UM2LProblem(X, triplets, **options)
 
 
-@_takes(problems.LMNNProblem.from_labels, "listed")
-def _lmnn(X: Array, y: IntArray, *, listed: bool = False, **options: Any) -> Any:
+def _lmnn(
+    X: Array, y: IntArray, *, listed: bool = False, n_neighbors: int = 3, **options: Any
+) -> Any:
     """With every impostor, unless triplets are asked for or the options need them."""
     needed = np.ndim(options.get("margin", 1)) or not as_loss(options.get("loss", "hinge")).vanishes
     if not (as_flag(listed, "listed") or needed):
-        return problems.LMNNProblem.from_labels(X, y, **options)
+        return problems.LMNNProblem.from_labels(X, y, n_neighbors=n_neighbors, **options)
     if options.pop("targets", None) is not None:
         raise InputError("targets does not apply where the triplets are listed.")
-    return problems.LMNNProblem(X, triplets_of(X, y, options.pop("n_neighbors", 3)), **options)
+    return problems.LMNNProblem(X, triplets_of(X, y, n_neighbors), **options)
 
 
 def _pairs(X: Array, y: IntArray, rng: Generator) -> Any:
@@ -361,3 +360,110 @@ easy_mkl = Battery(
 )
 # Smooth kernels of one column are singular to rounding, which leaves the cone undecided.
 transductive_mkl = Battery(_transductive_mkl, (UNUSED, "one column"), more=_more_transductive_mkl)
+
+
+def _count(problem: Any) -> int:
+    """Of the comparisons; or of the rows, where a problem does not list its comparisons."""
+    listed = _listed(problem)
+    return len(problem.X if listed is None else listed)
+
+
+def _listed(problem: Any) -> Any:
+    names = (name for name in ("comparisons", "triplets", "pairs") if hasattr(problem, name))
+    return getattr(problem, next(names, ""), None)
+
+
+def _weights(problem: Any, rng: np.random.Generator) -> Array:
+    """From 0.25 to 4, but about a tenth of them zero."""
+    count = _count(problem)
+    counted = (rng.random(count) > 0.1) | (np.arange(count) == 0)
+    return counted * 4.0 ** rng.uniform(-1, 1, count)
+
+
+def _margins(problem: Any, rng: np.random.Generator) -> Array:
+    return rng.uniform(0.25, 2, _count(problem))
+
+
+def _constraints(problem: Any, rng: np.random.Generator) -> list[LinearConstraint]:
+    """A limit on the total variance, and a range for a random combination of the entries. They are
+    in the columns' own units, and placed around a feasible metric, so that they leave room."""
+    d, listed = problem.shape[-1], _listed(problem)
+    spread = np.ones(d)
+    if hasattr(problem, "X"):
+        spread = spread_of(problem.X if listed is None else problem.X[np.unique(listed)])
+    inside = problem.repair(np.broadcast_to(np.diag(1 / spread**2) / d, problem.shape))
+    M = inside.reshape(-1, d, d)[0]
+    total = float(spread**2 @ M.diagonal())
+    mixed = rng.normal(size=(d, d)) * np.outer(spread, spread)
+    middle = float(np.sum(mixed * M))
+    return [
+        LinearConstraint(np.diag(spread**2), upper=2 * total),
+        LinearConstraint(mixed, lower=middle - total / 4, upper=middle + total / 4),
+    ]
+
+
+#: What the value "random" stands for.
+_DRAWS: dict[str, Callable[[Any, np.random.Generator], Any]] = {
+    "weights": _weights,
+    "margin": _margins,
+    "constraints": _constraints,
+}
+
+
+def _is_sized(name: str, value: object) -> bool:
+    if isinstance(value, str):
+        return value == "random" and name in _DRAWS
+    return name in _SIZED and callable(value) and not isinstance(value, Loss | Penalty)
+
+
+def battery(
+    model: str | type[Problem],
+    options: Mapping[str, Any],
+    random_state: Seed,
+    names: Iterable[str] | None = None,
+) -> dict[str, Problem]:
+    """A case is the same whether or not ``names`` leaves out others."""
+    rows = {row.name or row.saved_name: row for row in models() if row.battery}
+    named = next((name for name, row in rows.items() if row.problem is model), model)
+    make = resolve(rows[as_choice(named, "model", rows, also="or a problem's class")].battery)
+    if not isinstance(options, Mapping):
+        raise InputError(f"options must be a dictionary of keywords, but it is {options!r}.")
+    with muted(DataWarning):  # the oddities are deliberate
+        cases = make(rng := as_generator(random_state))
+        listed = cases if names is None else [names] if isinstance(names, str) else names
+        chosen = [as_choice(name, "case", cases) for name in listed]
+        if not chosen:
+            raise InputError(f"The battery of {named} has no cases, so it would check nothing.")
+        seeds = dict(zip(cases, rng.integers(2**63, size=len(cases)), strict=True))
+        return {name: _posed(name, cases[name], options, seeds[name]) for name in chosen}
+
+
+def _posed(
+    name: str, case: Callable[..., Problem], options: Mapping[str, Any], seed: int
+) -> Problem:
+    """An option that must fit the case is computed from the case as it is without such options."""
+    sized = {key: value for key, value in options.items() if _is_sized(key, value)}
+    plain = {key: value for key, value in options.items() if key not in sized}
+    if "margin" in sized and "listed" in signature(case).parameters:
+        plain["listed"] = True  # a margin for each triplet needs a list of them
+    try:
+        # A lam of 0 may need the constraints that are yet to be drawn.
+        first = {key: v for key, v in plain.items() if not (sized and key == "lam" and v == 0)}
+        problem, rng = case(**first), np.random.default_rng(seed)
+        for key, value in sorted(sized.items()):
+            plain[key] = value(problem) if callable(value) else _DRAWS[key](problem, rng)
+        return case(**plain) if sized else problem
+    except TypeError:
+        for option in options:
+            as_choice(
+                option, "option", dict.fromkeys([*case().arguments(), *signature(case).parameters])
+            )
+        raise
+    except InputError as error:
+        fixed = [key for key in _DRAWS if key not in sized and np.ndim(options.get(key, 1))]
+        if not fixed:
+            raise
+        raise type(error)(
+            f'In the case "{name}": {error} The cases differ in size, so give {fixed[0]} as '
+            '"random", or as a function of the problem.'
+        ) from error

@@ -36,9 +36,8 @@ def branch_and_bound(
     def advance(searched: _Tree) -> None:
         nonlocal n_nodes, credit
         n_nodes += (visited := searched.advance((request.max_iter or math.inf) - n_nodes))
-        credit += visited * (
-            -1 if searched is not tree else _FAVOUR if by_groups > tree.lower else 1 / _FAVOUR
-        )
+        share = _FAVOUR if by_groups > tree.lower else 1 / _FAVOUR
+        credit += visited * (share if searched is tree else -1)
 
     groups = _group_bounds(tree, advance)
     while True:
@@ -166,9 +165,8 @@ class _Tree:
         if (objective := self.problem.value(x)) < self.cutoff and not self.request.expired():
             asked = replace(self.request, init=x, multipliers=None, tol=self.request.tol / 2)
             found = descend(self.problem, self.inner, asked, "majorize")
-            x, objective = (
-                (found.x, found.objective) if found.objective < objective else (x, objective)
-            )
+            if found.objective < objective:
+                x, objective = found.x, found.objective
         if objective < self.objective:
             self.x, self.objective = x, objective
 

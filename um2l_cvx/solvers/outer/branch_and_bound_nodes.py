@@ -140,7 +140,7 @@ class Newton:
         self.basis = np.maximum(upper, upper.mT)  # of the symmetric matrices
         self.flat = self.basis.reshape(-1, d * d)
         self.zz = [_outer(z, z) for z in nodes.z.values()]
-        N, F = self.features = [zz @ self.flat.T for zz in self.zz]
+        N, F = [zz @ self.flat.T for zz in self.zz]
         self.products = _outer(N, N), _outer(N, F), _outer(F, F)
         squares = np.vstack(self.zz).mean(axis=0)[:: d + 1]
         self.units = np.where(squares > 0, squares, squares.max() or 1.0)
@@ -156,12 +156,8 @@ class Newton:
         lower, values, live = np.zeros(B), np.full(B, np.inf), np.arange(B)
         mus = np.full(B, _BARRIER * cutoff / (K * d))
         for number in range(_STEPS):
-            M, near, given, mu = (
-                x[live],
-                nears[live],
-                None if fars is None else fars[live],
-                mus[live],
-            )
+            M, near, mu = x[live], nears[live], mus[live]
+            given = None if fars is None else fars[live]
             (n, F), tau = self._distances(M, near), _SMOOTH * T * mu[:, None, None]
             (loss, alpha, far), (cost, G) = self._fit(n, F, given, tau), self._penalty(M)
             bend = ((alpha > 0) & (alpha < self.loss.cap)) / self.loss.q
@@ -237,15 +233,11 @@ class Newton:
     def _fit_curvature(self, near: Array, far: Array, bend: Array, tie: Array) -> Array:
         """The loss's Hessian, with a block for each two metrics."""
         (NN, NF, FF), K, m = self.products, near.shape[1], len(self.basis)
-        bent, weights = (
-            self.w * bend * near,
-            (self.w * (bend - tie) * far)[:, :, None] * far[:, None],
-        )
+        weights = (self.w * (bend - tie) * far)[:, :, None] * far[:, None]
         weights[:, range(K), range(K)] += self.w * tie * far
-        H = (_times(bent[:, :, None] * near[:, None], NN) + _times(weights, FF)).reshape(
-            -1, K, K, m, m
-        )
-        cross = _times(bent[:, :, None] * far[:, None], NF).reshape(H.shape)
+        bent, shape = (self.w * bend * near)[:, :, None], (-1, K, K, m, m)
+        H = (_times(bent * near[:, None], NN) + _times(weights, FF)).reshape(shape)
+        cross = _times(bent * far[:, None], NF).reshape(shape)
         return H - cross - cross.transpose(0, 2, 1, 4, 3)
 
     def _own_curvature(self, M: Array, inverse: Array, mu: Array) -> Array:
@@ -254,10 +246,8 @@ class Newton:
         H = np.einsum("bkij,bklm->bkiljm", mu[:, None, None, None] * inverse, inverse)
         across = (np.eye(d) - M[..., None] * (M / norms**2)[..., None, :]) / norms[..., None]
         each_row = np.einsum("bkilim->bkilm", H)  # a view
-        each_row += (
-            self.rows[:, None, None, None] * across
-            + 2 * np.multiply.outer(self.ridge, np.eye(d))[:, None]
-        )
+        each_row += self.rows[:, None, None, None] * across
+        each_row += 2 * self.ridge[:, None, None, None] * np.eye(d)
         wall = 1e9 * np.outer(mu, self.unit_trace)[..., None, None]
         np.einsum("bkiijj->bkij", H)[...] += wall
         return self.flat @ H.reshape(*M.shape[:2], d * d, d * d) @ self.flat.T
@@ -279,12 +269,10 @@ class Newton:
         size = (pull @ (self.zz[0] + self.zz[1])[:, :: d + 1]).sum(axis=1, keepdims=True)
         size = size + d * (np.abs(self.trace) + self.rows) + 2 * self.ridge * np.sqrt(square)
         least = least[..., 0] - 1.01 * np.linalg.norm(error, axis=(2, 3)) - slip * size
-        most = np.where(
-            self.ridge > 0, d + np.sqrt(d * cutoff / self.ridge), cutoff / (self.trace + self.rows)
-        )
+        by_ridge = d + np.sqrt(d * cutoff / self.ridge)
+        most = np.where(self.ridge > 0, by_ridge, cutoff / (self.trace + self.rows))
         linear = np.where(self.unit_trace, least, 1.01 * most * np.minimum(least, 0))
         gains = (pull * self.margin).sum(axis=1) + self.constant.sum()
         costs = (pull * alpha[:, 0]).sum(axis=1) * self.loss.q / 2 + square @ self.ridge
-        return (
-            gains - costs + linear.sum(axis=1) - slip * (gains + costs + np.abs(linear).sum(axis=1))
-        )
+        rounding = slip * (gains + costs + np.abs(linear).sum(axis=1))
+        return gains - costs + linear.sum(axis=1) - rounding
