@@ -230,12 +230,11 @@ def solve_global(
         callback=callback,
     )
     if isinstance(problem, UM2LProblem) and not problem.has_bound:
-        starts = []
+        starts, locally = [], partial(solve, problem, tol=min(tol, 1e-6), random_state=random_state)
         for start in [None] if init is None else [init, None]:
             left = None if max_time is None else max(request.deadline - perf_counter(), 0)
             with muted(ConvergenceWarning):
-                given = {"init": start, "max_time": left, "random_state": random_state}
-                starts.append(solve(problem, tol=min(tol, 1e-6), **given))
+                starts.append(locally(init=start, max_time=left))
         with one_blas_thread():
             best = min(starts, key=lambda each: each.objective)
             solution = branch_and_bound(problem, inner_solver("fast"), request, best)

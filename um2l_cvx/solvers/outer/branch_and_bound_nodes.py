@@ -110,7 +110,7 @@ def _outer(A: Array, B: Array) -> Array:
     return np.einsum("ti,tj->tij", A, B).reshape(len(A), -1)
 
 
-def _times(A: Array, B: Array) -> Array:
+def _times(A: Any, B: Array) -> Array:
     """A @ B, as one product rather than one for each node."""
     return (A.reshape(-1, len(B)) @ B).reshape(*A.shape[:-1], -1)
 
