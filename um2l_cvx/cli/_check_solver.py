@@ -13,7 +13,7 @@ from um2l_cvx.cli._options import argument, as_settings, option, refuse_options
 from um2l_cvx.cli._report import Report, described, signals_as_interrupts, working
 from um2l_cvx.files._export import FORMATS, export, read_csdp_solution
 from um2l_cvx.testing._check import INDEX, Outcome, judge_solver, write_benchmark
-from um2l_cvx.testing.batteries import INDEX, battery, write_benchmark
+from um2l_cvx.testing.batteries import battery
 
 _ANSWERS = ("csv", "npy", "npz", "mat", "sol")
 
