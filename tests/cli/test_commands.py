@@ -311,7 +311,9 @@ def test_a_name_states_the_paper_s_model_and_a_saved_file_what_was_fitted(model)
     assert as_json("verify m M.csv")["objective"] == pytest.approx(fitted["objective"])
     paper = getattr(um, model.upper()).textbook()
     optimum = um.solve(paper.pose(X, LABELS)).objective
-    assert as_json(f"verify {problem} M.csv", code=1)["lower"] == pytest.approx(optimum, rel=1e-5)
+    verdict = as_json(f"verify {problem} M.csv", code=1)
+    assert verdict["lower"] == pytest.approx(optimum, rel=1e-5)
+    assert "--textbook" in verdict["notes"][-1]
     run(f"export {problem} --out p.json")
     assert um.solve(um.read_problem("p.json")).objective == pytest.approx(optimum, rel=1e-5)
 

@@ -55,6 +55,15 @@ def test_a_new_object_is_placed_and_the_others_stay(names):
     assert run("transform m old.csv")["coordinates"] == before["coordinates"]
 
 
+def test_a_misspelt_object_is_not_placed_as_a_new_one():
+    write("c.csv", NAMES[TRIPLETS])
+    write("new.csv", [["O03", "o01", "o02"]])
+    run("fit soe c.csv --n-init 1 --out m")
+    assert "'O03' is nearly the name of 'o03'" in refusal("transform m new.csv")
+    assert run("transform m new.csv --keep 1")["ids"][-1] == "O03"
+    assert "--tune does not apply" in refusal("fit soe c.csv --tune --n-components 2")
+
+
 def test_each_subject_gets_a_metric():
     write("c.csv", NAMES[OWN], who=WHO)
     options = "--subject who --n-components 4 --set shrinkage=1"

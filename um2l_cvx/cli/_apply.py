@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from um2l_cvx._base.errors import InputError, warn
+from um2l_cvx._base.tables.cells import near_twins
 from um2l_cvx.cli import _fitted, _options
 from um2l_cvx.cli._options import (
     SourceOptions,
@@ -168,6 +169,9 @@ def transform(
         ids, rows = model.objects_, model.embedding_.tolist()
         found = data and _comparisons(model, data, table, new=True)
         if found and len(new := np.setdiff1d(found.X, ids)):
+            if not table.keep and (twins := near_twins(map(str, [*ids, *new]))) and twins[1] in new:
+                fault = f"{twins[1]!r} is nearly the name of {twins[0]!r}, which is on the map."
+                raise InputError(f"{data}: {fault} Spell them alike, or pass --keep 1.")
             placed = model.place(found.X, sample_weight=found.weights)
             ids, rows = np.concatenate([ids, new]), rows + np.asarray(placed).tolist()
         base = (model.reading_ | given(table)).get("index_base")

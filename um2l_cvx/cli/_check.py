@@ -119,9 +119,11 @@ def verify(
     asked: dict[str, Any] = {"components" if components else "x": x, "random_state": stated.seed}
     with working("verifying"):
         verdict = checking.verify(problem, tol=tol, rescale=rescale, max_time=max_time, **asked)
-    fields = described(verdict) | {"improvable_by": verdict.improvement[0] or None}
+    fields: Any = described(verdict) | {"improvable_by": verdict.improvement[0] or None}
     fields |= {"infeasibility": verdict.infeasibility, "distance": verdict.distance}
     fields["hints"] = list(verdict.hints)
+    if len(words) == 2 and not verdict:
+        fields["notes"].append("For a fit without --textbook, name its saved model as the problem.")
     return Report(fields, summary(fields), bool(verdict))
 
 

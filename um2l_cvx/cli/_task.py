@@ -55,11 +55,14 @@ def prepare(model: str, data: Path, stated: Statement, fitting: FitOptions) -> T
     task = as_choice(source.task or "classification", "task", ("classification", "regression"))
     params = given(stated.model) | given(replace(fitting, tune=False, textbook=False))
     settings, tune = _options.as_settings(params.pop("settings", None)), fitting.tune
-    if tune and not (row.tuned or compares):
-        able = ", ".join(name for name, each in fittable().items() if each.tuned)
-        raise InputError(f"--tune does not apply to {model}. It does to {able}, and to maps.")
     if tune and compares and not {"n_components", "rank"} & {*params, *settings}:
         params["n_components"] = "auto"
+    elif tune and (fitting.textbook or not row.tuned):
+        able = ", ".join(name for name, each in fittable().items() if each.tuned)
+        raise InputError(
+            f"--tune does not apply here. It chooses the settings of {able}, unless they are "
+            "--textbook, and the dimension of a map that is given none."
+        )
     if "penalty" in params:
         params["penalty"] = _options.as_penalty(params["penalty"])
 
