@@ -1,8 +1,7 @@
 """Ways to check an answer: against the other solver, against a bound, or by proof."""
 
 from um2l_cvx.checking._crosscheck import Comparison, CrossCheck, crosscheck
-from um2l_cvx.checking._explain import Explanation, explain
-from um2l_cvx.checking._extent import extent
+from um2l_cvx.checking._optimum import Explanation, explain, extent
 from um2l_cvx.checking._prove import CertificateWarning, Proof, prove
 from um2l_cvx.checking._track import Track, track
 from um2l_cvx.checking._verdict import Verdict

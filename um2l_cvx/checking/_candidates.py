@@ -47,7 +47,7 @@ def read_candidate(problem: Problem, x: Any, components: ArrayLike | None = None
     return candidate
 
 
-def _read(problem: Problem, x: Any) -> Candidate:
+def _read(problem: Problem, x: Any, /) -> Candidate:
     if isinstance(x, Solution):
         return Candidate(problem.as_candidate(x.x), _multipliers(x))
     if isinstance(getattr(x, "problem_", None), Problem) and hasattr(x, "solution_"):
@@ -115,32 +115,24 @@ def _noted(candidate: Candidate, note: str) -> Candidate:
 
 def _from_attributes(problem: Problem, x: Any) -> Candidate:
     """A matrix or weights, any library's estimator, or a layer of a network for each metric."""
-    if (weights := layer_weights(x)) is not x:
-        read = _from_embedding if isinstance(problem, GNMDSProblem) else _from_factor
-        return read(problem, weights)
+    wanted, read = "components_", _from_factor
     if isinstance(problem, GNMDSProblem):
-        if hasattr(x, "embedding_"):
-            return _from_embedding(problem, x.embedding_)
-        wanted = "embedding_"
-    elif len(problem.shape) == 1:
-        if hasattr(x, "weights_"):
-            return Candidate(problem.as_candidate(x.weights_))
-        wanted = "weights_"
-    else:
-        if hasattr(x, "components_"):
-            return _from_factor(problem, x.components_)
-        if hasattr(x, "get_mahalanobis_matrix") and not _is_unfitted(x):
-            return Candidate(problem.as_candidate(x.get_mahalanobis_matrix()))
-        wanted = "components_"
+        wanted, read = "embedding_", _from_embedding
+    if (weights := layer_weights(x)) is not x:
+        return read(problem, weights)
+    if len(problem.shape) == 1:
+        wanted, read = "weights_", _read
+    if hasattr(x, wanted):
+        return read(problem, getattr(x, wanted))
+    if wanted == "components_" and hasattr(x, "get_mahalanobis_matrix") and not _is_unfitted(x):
+        return Candidate(problem.as_candidate(x.get_mahalanobis_matrix()))
     if hasattr(x, "fit"):
         raise InputError(
             f"This {type(x).__name__} has no {wanted}, which a {type(problem).__name__} needs. "
             "Fit it first; from a pipeline or a search, pass the fitted step itself."
         )
     given = as_floats(x, "The candidate")
-    rectangular = (
-        given.ndim == 2 and given.shape[0] != given.shape[1] and given.shape != problem.shape
-    )
+    rectangular = given.ndim == 2 and len({*given.shape}) == 2 and given.shape != problem.shape
     if rectangular and len(problem.shape) > 1 and problem.shape[-1] in given.shape:
         raise InputError(
             f"The candidate has shape {given.shape}, but this {type(problem).__name__} needs shape "
@@ -163,7 +155,7 @@ def _is_unfitted(estimator: Any) -> bool:
     return hasattr(estimator, "get_params") and not fitted
 
 
-def _from_factor(problem: Problem, components: ArrayLike) -> Candidate:
+def _from_factor(problem: Problem, components: Any, /) -> Candidate:
     if len(problem.shape) == 1:
         raise InputError(f"A {type(problem).__name__} takes a vector of weights, not components.")
     listed = components if isinstance(components, list | tuple) else ()
@@ -182,12 +174,11 @@ def _from_factor(problem: Problem, components: ArrayLike) -> Candidate:
                 f"components has shape {L.shape}, but M = L'L needs an L with {d} columns.{hint}"
             )
     with np.errstate(over="ignore", invalid="ignore"):
-        return Candidate(
-            problem.as_candidate(np.reshape([L.T @ L for L in factors], problem.shape))
-        )
+        stack = np.reshape([L.T @ L for L in factors], problem.shape)
+    return Candidate(problem.as_candidate(stack))
 
 
-def _from_embedding(problem: Problem, embedding: ArrayLike) -> Candidate:
+def _from_embedding(problem: Problem, embedding: Any, /) -> Candidate:
     E = as_floats(embedding, "embedding_", ndim=2)
     if len(E) != problem.shape[0]:
         raise InputError(f"embedding_ has {len(E)} rows, but there are {problem.shape[0]} objects.")

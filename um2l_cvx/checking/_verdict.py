@@ -1,6 +1,7 @@
 """What ``verify`` found, and how it reads in a terminal and in a notebook."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from html import escape
 
@@ -95,14 +96,14 @@ class Verdict:
         return "\n".join([f"{self.status}: {self._headline()}", *rows, *notes])
 
     def _repr_html_(self) -> str:
-        rows = "".join(
-            f'<tr><th style="text-align:left">{name}</th>'
-            f'<td style="text-align:left">{escape(value)}</td></tr>'
-            for name, value in self._rows()
-        )
-        notes = "".join(f"<p>{escape(note)}</p>" for note in self._remarks())
-        headline = f"<p><strong>{self.status}</strong>: {escape(self._headline())}</p>"
-        return f"<div>{headline}<table>{rows}</table>{notes}</div>"
+        return as_html(f"{self.status}: {self._headline()}", self._rows(), self._remarks())
+
+
+def as_html(headline: str, rows: Iterable[Iterable[str]], notes: Iterable[str] = ()) -> str:
+    cell = '<td style="text-align:left">{}</td>'.format
+    table = "".join(f"<tr>{''.join(cell(escape(text)) for text in row)}</tr>" for row in rows)
+    after = "".join(f"<p>{escape(note)}</p>" for note in notes)
+    return f"<div><p><strong>{escape(headline)}</strong></p><table>{table}</table>{after}</div>"
 
 
 def _share(fraction: float) -> str:

@@ -106,9 +106,8 @@ def verdict_on(
     if not verdict and isinstance(problem, BudgetProblem):
         spent = problem.spent(candidate.x)
         if spent > 0 and abs(spent - 1) > FEASIBILITY_TOL:
-            notes += [
-                f"It spends {spent:.6g} of a budget of 1. rescale=True judges it up to scale."
-            ]
+            note = f"It spends {spent:.6g} of a budget of 1. rescale=True judges it up to scale."
+            notes.append(note)
     if not verdict and verdict.status != Status.INFEASIBLE and request.expired():
         notes.append("Time ran out. Raise max_time for a sharper verdict.")
     return replace(verdict, notes=tuple(notes), hints=hints)
@@ -126,12 +125,7 @@ def _judge(
             f"It must be {problem.feasible_set}, to within {FEASIBILITY_TOL:g}. "
             "verdict.x is a feasible point near it."
         )
-        given = candidate.x
-        if (
-            given.ndim > 1
-            and given.shape[-1] == given.shape[-2]
-            and not np.allclose(given, given.mT)
-        ):
+        if x.shape[-2:] == (x.shape[-1],) * 2 and not np.allclose(candidate.x, candidate.x.mT):
             note += " If it is a factor, pass components=L, with M = L'L."
         return replace(verdict, notes=(note,))
 
@@ -156,6 +150,7 @@ def _judge(
         status = Status.UNDECIDED
     if status == Status.OPTIMAL and evidence.has_distant_equal:
         notes = (*notes, _NOT_UNIQUE)
+    obstacles = problem.obstacles() if status == Status.UNDECIDED else ()
     return replace(
         verdict,
         status=status,
@@ -166,11 +161,7 @@ def _judge(
         better=evidence.best if status == Status.SUBOPTIMAL else None,
         repair_shift=shift,
         distance=evidence.distance,
-        notes=(
-            *notes,
-            *problem.caveats,
-            *(problem.obstacles() if status == Status.UNDECIDED else ()),
-        ),
+        notes=(*notes, *problem.caveats, *obstacles),
     )
 
 
@@ -269,9 +260,8 @@ class _Evidence:
     @property
     def is_zero(self) -> bool:
         """Whether the candidate is as near to an optimum of zero as can be asked."""
-        return self.problem.bracket(
-            self.objective, self.bound if self.problem.has_bound else 0.0, {}, self.best
-        ).zero
+        bound = self.bound if self.problem.has_bound else 0.0
+        return self.problem.bracket(self.objective, bound, {}, self.best).zero
 
     @property
     def beaten(self) -> bool:

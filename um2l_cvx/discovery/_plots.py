@@ -68,11 +68,11 @@ def _panels(count: int, size: tuple[float, float], ax: Any) -> "tuple[Figure, li
     return axes[0].figure, axes
 
 
-def _legend(ax: "Axes", handles: list[Any], names: list[str], **options: Any) -> None:
+def _legend(ax: "Axes", handles: list[Any], names: Sequence[object], **options: Any) -> None:
     """The names are set afterwards, since matplotlib would drop one that begins with "_"."""
     texts = ax.legend(handles, [" "] * len(handles), **options).get_texts()
     for text, name in zip(texts, names, strict=True):
-        text.set(text=name, **_PLAIN)
+        text.set(text=_one_line(name), **_PLAIN)
 
 
 def _as_names(names: Any, count: int, name: str = "feature_names") -> list[str]:
@@ -195,10 +195,8 @@ def _draw_cloud(ax: "Axes", weights: Mapping[str, float]) -> None:
         outline = outline.transformed(move.translate(*centre))
         colour = colours[place % len(colours)]
         ax.add_artist(patches.PathPatch(outline, facecolor=colour, linewidth=0, label=word))
-    low, high = (
-        (centres - halves).min(axis=0, initial=-1),
-        (centres + halves).max(axis=0, initial=1),
-    )
+    low = (centres - halves).min(axis=0, initial=-1)
+    high = (centres + halves).max(axis=0, initial=1)
     reach = 0.51 * np.array([_WIDE, 1]) * np.max((high - low) / [_WIDE, 1])
     across, up = np.transpose([(low + high) / 2 - reach, (low + high) / 2 + reach])
     ax.set(xlim=across, ylim=up, aspect="equal")
@@ -368,9 +366,18 @@ def plot_path(
 
     figure, axes = _panels(3, (3.9, 3.3), ax)
     _draw_objective(axes[0], at, path)
-    _draw_ranks(axes[1], at, _ranks(spectra, path))
-    axes[1].set_ylabel("weights in use" if x.ndim == 2 else "rank")
-    _draw_weights(axes[2], at, weights, names)
+    ranks = _ranks(spectra, path)
+    lines = axes[1].plot(at, ranks, ".-", drawstyle="steps-mid")
+    if len(lines) > 1:
+        _legend(axes[1], lines, [f"metric {k}" for k in range(len(lines))])
+    axes[1].set(ylabel="weights in use" if x.ndim == 2 else "rank")
+    axes[1].set_ylim(-0.3, max(ranks.max(), 1) + 0.3)
+    axes[1].locator_params(axis="y", integer=True)
+    named, others = np.split(np.argsort(-weights.sum(axis=0), kind="stable"), [_MOST_NAMED])
+    lines = axes[2].plot(at, weights[:, named], ".-")
+    axes[2].plot(at, weights[:, others], color="0.8", linewidth=0.8, zorder=1)
+    axes[2].set_ylabel("weight")
+    _legend(axes[2], lines, [_shortened(names[j]) for j in named], **_BESIDE)
     for ax in axes:
         ax.set_xscale(_scale(at))
         ax.set_xlabel(_one_line(name), **_PLAIN)
@@ -404,25 +411,6 @@ def _ranks(spectra: NDArray[Any], path: list[Solution]) -> IntArray:
     return (spectra > _NEGLIGIBLE * largest[..., None]).sum(axis=2) * (largest > remnant)
 
 
-def _draw_ranks(ax: "Axes", at: Array, ranks: IntArray) -> None:
-    for k, rank in enumerate(ranks.T):
-        ax.plot(at, rank, ".-", drawstyle="steps-mid", label=f"metric {k}")
-    if ranks.shape[1] > 1:
-        ax.legend()
-    ax.set_ylim(-0.3, max(ranks.max(), 1) + 0.3)
-    ax.locator_params(axis="y", integer=True)
-
-
-def _draw_weights(ax: "Axes", at: Array, weights: Array, names: list[str]) -> None:
-    order = np.argsort(-weights.sum(axis=0), kind="stable")
-    named, others = order[:_MOST_NAMED], order[_MOST_NAMED:]
-    lines = ax.plot(at, weights[:, named], ".-")
-    if others.size:
-        ax.plot(at, weights[:, others], color="0.8", linewidth=0.8, zorder=1)
-    ax.set_ylabel("weight")
-    _legend(ax, lines, [_shortened(names[j]) for j in named], **_BESIDE)
-
-
 def plot_tracks(
     tracks: Track | Mapping[str, Track], *, ours: bool = True, ax: Any = None
 ) -> "Figure":
@@ -447,11 +435,7 @@ def plot_tracks(
             raise InputError("Only some of the tracks have times. Give them to all, or to none.")
 
     curves = [
-        (
-            _one_line(name),
-            np.arange(len(each)) if each.times is None else each.times,
-            each.objective,
-        )
+        (name, np.arange(len(each)) if each.times is None else each.times, each.objective)
         for name, each in named.items()
     ]
     if ours and (steps := first.solution.history):
@@ -492,7 +476,7 @@ def plot_profile(results: Any, *, ax: Any = None) -> "Figure":
     lines = ax.step(ratios, np.vstack([shares, shares.tail(1)]), where="post")
     for k, line in enumerate(lines):  # so that lines which coincide stay visible
         line.set(linestyle=("-", "--", ":", "-.")[k % 4], linewidth=2)
-    _legend(ax, lines, list(map(_one_line, shares.columns)), loc="lower right")
+    _legend(ax, lines, list(shares.columns), loc="lower right")
     ax.set(xscale="log", xlabel="time, as a multiple of the quickest solver's", ylim=(-0.03, 1.03))
     ax.set_ylabel(f"share of the problems solved to {results.tol:g}")
     return figure

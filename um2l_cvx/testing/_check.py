@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from html import escape
 from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -21,6 +20,7 @@ from um2l_cvx._conic import as_problem
 from um2l_cvx._solve import make_request, solve, usual_solver
 from um2l_cvx.checking import Proof, Track, Verdict, prove, verify
 from um2l_cvx.checking._track import excess_of, score_iterate, track_of
+from um2l_cvx.checking._verdict import as_html
 from um2l_cvx.checking._verify import verdict_on
 from um2l_cvx.files import export, save
 from um2l_cvx.files.disk import replacing
@@ -114,13 +114,8 @@ class SolverReport:
         return "\n".join([self._headline(), *rows])
 
     def _repr_html_(self) -> str:
-        cell = '<td style="text-align:left">{}</td>'.format
-        rows = "".join(
-            f"<tr>{cell(escape(outcome.name))}{cell(escape(outcome.summary()))}"
-            f"{cell(escape(' '.join(outcome.hints)))}</tr>"
-            for outcome in self.outcomes
-        )
-        return f"<div><p>{self._headline()}</p><table>{rows}</table></div>"
+        rows = ((each.name, each.summary(), " ".join(each.hints)) for each in self.outcomes)
+        return as_html(self._headline(), rows)
 
 
 def check_solver(
