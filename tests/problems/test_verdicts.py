@@ -269,3 +269,13 @@ def test_a_face_is_found_in_columns_whose_units_are_far_apart(unit):
 def test_a_tiny_objective_is_no_closed_gap():
     problem = um.GNMDSProblem([[0, 1, 2]])
     assert not problem.bracket(1e-308, 0.0, {}, problem.start()).within(1e-6)
+
+
+@pytest.mark.parametrize("solver", ["fast", "exact"])
+def test_an_implied_constraint_changes_nothing(solver):
+    rows, first = np.column_stack([X, X[:, 0] + X[:, 1]]), np.diag([1.0, 0, 0, 0, 0])
+    v = rows[0] - rows[1]
+    bands = [um.LinearConstraint(np.outer(v, v), 2 - hair, 2 + hair) for hair in (1e-8, 1e-11)]
+    alone = um.LMNNProblem(rows, T, constraints=bands[1:])
+    problem = alone.replace(constraints=[*bands, um.LinearConstraint(first, lower=0)])
+    assert um.solve(problem, solver).objective == pytest.approx(um.solve(alone).objective, rel=2e-6)

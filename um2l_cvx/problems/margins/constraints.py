@@ -11,7 +11,7 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_choice, as_floats, frozen
 from um2l_cvx._base.errors import InfeasibleError, InputError, TooLargeError
-from um2l_cvx._base.types import Array
+from um2l_cvx._base.types import Array, BoolArray
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx._numerics.logdet import analytic_centre
 from um2l_cvx.problems.cone import Support
@@ -24,6 +24,7 @@ from um2l_cvx.problems.margins.faces import (
 )
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.constraints import Linear
+from um2l_cvx.problems.rounding import proves_psd
 
 MAX_ENTRIES = 50_000_000  # in all the matrices A together
 _NEARLY = 1e-9  # constraints contradict each other if changing them by this fraction shows it
@@ -136,10 +137,10 @@ def linear_term(
     live = moves.any(axis=(1, 2))
     for at in np.flatnonzero(~live & ((lower > 0) | (upper < 0))):
         _refuse_infeasible([at], len(constraints))
+    live = live & ~_implied(A, lower, upper)
     if not live.any():
         return None
 
-    live = live & ~_repeated(A, lower, live & (lower == upper))
     equal, zero = live & (lower == upper), np.zeros((d, 0))
     term = Linear(A, lower, upper, unit_trace, zero, moves, live, support.diagonal, equal)
     narrow = live & (upper - lower < _NARROW * np.minimum(np.abs(lower), np.abs(upper)))
@@ -212,11 +213,15 @@ def _contradict(A: Array, b: Array, nu: Array) -> bool:
     return bool(least >= -_NEARLY and nu @ b < -10 * _NEARLY * np.abs(nu) @ np.abs(b))
 
 
-def _repeated(A: Array, limits: Array, equal: Any) -> Any:
-    """The equalities that a later one states again."""
-    keys = [(each.tobytes(), limit) for each, limit in zip(A, limits, strict=True)]
-    last = {key: at for at, key in enumerate(keys) if equal[at]}
-    return np.array([equal[at] and last[key] != at for at, key in enumerate(keys)])
+def _implied(A: Array, lower: Array, upper: Array) -> BoolArray:
+    """The constraints that every PSD matrix meets, or that another with the same A implies."""
+    implied, narrowest = np.zeros(len(A), dtype=bool), dict[bytes, int]()
+    for at in np.lexsort((-np.arange(len(A)), upper - lower)).tolist():
+        other = narrowest.setdefault(A[at].tobytes(), at)
+        implied[at] = other != at and lower[at] <= lower[other] and upper[other] <= upper[at]
+        for sign, near, far in (1, lower[at], upper[at]), (-1, -upper[at], -lower[at]):
+            implied[at] |= near <= 0 and far == math.inf and proves_psd(sign * A[at])
+    return implied
 
 
 def _name(which: list[Any], count: int) -> str:
