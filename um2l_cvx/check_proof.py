@@ -56,10 +56,10 @@ def require(condition: object, fault: str) -> None:
 
 def number(value: Json) -> fmpq:
     """A JSON number stands for the nearest double, and a string for the number that it spells."""
-    if type(value) is fmpq:
-        return value
     if isinstance(value, float) or type(value) is int:
         return fmpq(*float(value).as_integer_ratio())
+    if type(value) is fmpq:
+        return value
     if isinstance(value, str) and re.fullmatch(r"-?[0-9]+(/[0-9]+)?", value):
         return fmpq(value)
     if isinstance(value, str) and re.fullmatch(r"-?[0-9.]+([eE][-+]?[0-9]{1,4})?", value):
@@ -328,7 +328,7 @@ class KernelCone:
     """0 if K = sum_k x_k K_k + ridge I is semidefinite. Then <Z, K> >= 0 for such a witness Z."""
 
     def __init__(self, kernels: Json, ridge: Json) -> None:
-        self.kernels, self.ridge = list(map(matrix, kernels)), number(ridge)
+        self.kernels, self.ridge = stacked(kernels, len(kernels[0])), number(ridge)
 
     def value(self, x: fmpq_mat) -> fmpq:
         require(is_semidefinite(combined(self.kernels, x, self.ridge)), "its kernel is indefinite")
@@ -336,12 +336,23 @@ class KernelCone:
 
     def minorant(self, witness: Json) -> Minorant:
         require(is_semidefinite(Z := matrix(witness)), "the kernel's multiplier is indefinite")
-        return -fmpq_mat([[inner(Z, K) for K in self.kernels]]), -self.ridge * sum(diagonal_of(Z))
+        return -products(self.kernels, Z), -self.ridge * sum(diagonal_of(Z))
 
 
-def combined(kernels: Sequence[fmpq_mat], x: fmpq_mat, ridge: fmpq) -> fmpq_mat:
-    terms = (K * weight for K, weight in zip(kernels, x.entries(), strict=True) if weight)
-    return sum(terms, identity(kernels[0].nrows()) * ridge)
+def stacked(kernels: Json, n: int) -> fmpq_mat:
+    """A row for each kernel."""
+    require(all(len(K) == n for K in kernels), "the kernels differ in size")
+    return fmpq_mat([[entry for row in K for entry in numbers(row, n)] for K in kernels])
+
+
+def combined(kernels: fmpq_mat, x: fmpq_mat, ridge: fmpq) -> fmpq_mat:
+    n = math.isqrt(kernels.ncols())
+    return fmpq_mat(n, n, (x * kernels).entries()) + identity(n) * ridge
+
+
+def products(kernels: fmpq_mat, Z: fmpq_mat) -> fmpq_mat:
+    """<K_k, Z> for each kernel."""
+    return (kernels * fmpq_mat(kernels.ncols(), 1, Z.entries())).transpose()
 
 
 PENALTIES = Linear, Constraint, Quadratic, RowLengths, EntrySizes, LogDet, KernelCone
@@ -658,7 +669,7 @@ class Rows:
     def scatter(self, pairs: Iterable[Pair], weights: Sequence[fmpq]) -> fmpq_mat:
         """sum weights (x_i - x_j) (x_i - x_j)', which is the symmetric part of X' H X."""
         (whole,), bottom = whole_numbers(fmpq_mat([list(weights)]))
-        H: list[dict[int, int]] = [defaultdict(int, {i: 0}) for i in range(self.n)]
+        H: list[dict[int, int]] = [defaultdict(int) for _ in range(self.n)]
         for (i, j), weight in zip(pairs, whole, strict=True):
             if weight:
                 H[i][i] += weight
@@ -667,9 +678,10 @@ class Rows:
         if self.X is None:
             dense = fmpz_mat([[row.get(j, 0) for j in range(self.n)] for row in H])
             return symmetric_part(fmpq_mat(dense)) / bottom
-        X, unit = whole_numbers(self.X)
-        HX = [[dot(h.values(), c) for c in zip(*(X[j] for j in h), strict=True)] for h in H]
-        return symmetric_part(fmpq_mat(fmpz_mat(X).transpose() * fmpz_mat(HX))) / (bottom * unit**2)
+        X, unit = self.X.numer_denom()
+        rows = [fmpz_mat([row]) for row in X.tolist()]
+        HX = [sum((rows[j] * w for j, w in h.items() if w), rows[0] * 0).entries() for h in H]
+        return symmetric_part(fmpq_mat(X.transpose() * fmpz_mat(HX))) / (bottom * unit**2)
 
 
 class Distances:
@@ -896,7 +908,7 @@ class SVM:
 
     def __init__(self, kernels: Json, y: Json, C: Json, epsilon: Json, ridge: Json) -> None:
         self.y, self.C, self.ridge = numbers(y), nonnegative(C, "C"), number(ridge)
-        self.kernels = [matrix(K, (len(y), len(y))) for K in kernels]
+        self.kernels = stacked(kernels, len(y))
         #: The loss is C sum [margin - sign f(row)]+, over these rows, signs and margins.
         self.hinges = [(i, label, ONE) for i, label in enumerate(self.y)]
         if epsilon is None:
@@ -917,7 +929,7 @@ class SVM:
         return self.primal(a, (fmpq_mat([a]) * K).entries(), number(point["intercept"]), shift)
 
     def slope(self, beta: list[fmpq]) -> fmpq_mat:
-        return -fmpq_mat([[dot((fmpq_mat([beta]) * K).entries(), beta) for K in self.kernels]]) / 2
+        return -products(self.kernels, fmpq_mat([beta]).transpose() * fmpq_mat([beta])) / 2
 
     def minorant(self, multipliers: Json) -> Minorant:
         beta = numbers(multipliers["beta"], len(self.y))
@@ -1157,10 +1169,10 @@ def budget(X: Json, pairs: Json) -> Json:
 
 def mmc(X: Json, similar: Json, dissimilar: Json, form: Json, diagonal: Json) -> Composite:
     """Maximise the dissimilar pairs' distances, or their roots. Equal rows add nothing."""
-    rows = [numbers(row) for row in X]
+    rows = (X := matrix(X)).tolist()
     apart = [(i, j) for i, j in Rows(X).pairs(dissimilar) if rows[i] != rows[j]]
     fit = term({"sqrt": Roots, "squared": Total}[form])
-    M = metric(len(X[0]), [budget(X, similar)], (), diagonal=diagonal)
+    M = metric(X.ncols(), [budget(X, similar)], (), diagonal=diagonal)
     return Composite(Fitted(term(Distances, X=X, pairs=apart), fit), [M], maximize=True)
 
 

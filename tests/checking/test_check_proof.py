@@ -21,7 +21,7 @@ import um2l_cvx as um
 from um2l_cvx import check_proof
 from um2l_cvx.check_proof import Invalid, Point, is_semidefinite, number
 from um2l_cvx.checking._prove import proof_text
-from um2l_cvx.checking._proving._ladders import exact_matrix
+from um2l_cvx.checking._proving._rationals import exact_matrix
 from um2l_cvx.files.json_problem import described
 
 SAVED = {path.stem: path for path in sorted(Path(__file__).parent.glob("proofs_format_2/*.proof"))}

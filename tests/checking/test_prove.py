@@ -14,8 +14,8 @@ from helpers import X8, Y8, blobs, reference_case, reference_names
 
 import um2l_cvx as um
 from um2l_cvx import check_proof
-from um2l_cvx.checking._proving import ExactProblem, _ladders
-from um2l_cvx.checking._proving._ladders import exact_matrix, round_down, round_up
+from um2l_cvx.checking._proving import ExactProblem, _rationals
+from um2l_cvx.checking._proving._rationals import exact_matrix, round_down, round_up
 from um2l_cvx.problems.composite import CompositeProblem, Terms
 from um2l_cvx.problems.cone import DefiniteCone
 from um2l_cvx.problems.fits import MeanHinge
@@ -352,7 +352,7 @@ def test_a_proof_that_is_wide_for_another_reason_does_not_blame_the_columns(monk
     assert ExactProblem(problem).obstacle({}) is None
     problem = um.UM2LProblem(np.c_[X, X @ [0.1, 0.7, 0.3]], TRIPLETS, penalty="trace")
     solution = um.solve(problem)
-    monkeypatch.setattr(_ladders, "SHRINK", [0.5] * 10)
+    monkeypatch.setattr(_rationals, "SHRINK", [0.5] * 10)
     assert um.prove(problem, solution).relative_gap > 0.1
 
 

@@ -361,15 +361,21 @@ def lsml(problem: problems.LSMLProblem) -> Formulation:
 
 
 @FORMULATIONS.register(problems.SDMLProblem)
-def sdml(problem: problems.SDMLProblem) -> Formulation:
-    R, eta, axes = _inverse_root(problem.prior), problem.eta, np.eye(len(problem.prior))
-    S, D = differences(problem.X, problem.similar), differences(problem.X, problem.dissimilar)
+@dataclass(frozen=True, eq=False)
+class SDML(Formulation):
+    problem: problems.SDMLProblem
 
-    def read(solved: Program) -> Multipliers:
-        U = np.zeros_like(axes)
-        U[np.triu_indices(len(U), 1)] = (solved.dual("above") - solved.dual("below")) / 2
-        return {"U": U + U.T}
+    def size(self) -> Size:
+        return Size((2 * len(self.problem.prior),), nonzeros=6 * self.problem.prior.size)
 
-    paid = np.diag(np.sqrt(np.sum(R**2, axis=0) + eta * (np.sum(S**2, 0) - np.sum(D**2, 0))))
-    state = partial(metrics.sdml, eta=eta, lam=np.broadcast_to(problem.lam, axes.shape))
-    return Whitened(state, (R, S, D, axes), read, paid, sparse=True)
+    def stated(self) -> Program:
+        problem, R = self.problem, _inverse_root(self.problem.prior)
+        S, D = (differences(problem.X, each) for each in (problem.similar, problem.dissimilar))
+        program = metrics.sdml(R, S, D, eta=problem.eta, lam=np.broadcast_to(problem.lam, R.shape))
+
+        def read_multipliers() -> Multipliers:
+            U = np.zeros_like(R)
+            U[np.triu_indices(len(U), 1)] = (program.dual("above") - program.dual("below")) / 2
+            return {"U": U + U.T}
+
+        return replace(program, read_multipliers=read_multipliers)

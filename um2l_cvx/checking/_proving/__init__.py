@@ -20,12 +20,11 @@ from um2l_cvx._base.checks import named_multiplier
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.check_proof import Json
-from um2l_cvx.checking._proving import _conic as _conic  # these two register their forms
-from um2l_cvx.checking._proving import _search as _search
-from um2l_cvx.checking._proving._forms import evidence
-from um2l_cvx.checking._proving._ladders import round_down, round_up
+from um2l_cvx.checking._proving import _conic as _conic  # which registers its search
 from um2l_cvx.checking._proving._obstacles import obstacle
 from um2l_cvx.checking._proving._points import dual_point, svm_point, variables
+from um2l_cvx.checking._proving._rationals import round_down, round_up
+from um2l_cvx.checking._proving._search import evidence
 from um2l_cvx.checking._proving._statements import plain, stated
 from um2l_cvx.problems import Problem
 

@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._conic import ConicProblem
 from um2l_cvx.check_proof import Invalid
-from um2l_cvx.checking._proving._forms import evidence
+from um2l_cvx.checking._proving._search import evidence
 from um2l_cvx.problems.conic.program import Point
 
 _ENOUGH = fmpq(2) ** 400

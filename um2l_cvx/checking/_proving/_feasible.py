@@ -12,7 +12,7 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import gram_factor
 from um2l_cvx.check_proof import ONE, Constraint, Free, Semidefinite, dot, number
-from um2l_cvx.checking._proving._ladders import exact_matrix, floats, nearest, part
+from um2l_cvx.checking._proving._rationals import exact_matrix, floats, nearest, part
 
 _DEPTHS = 4.0 ** np.arange(-25, -4)  # how far to move inside the constraints, as a share
 _NEAR = 16  # depths

@@ -7,8 +7,8 @@ import numpy as np
 from um2l_cvx import check_proof as exact
 from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._numerics.linalg import EPS
-from um2l_cvx.checking._proving._ladders import floats
 from um2l_cvx.checking._proving._points import has, is_budget, metrics_of, priced, scalar
+from um2l_cvx.checking._proving._rationals import floats
 from um2l_cvx.problems.margins.problem import MarginProblem
 
 _NOISE = 64 * EPS  # a direction that varies by less, relative to the values, is rounding noise

@@ -15,7 +15,7 @@ from um2l_cvx._base.checks import as_floats, named_multiplier
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.check_proof import ONE, SVM, ZERO, Composite, Json, identity, number, require
 from um2l_cvx.checking._proving._feasible import column_weights, limits_of, on_face
-from um2l_cvx.checking._proving._ladders import exact_list, exact_matrix, part
+from um2l_cvx.checking._proving._rationals import exact_list, exact_matrix, part
 from um2l_cvx.problems import Problem
 
 
@@ -241,7 +241,7 @@ def _svm_dual(problem: Any, model: Composite, multipliers: Multipliers) -> Json:
 
 
 def _cone_multipliers(
-    kernels: list[fmpq_mat], q: fmpq_mat, traces: fmpq_mat, F: fmpq_mat
+    kernels: fmpq_mat, q: fmpq_mat, traces: fmpq_mat, F: fmpq_mat
 ) -> tuple[fmpq, fmpq_mat]:
     """nu and a PSD matrix Z near F F', such that q_k + <Z, K_k> = nu tr K_k for every kernel.
 
@@ -249,13 +249,14 @@ def _cone_multipliers(
     from Z, and add its norm both to the diagonal of Z and to nu.
     """
     Z, n = F * F.transpose(), F.nrows()
-    flat = fmpq_mat([K.entries() for K in kernels])
-    gram = flat * flat.transpose()
+    gram, seen = kernels * kernels.transpose(), q + exact.products(kernels, Z)
     J = exact.independent_columns(gram)
-    sides = fmpq_mat([[q[0, k] + exact.inner(Z, kernels[k]), traces[0, k]] for k in J])
+    sides = fmpq_mat([[seen[0, k], traces[0, k]] for k in J])
     solved = part(gram, J, J).solve(sides)
     aa, at, _, tt = (sides.transpose() * solved).entries()
-    R = exact.combined([kernels[k] for k in J], solved * fmpq_mat([[1], [-at / tt]]), ZERO)
+    R = exact.combined(
+        part(kernels, J, range(n * n)), fmpq_mat([[1, -at / tt]]) * solved.transpose(), ZERO
+    )
     norm = exact.above(arb(aa - at**2 / tt).sqrt())
     return at / tt + norm, Z - R + identity(n) * norm
 

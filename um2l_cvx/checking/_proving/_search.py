@@ -9,22 +9,25 @@ from scipy.linalg import eigvalsh
 from um2l_cvx import check_proof as exact
 from um2l_cvx import problems
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array, Multipliers, Witness
 from um2l_cvx._numerics.linalg import project_psd
 from um2l_cvx.check_proof import ONE, ZERO, Composite, identity, is_semidefinite, number
-from um2l_cvx.checking._proving import _ladders as ladders
 from um2l_cvx.checking._proving import _points as points
+from um2l_cvx.checking._proving import _rationals as rationals
 from um2l_cvx.checking._proving._feasible import find_feasible, limits_of, restrict
-from um2l_cvx.checking._proving._forms import evidence
-from um2l_cvx.checking._proving._ladders import exact_matrix, first_rung, floats, nearest, part
+from um2l_cvx.checking._proving._rationals import exact_matrix, first_rung, floats, nearest, part
 from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties.constraints import Linear
 
 Evidence = tuple[Array, dict[str, Array]]
+#: ``evidence(problem, model, x, multipliers)``: a proof's ``factor`` and ``multipliers``, from the
+#: problem as the checker has read it, a repaired point, and repaired multipliers.
+evidence: Forms[Evidence] = Forms("search for exact points")
 
 _NEGLIGIBLE = 1e-30  # a multiplier below this share of the largest would only lengthen the integers
-_STRETCHES = ladders.GROW[:32:3]  # since under a large C no margin may fall short
+_STRETCHES = rationals.GROW[:32:3]  # since under a large C no margin may fall short
 _ROUNDS = 8  # each copes with about twelve more digits of a condition number
 
 
@@ -56,7 +59,7 @@ def _ratio(metric: exact.Semidefinite, H: fmpq_mat) -> float:
     else:
         ratio = _largest_ratio(H, S)
     S, H = metric.seen(S), metric.seen(H)
-    growth = first_rung(ladders.GROW, lambda by: is_semidefinite(S * number(ratio * by) - H))
+    growth = first_rung(rationals.GROW, lambda by: is_semidefinite(S * number(ratio * by) - H))
     if growth is None:
         raise InputError(
             "No finite bound can be proved. With X taken as exact, a dissimilar pair that counts "
@@ -114,7 +117,7 @@ def _margins(problem: MarginProblem, model: Composite, x: Array, given: Multipli
         rest = sum(variable.bound(slope * scale, own) for variable, slope, own in each)
         return rest >= exact.above(data.fit.conjugate(data.slopes(points.scaled(unscaled, scale))))
 
-    if (scale := first_rung(ladders.SHRINK, holds)) is None:
+    if (scale := first_rung(rationals.SHRINK, holds)) is None:
         raise InputError(
             "No finite bound can be proved. Taken as exact, the B of WeightedTrace has a negative "
             "eigenvalue the size of a rounding error. Add a small multiple of the identity to it."
@@ -138,7 +141,7 @@ def _witnesses(metric: exact.Semidefinite, S: fmpq_mat, nu: Array, hint: Witness
     if not any(freedoms):
         return starts
     slopes = [_slope(metric, penalty, U) for penalty, U in zip(penalties, starts, strict=True)]
-    each = zip(limits_of(metric, "constraints"), ladders.exact_list(nu), strict=True)
+    each = zip(limits_of(metric, "constraints"), rationals.exact_list(nu), strict=True)
     left = restrict(metric, S - sum([c.A * own for c, own in each] + slopes[1:], slopes[0]))
     shares = [
         (freedom == max(freedoms)) * (p.lam if isinstance(p, exact.Quadratic) else ONE)
@@ -181,7 +184,7 @@ def _raised(metric: exact.Semidefinite, penalty: Any, U: Array, S: fmpq_mat) -> 
         U = np.linalg.eigvalsh(near)[-1] * eye
     unit = (np.linalg.norm(near) + np.linalg.norm(U)) * eye
     pad = first_rung(
-        ladders.PAD, lambda by: is_semidefinite(_slope(metric, penalty, U + by * unit) - S)
+        rationals.PAD, lambda by: is_semidefinite(_slope(metric, penalty, U + by * unit) - S)
     )
     return U + (pad or 0.0) * unit
 
@@ -192,7 +195,9 @@ def _raised(metric: exact.Semidefinite, penalty: Any, U: Array, S: fmpq_mat) -> 
 def _shift(K: fmpq_mat) -> float:
     """A small s that makes K + s I semidefinite."""
     size, eye = nearest(sum(exact.diagonal_of(K))), identity(K.nrows())
-    pad = first_rung(ladders.PAD, lambda rung: exact.is_semidefinite(K + eye * number(rung * size)))
+    pad = first_rung(
+        rationals.PAD, lambda rung: exact.is_semidefinite(K + eye * number(rung * size))
+    )
     return (pad or 0.0) * size
 
 
@@ -227,7 +232,7 @@ def _scale(model: Composite, multipliers: Multipliers) -> float:
         weights.bound(own := slope * number(rung) ** 2, [points.gains(own)])
         return largest * number(rung) <= svm.C
 
-    return first_rung(ladders.SHRINK, holds) or 0.0
+    return first_rung(rationals.SHRINK, holds) or 0.0
 
 
 @evidence.register(problems.EasyMKLProblem)

@@ -10,15 +10,19 @@ from scipy import sparse
 from um2l_cvx import check_proof as exact
 from um2l_cvx import problems
 from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.forms import Forms
 from um2l_cvx._catalogue import BUILT_IN
 from um2l_cvx._conic import ConicProblem
 from um2l_cvx.check_proof import Json, number, term
-from um2l_cvx.checking._proving._forms import statement
-from um2l_cvx.checking._proving._ladders import exact_list, exact_matrix
+from um2l_cvx.checking._proving._rationals import exact_list, exact_matrix
 from um2l_cvx.files._export_arguments import describe
 from um2l_cvx.problems import cone, fits, measures
 from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.penalties import budget, entrywise, logdet
+
+#: ``statement(problem)``: the ``problem`` and ``args`` of its proof file, with arrays or lists.
+#: ``statement(term, shape)``: that term of a composite problem, as the checker reads it.
+statement: Forms[Any] = Forms("exact form, so prove cannot take it. verify needs none")
 
 
 def stated(problem: problems.Problem) -> Json:

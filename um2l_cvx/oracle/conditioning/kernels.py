@@ -209,30 +209,10 @@ class TransductiveFormulation(Formulation):
         return svm_value(K + self.ridge * np.eye(len(K)), self.labels)
 
     def conditioned(self, best: Array | None, tol: float) -> Program:
-        return self._dual() if self.nonnegative else self._whitened()
-
-    def _dual(self) -> Program:
-        """The paper's QCQP. A kernel's share of the trace is the multiplier of its bound."""
-        beta, t = cp.Variable(len(self.known)), cp.Variable()
-        gain, constraints = linear_dual(self.labels, beta)
-        scales = np.sqrt(self.whole)
-        bounds = [cp.norm2(s * L.T @ beta) <= t for s, L in zip(scales, self.factors, strict=True)]
-
-        def weights() -> Array:
-            shares = np.hstack([bound.dual_value for bound in bounds])
-            return self.whole * shares / (shares.sum() or 1.0)
-
-        return Program(
-            cp.Maximize(gain - cp.square(t) / 2),
-            {"beta": beta, "t": t},
-            constraints | {f"kernel{k}": bound for k, bound in enumerate(bounds)},
-            weights,
-            lambda: {"beta": beta.value},
-        )
-
-    def _whitened(self) -> Program:
         """The cone is turned so that the mean kernel is I, and the weights so that their matrices
         are orthonormal. The predictions are then R g, where R R' is that kernel."""
+        if self.nonnegative:
+            return self.stated()
         n, ridge, labels = len(self.y), _INSIDE * self.ridge, self.labels
         alone = self.kernels * self.whole[:, None, None]
         values, vectors = np.linalg.eigh(alone.sum(axis=0) / np.count_nonzero(self.whole))

@@ -23,7 +23,6 @@ _FEWEST_TO_GUESS = 1000  # comparisons
 _LIKELY_SHARE = 0.05  # of listed comparisons; a working set is seldom smaller
 _SETTLED = 1.02  # the descent moves on once its list grows by less than this factor
 _HAIR = 0.1  # of tol: how much of the gap a slightly wider margin may cost
-_DUST = 1e-8  # of the largest multiplier, or of the objective
 _DEEPEST = 40.0  # margins by which a free direction clears a loss that never quite vanishes
 _SEARCHES = 20  # the most searches for comparisons that a point violates
 _LOOKAHEAD = 1.1  # an impostor this many times the margin's radius away is taken in early
@@ -174,8 +173,6 @@ class MarginFormulation(Formulation):
 
         def read_multipliers() -> Multipliers:
             found = inner.read_multipliers()
-            if best is not None and self._may_idle:
-                found = self._without_dust(found, float(inner.objective.value))
             return {**found, **self.named(keys, found["alpha"])}
 
         return replace(
@@ -183,21 +180,6 @@ class MarginFormulation(Formulation):
             read_x=lambda: self._point(self._completed(inner.read_x())),
             read_multipliers=read_multipliers,
         )
-
-    @property
-    def _may_idle(self) -> bool:
-        """Whether a constraint may see a direction that costs nothing."""
-        return any(len(each.terms.limits) and not each.terms.curved for each in self.measures)
-
-    def _without_dust(self, found: Multipliers, objective: float) -> Multipliers:
-        """Along such a direction the bound needs exact zeros, which no conic solver returns."""
-        alpha, sizes = found["alpha"], self.measures[0].terms.limits.sizes
-        kept = {**found, "alpha": alpha * (alpha > _DUST * alpha.max(initial=0))}
-        if "nu" in found:
-            sizes = sizes[: found["nu"].shape[1]]
-            matters = (sizes == 0) | (np.abs(found["nu"]) * sizes > _DUST * objective)
-            kept["nu"] = found["nu"] * matters
-        return kept
 
     def _costs(self, batch: Batch) -> BoolArray:
         """Which comparisons have weight, and are not satisfied by the free directions."""

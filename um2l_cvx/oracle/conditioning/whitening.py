@@ -32,7 +32,6 @@ class Whitened(Formulation):
     read: Callable[[Program], Multipliers]
     paid: Array
     diagonal: bool = False  # whether the program's first variable is only M's diagonal
-    sparse: bool = False  # whether the program has entries of M, which a full W would make dense
 
     def _program(self, rows: Sequence[Array]) -> Program:
         program = self.state(*rows)
@@ -48,8 +47,6 @@ class Whitened(Formulation):
 
     def size(self) -> Size:
         d, count = self.paid.shape[1], sum(map(len, self.rows[1:]))
-        if self.sparse:
-            return Size((2 * d,), nonzeros=6 * d * d)
         entries = d if self.diagonal else d * (d + 1) // 2
         cones = () if self.diagonal else (2 * d if self._is_definite else d,)
         return Size(cones, nonzeros=count * (entries + 4), dense=entries)
@@ -67,7 +64,7 @@ class Whitened(Formulation):
             W = gram_factor(best)
             if W.shape == best.shape:
                 return W
-        if self.diagonal or self.sparse:
+        if self.diagonal:
             norms = np.linalg.norm(self.paid, axis=0)
             return np.eye(len(norms))[:, norms > 0] / norms[norms > 0]
         return np.linalg.inv(np.linalg.qr(self.paid, mode="r"))

@@ -156,14 +156,13 @@ def lsml(R: Array, near: Array, far: Array, *, w: Array, lam: float) -> Program:
     return Program(cp.Minimize(cost), {"M": M, "b": b, "e": e, "g": g}, constraints, slacks=slacks)
 
 
-def sdml(R: Array, S: Array, D: Array, axes: Array, *, eta: float, lam: Array) -> Program:
+def sdml(R: Array, S: Array, D: Array, *, eta: float, lam: Array) -> Program:
     """SDML (Qi et al., 2009), for the prior (R'R)⁻¹ and the similar and dissimilar pairs S and D.
 
-    The entries of M are taken along the rows of ``axes``, which in the paper is I. Above the
-    diagonal, 2 U is the difference of the multipliers of ``above`` and ``below``.
+    Above the diagonal, 2 U is the difference of the multipliers of ``above`` and ``below``.
     """
     M, upper = symmetric("M", len(R)), np.triu_indices(len(R), 1)
-    entries, size = (axes @ M @ axes.T)[upper], cp.Variable(len(upper[0]))
+    entries, size = M[upper], cp.Variable(len(upper[0]))
     pairs = cp.sum(cp.multiply(S.T @ S - D.T @ D, M))
     return Program(
         cp.Minimize(log_det_divergence(M, R) + eta * pairs + 2 * lam[upper] @ size),

@@ -1,4 +1,4 @@
-"""Ladders of ever larger corrections, and the passage between floats and exact numbers."""
+"""The passage between floats and rationals, and the search for the least correction that holds."""
 
 import math
 import sys
