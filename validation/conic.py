@@ -1,7 +1,7 @@
 """Certificates of CVXPY programs, against exact arithmetic, published optima and our own models.
 
-Exits non-zero on a wrong bound or error, or if a program that should be certified is not. The time
-ratios mean something only on a quiet machine.
+Exits non-zero on a wrong bound or error, or if a program that should be certified is not. Times are
+CPU times, so set RAYON_NUM_THREADS=1 to keep Clarabel's idle threads out of them.
 """
 
 import math
@@ -10,7 +10,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import cvxpy as cp
 import numpy as np
@@ -51,9 +51,9 @@ def seconds(function: Callable[[cp.Problem], object], build: Callable[[], cp.Pro
     """The least of three times, each with its compilation."""
     times = []
     for program in build(), build(), build():
-        started = perf_counter()
+        started = process_time()
         quietly(function, program)
-        times.append(perf_counter() - started)
+        times.append(process_time() - started)
     return min(times)
 
 
@@ -154,6 +154,7 @@ def random_programs(seeds: range, n_jobs: int = 1) -> Rows:
 def main() -> int:
     parser = experiment_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=HEADERS, default=list(HEADERS))
+    parser.add_argument("--seeds", nargs=2, type=int, help="of random programs: from, and below")
     args = parser.parse_args()
     if args.data is None and {"objectives", "sdplib"} & set(args.only):
         parser.error("The objectives and sdplib need --data FOLDER (see validation/data.md).")
@@ -161,7 +162,7 @@ def main() -> int:
         "objectives": twelve_objectives(args.data),
         "sdplib": sdplib(args.data),
         "models": stated_programs(1 if args.quick else None),
-        "random": random_programs(range(40 if args.quick else 2000), args.jobs),
+        "random": random_programs(range(*args.seeds or [40 if args.quick else 2000]), args.jobs),
     }
     has_fault = False
     for part in args.only:

@@ -125,7 +125,7 @@ def test_the_oracle_needs_only_the_callers_arguments(problem):
 @pytest.mark.parametrize("offset", [0.0, 1.7e9])
 @pytest.mark.parametrize("listed", [True, False])
 def test_a_direction_that_the_pull_does_not_see_is_free(listed, offset):
-    """The last column parts class 0 from the others, so only theirs are triplets that cost."""
+    """The last column parts class 0 from the others at no cost, so the dual has no interior."""
     points, y = blobs(1, n=24, d=2)
     wide = np.column_stack([points, points[:, 0] - points[:, 1], offset + (y == 0)])
     triplets = um.make_triplets(points, y, n_neighbors=2, n_impostors=None)
@@ -135,14 +135,6 @@ def test_a_direction_that_the_pull_does_not_see_is_free(listed, offset):
         if listed
         else um.LMNNProblem.from_labels(wide, y, targets=targets)
     )
-    formulation = formulation_of(problem)
-    formulation.prepare()
-    program = formulation.conditioned(None, 1e-6)
-    program.to_cvxpy().solve(solver="CLARABEL")
-    found = program.read_multipliers()
-    keys = found.get("index", np.arange(len(triplets)))[found["alpha"] != 0]
-    assert len(keys)
-    assert (y[formulation.batch(keys).far] != 0).all()
     solution = um.solve(problem, "exact")
     assert solution.status == "optimal"
     assert solution.objective == pytest.approx(um.solve(problem).objective, rel=2e-6)

@@ -17,13 +17,10 @@ from um2l_cvx.oracle._formulation import FORMULATIONS, Formulation
 from um2l_cvx.oracle._program import Program, Term
 from um2l_cvx.oracle.conditioning import differences
 from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, each_of
-from um2l_cvx.oracle.conditioning.margins import (
-    BasisWeights,
-    EveryImpostor,
-    MarginFormulation,
-)
+from um2l_cvx.oracle.conditioning.margins import EveryImpostor, MarginFormulation
 from um2l_cvx.oracle.conditioning.measures import GramMeasure, Measure
-from um2l_cvx.oracle.conditioning.whitening import Budgeted, Whitened
+from um2l_cvx.oracle.conditioning.subspace import row_space
+from um2l_cvx.oracle.conditioning.whitening import Whitened, whitening
 from um2l_cvx.oracle.conic.size import Size
 from um2l_cvx.oracle.stated import Function, kernels, local_metrics, metrics
 from um2l_cvx.oracle.terms.losses import loss_form
@@ -92,9 +89,7 @@ def _sides(X: Array, batch: Batch) -> tuple[Array, Array]:
 
 
 def _measures(X: Array, terms: list[MetricTerms], listed: Batch) -> list[Measure]:
-    counted, used = listed[listed.w > 0], np.union1d(listed.near, listed.far)
-    near = (counted.distinct[0][counted.measured(k, near_only=True)] for k in range(len(terms)))
-    return [Measure(X, each, used, pairs) for each, pairs in zip(terms, near, strict=True)]
+    return [Measure(X, each, np.union1d(listed.near, listed.far)) for each in terms]
 
 
 @FORMULATIONS.register(problems.UM2LProblem)
@@ -169,7 +164,7 @@ def lmnn(problem: problems.LMNNProblem) -> Formulation:
         return parts.added_to(program, mu * w)
 
     used = np.arange(len(X)) if triplets is None else np.unique(triplets)
-    measure = Measure(X, terms.with_first(pull(np.sqrt(1 - mu) * pulled)), used, targets)
+    measure = Measure(X, terms.with_first(pull(np.sqrt(1 - mu) * pulled)), used)
     objective = Objective(mu, loss, [measure])
     if triplets is not None:
         listed = Batch.of(triplets, problem.weights, problem.margin)
@@ -213,13 +208,12 @@ def gnmds(problem: problems.GNMDSProblem) -> Formulation:
         parts.penalties[""] = limited.write(program.variables["G"])
         return parts.added_to(program, batch.w)
 
-    terms, used = MetricTerms.of("trace" if lam else None, lam, n), np.unique(problem.comparisons)
+    terms = MetricTerms.of("trace" if lam else None, lam, n)
     if problem.constraints:
         centring = problems.LinearConstraint(np.ones((n, n)), upper=0)
         terms = replace(terms, limits=Limits.of([*problem.constraints, centring], n, implied=1))
-        (measure,) = _measures(np.eye(n), [terms], listed)
-    else:
-        measure = GramMeasure(np.eye(n), terms, used, listed.near)
+    kind = Measure if problem.constraints else GramMeasure
+    measure = kind(np.eye(n), terms, np.unique(problem.comparisons))
     return MarginFormulation(state, Objective(1.0, loss, [measure]), (n, n), listed)
 
 
@@ -235,7 +229,7 @@ def scml(problem: problems.SCMLProblem) -> Formulation:
     points = (X - np.median(X[np.unique(problem.triplets)], axis=0)) @ basis.T
     terms = MetricTerms.of("trace", lam, len(basis), diagonal=True)
     objective = Objective(1 / len(listed), loss_form("hinge"), _measures(points, [terms], listed))
-    return BasisWeights(state, objective, (len(basis),), listed)
+    return MarginFormulation(state, objective, (len(basis),), listed)
 
 
 @FORMULATIONS.register(problems.PLMLProblem)
@@ -252,10 +246,9 @@ def plml(problem: problems.PLMLProblem) -> Formulation:
 
     terms, used, measures = MetricTerms.of("frobenius", lam, d), np.unique(triplets), []
     for share in own[first].T:
-        near = targets[share > 0]
-        rows = np.sqrt(problem.pull * share[share > 0, None]) * differences(X, near)
+        rows = np.sqrt(problem.pull * share[:, None]) * differences(X, targets)
         with_pull = terms.with_first(pull(rows)) if rows.any() else terms
-        measures.append(Measure(X, with_pull, used, near))
+        measures.append(Measure(X, with_pull, used))
     listed = replace(Batch.of(triplets), near_weights=own, far_weights=own)
     objective = Objective(1.0, loss_form("hinge"), measures)
     return MarginFormulation(state, objective, (W.shape[1], d, d), listed)
@@ -303,20 +296,23 @@ class Bilinear(Formulation):
 
 
 @FORMULATIONS.register(problems.MMCProblem)
-def mmc(problem: problems.MMCProblem) -> Formulation:
-    def read(solved: Program) -> Multipliers:
-        return {"weights": 2 * solved.dual("distance").ravel()} if problem.form == "sqrt" else {}
-
-    state = partial(metrics.mmc, form=problem.form, diagonal=problem.diagonal)
-    return Budgeted(state, read, problem.X, problem.similar, problem.dissimilar, problem.diagonal)
-
-
 @FORMULATIONS.register(problems.DMLEigProblem)
-def dml_eig(problem: problems.DMLEigProblem) -> Formulation:
-    def read(solved: Program) -> Multipliers:
-        return {"weights": solved.dual("distance").ravel()}
+def budgeted(problem: problems.MMCProblem | problems.DMLEigProblem) -> Formulation:
+    X, state, diagonal, factor = problem.X, metrics.dml_eig, False, 1
+    if isinstance(problem, problems.MMCProblem):
+        diagonal, factor = problem.diagonal, 2
+        state = partial(metrics.mmc, form=problem.form, diagonal=diagonal)
+    S, D = differences(X, problem.similar), differences(X, problem.dissimilar)
+    if diagonal:
+        W = np.eye(X.shape[1])[:, S.any(axis=0)]
+    else:
+        W = row_space(X, np.union1d(problem.similar, problem.dissimilar), S)[0]
 
-    return Budgeted(metrics.dml_eig, read, problem.X, problem.similar, problem.dissimilar)
+    def read(solved: Program) -> Multipliers:
+        is_priced = "distance" in solved.constraints
+        return {"weights": factor * solved.dual("distance").ravel()} if is_priced else {}
+
+    return Whitened(state, (S, D), read, W, diagonal)
 
 
 def _inverse_root(prior: Array) -> Array:
@@ -334,7 +330,7 @@ def itml(problem: problems.ITMLProblem) -> Formulation:
         partial(metrics.itml, delta=delta, gamma=problem.gamma),
         (R, np.vstack([near, far])),
         lambda solved: {"alpha": solved.dual("bounds")},
-        paid=np.vstack([np.sqrt(min(problem.gamma, len(R) / max(len(near), 1))) * near, R]),
+        whitening(np.sqrt(min(problem.gamma, len(R) / max(len(near), 1))) * near, R),
     )
 
 
@@ -356,8 +352,8 @@ def lsml(problem: problems.LSMLProblem) -> Formulation:
         alpha[live] = np.where(stiff, by_price, np.maximum(np.sqrt(a / b) - 1, 0))
         return {"alpha": alpha}
 
-    paid = np.vstack([np.sqrt(w / problem.lam / 30)[:, None] * near, R])
-    return Whitened(partial(metrics.lsml, w=w, lam=problem.lam), (R, near, far), read, paid)
+    W = whitening(np.sqrt(w / problem.lam / 30)[:, None] * near, R)
+    return Whitened(partial(metrics.lsml, w=w, lam=problem.lam), (R, near, far), read, W)
 
 
 @FORMULATIONS.register(problems.SDMLProblem)

@@ -74,43 +74,34 @@ class Batch:
         codes, place = np.unique(low * n + high, return_inverse=True)
         return np.column_stack(np.divmod(codes, n)), place[: len(self)], place[len(self) :]
 
-    def measured(self, k: int, *, near_only: bool = False) -> IntArray:
+    def measured(self, k: int) -> IntArray:
         """The places of the distinct pairs that metric k measures."""
         sides = zip(self.distinct[1:], (self.near_weights, self.far_weights), strict=True)
         near, far = (place if w is None else place[w[:, k] != 0] for place, w in sides)
-        return np.unique(near) if near_only else np.union1d(near, far)
+        return np.union1d(near, far)
 
-    def tables(self, measures: Sequence[Measure], M: Array) -> tuple[Array, Array]:
-        """(T, K) each: the near and the far pairs' distances under the stack of metrics M."""
-        pairs, near, far = self.distinct
-        table = np.column_stack([each.distances(M[k], pairs) for k, each in enumerate(measures)])
-        return table[near], table[far]
-
-    def near_side(self, table: Array) -> Array:
-        weights = self.near_weights
-        return table.max(axis=1) if weights is None else np.sum(weights * table, axis=1)
-
-    def far_side(self, table: Array) -> Array:
-        weights = self.far_weights
-        return table.min(axis=1) if weights is None else np.sum(weights * table, axis=1)
+    def shares(self, nears: Array, fars: Array) -> tuple[Array, Array]:
+        """(K, T) each: the weights on these distances, or those that pick each side's extreme."""
+        eye, near, far = np.eye(len(nears)), self.near_weights, self.far_weights
+        return (
+            eye[:, nears.argmax(axis=0)] if near is None else near.T,
+            eye[:, fars.argmin(axis=0)] if far is None else far.T,
+        )
 
     def shortfalls(self, measures: Sequence[Measure], M: Array) -> tuple[Array, Array]:
-        """Each shortfall, and the distance that its far pair must reach."""
-        near, far = self.tables(measures, M)
-        wanted = self.margin + self.near_side(near)
-        return wanted + self.offset - self.far_side(far), wanted + abs(self.threshold)
+        """Under the stack M, each shortfall, and the distance that its far pair must reach."""
+        pairs, near, far = self.distinct
+        table = np.array([each.distances(M[k], pairs) for k, each in enumerate(measures)])
+        near_shares, far_shares = self.shares(nears := table[:, near], fars := table[:, far])
+        wanted = self.margin + np.sum(near_shares * nears, axis=0)
+        return wanted + self.offset - np.sum(far_shares * fars, axis=0), wanted + abs(
+            self.threshold
+        )
 
 
 def each_of(count: int, given: Array | float | None) -> Array:
     """A weight or a margin for each comparison."""
     return np.full(count, 1.0 if given is None else given)
-
-
-def separated(measures: Sequence[Measure], pairs: IntArray) -> BoolArray:
-    """(P, K): whether a free direction of each metric can push each pair apart."""
-    nowhere = np.zeros(len(pairs), dtype=bool)
-    free = (measure.free for measure in measures)
-    return np.column_stack([nowhere if each is None else each.separate(*pairs.T) for each in free])
 
 
 @dataclass(frozen=True, eq=False)

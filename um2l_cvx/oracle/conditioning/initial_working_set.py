@@ -95,8 +95,7 @@ class Descent:
             mapped.append(incidence @ (self.points[k] @ factors[k]))
             table[k, own] = np.einsum("ij,ij->i", mapped[k], mapped[k])
         nears, fars = table.take(near, axis=1), table.take(far, axis=1)
-        near_weights = _weights(batch.near_weights, nears)
-        far_weights = _weights(batch.far_weights, -fars)
+        near_weights, far_weights = batch.shares(nears, fars)
         r = batch.margin + batch.offset + np.sum(near_weights * nears - far_weights * fars, axis=0)
         if objective.free_threshold:
             r -= batch.signs * objective.best_threshold(batch, r, width * self.unit)
@@ -136,8 +135,3 @@ def _limit_units(limits: Limits, axes: Array) -> Array:
     seen = np.linalg.norm(axes.T @ limits.A @ axes, axis=(1, 2))
     full = np.linalg.norm(np.abs(axes).T @ np.abs(limits.A) @ np.abs(axes), axis=(1, 2))
     return np.where(seen > _VOID * full, np.where(limits.sizes > 0, limits.sizes, seen), np.inf)
-
-
-def _weights(given: Array | None, table: Array) -> Array:
-    """(K, T): the given weights, or else those that pick each column's maximum."""
-    return np.eye(len(table))[:, table.argmax(axis=0)] if given is None else given.T

@@ -1,4 +1,4 @@
-"""The kernel models. Most are solved through their duals."""
+"""The kernel models. GMKL is solved through its dual, and the transductive SDP is whitened."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -41,22 +41,10 @@ def kernel_factor(K: Array) -> Array:
     return L
 
 
-def centred(labels: Supervision) -> tuple[Supervision, float]:
-    """Targets around 0, and by how much that lowers the intercept."""
-    centre = float(np.median(labels.y)) if labels.task == "regression" else 0.0
-    return replace(labels, y=labels.y - centre), centre
-
-
-def linear_dual(
-    labels: Supervision, beta: cp.Variable
-) -> tuple[cp.Expression, dict[str, cp.Constraint]]:
-    """The dual's linear part and its constraints. The intercept multiplies ``balance``."""
-    y, C, balance = labels.y, labels.C, {"balance": cp.sum(beta) == 0}
-    if labels.task == "classification":
-        alpha = cp.multiply(y, beta)
-        return y @ beta, {"low": alpha >= 0, "high": alpha <= C, **balance}
-    gain = y @ beta - labels.epsilon * cp.norm1(beta)
-    return gain, {"low": beta >= -C, "high": beta <= C, **balance}
+def centred(labels: Supervision) -> Supervision:
+    """With targets around 0, which moves only the intercept."""
+    is_regression = labels.task == "regression"
+    return replace(labels, y=labels.y - np.median(labels.y)) if is_regression else labels
 
 
 def read_beta(labels: Supervision, margins: dict[str, cp.Constraint]) -> Array:
@@ -77,7 +65,7 @@ def cone_root(Y: Array) -> Array:
 
 def svm_value(K: Array, labels: Supervision) -> float:
     """The optimum of the stated SVM, which a kernel model's program is once its weights are set."""
-    return max(optimal_value(svm(kernel_factor(K), centred(labels)[0]).to_cvxpy()), 0.0)
+    return max(optimal_value(svm(kernel_factor(K), centred(labels)).to_cvxpy()), 0.0)
 
 
 @FORMULATIONS.register(SVMProblem)
@@ -99,25 +87,15 @@ class SVMFormulation(Formulation):
         L = kernel_factor(self.kernel)
         return svm(L, self.labels).value_at(v=L.T @ x[:-1], b=x[-1])
 
-    def conditioned(self, best: Array | None, tol: float) -> Program:
-        """The dual, and the primal in a retry."""
-        if best is not None:
-            return self.stated()
-        beta, (labels, centre) = cp.Variable(len(self.kernel)), centred(self.labels)
-        gain, constraints = linear_dual(labels, beta)
-        return Program(
-            cp.Maximize(gain - cp.sum_squares(kernel_factor(self.kernel).T @ beta) / 2),
-            {"beta": beta},
-            constraints,
-            lambda: np.append(beta.value, constraints["balance"].dual_value + centre),
-            lambda: {"beta": beta.value},
-        )
-
 
 def gmkl_dual(factors: list[Array], labels: Supervision, *, penalty: str, lam: float) -> Program:
     """The dual of ``gmkl``. The weights are the multipliers of the bounds on beta' K_k beta / 2."""
     beta = cp.Variable(len(labels.y))
-    gain, constraints = linear_dual(labels, beta)
+    gain, size = labels.y @ beta, cp.multiply(labels.y, beta)
+    constraints = {"balance": cp.sum(beta) == 0, "low": size >= 0, "high": size <= labels.C}
+    if labels.task == "regression":
+        gain -= labels.epsilon * cp.norm1(beta)
+        constraints |= {"low": beta >= -labels.C, "high": beta <= labels.C}
     variables, unit = {"beta": beta}, 1.0
     if penalty == "l1":
         unit = np.sqrt(2 * lam)
@@ -161,7 +139,7 @@ class GMKLFormulation(Formulation):
         """The dual, and the primal in a retry."""
         if best is not None:
             return self.stated()
-        return gmkl_dual(self.factors, centred(self.labels)[0], penalty=self.penalty, lam=self.lam)
+        return gmkl_dual(self.factors, centred(self.labels), penalty=self.penalty, lam=self.lam)
 
     def evaluate(self, x: Array) -> float:
         penalty = float(self.lam * REGULARIZERS[self.penalty](cp.Constant(x)).value)

@@ -7,7 +7,7 @@ from scipy import sparse
 from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx.oracle._program import Program, Term
 from um2l_cvx.oracle.conditioning import selection
-from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, WorkingSet, separated
+from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, WorkingSet
 from um2l_cvx.oracle.terms.metric import kappa, shared_out, stacked
 
 
@@ -74,14 +74,8 @@ class MarginProgram:
 
     def _extreme_leads(self) -> cp.Expression:
         """far - near for each comparison, where either is an extreme over the metrics."""
-        batch, D = self.batch, []
-        pairs, near, far = batch.distinct
-        for k, apart in enumerate(separated(self.measures, pairs).T):
-            needed = batch.measured(k)
-            D.append(self._distances(k, needed[~apart[needed]]))
-            if len(loose := needed[apart[needed]]):  # these distances grow at no cost
-                D[k] += selection(loose, len(pairs)).T @ cp.Variable(len(loose))
-        table = cp.vstack(D)
+        batch, (_, near, far) = self.batch, self.batch.distinct
+        table = cp.vstack([self._distances(k, batch.measured(k)) for k in range(len(self.N))])
         self.sides["_near"] = kappa("near", batch.near_weights, table, near)
         self.sides["_far"] = kappa("far", batch.far_weights, table, far)
         return self.sides["_far"].value - self.sides["_near"].value

@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from time import perf_counter
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers
+from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._numerics.linalg import blocks, gram_factor
 from um2l_cvx.oracle._formulation import Formulation
 from um2l_cvx.oracle._program import Program
-from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, WorkingSet, separated
+from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, WorkingSet
 from um2l_cvx.oracle.conditioning.initial_working_set import WIDTHS, Descent
 from um2l_cvx.oracle.conditioning.margin_program import MarginProgram
 from um2l_cvx.oracle.conic.size import Size
@@ -23,7 +22,6 @@ _FEWEST_TO_GUESS = 1000  # comparisons
 _LIKELY_SHARE = 0.05  # of listed comparisons; a working set is seldom smaller
 _SETTLED = 1.02  # the descent moves on once its list grows by less than this factor
 _HAIR = 0.1  # of tol: how much of the gap a slightly wider margin may cost
-_DEEPEST = 40.0  # margins by which a free direction clears a loss that never quite vanishes
 _SEARCHES = 20  # the most searches for comparisons that a point violates
 _LOOKAHEAD = 1.1  # an impostor this many times the margin's radius away is taken in early
 
@@ -57,10 +55,11 @@ class MarginFormulation(Formulation):
         return program.value_at(**dict(zip(program.variables, values, strict=False)))
 
     def _stack(self, x: Array) -> Array:
-        return x.reshape(len(self.measures), *x.shape[-2:])
+        """A vector weighs the columns, and so is a diagonal metric."""
+        return np.diag(x)[None] if x.ndim == 1 else x.reshape(len(self.measures), *x.shape[-2:])
 
     def _point(self, M: Array) -> Array:
-        return M.reshape(self.shape)
+        return M[0].diagonal().copy() if len(self.shape) == 1 else M.reshape(self.shape)
 
     def batch(self, keys: IntArray) -> Batch:
         return self.listed[keys]
@@ -83,38 +82,32 @@ class MarginFormulation(Formulation):
         """Comparisons to add, if M violates any that are not ``known``."""
         return known[:0]
 
-    def freed_keys(self, M: Array) -> IntArray:
-        """Among the comparisons that free directions satisfy, at least those furthest from it."""
-        return self.first_keys()
-
-    def _size_of(
-        self, sides: list[int], pairs: list[int], rows: int, *, stated: bool = False
-    ) -> Size:
+    def _size_of(self, sides: list[int], pairs: list[int], rows: int, diagonal: bool) -> Size:
         """The size of a program whose metrics measure so many pairs each."""
-        entries = [side * (side + 1) // 2 for side in sides]
         if not self.measures[0].dense:
             return Size(tuple(sides), 8 * rows)
-        if self.measures[0].terms.diagonal and not stated:
-            return Size((), int(np.dot(sides, pairs)) + 8 * rows, dense=sum(sides))
-        return Size(tuple(sides), int(np.dot(entries, pairs)) + 8 * rows, dense=sum(entries))
+        entries = sides if diagonal else [side * (side + 1) // 2 for side in sides]
+        cones = () if diagonal else tuple(sides)
+        return Size(cones, int(np.dot(entries, pairs)) + 8 * rows, dense=sum(entries))
 
     def stated_size(self) -> Size:
         K, rows = len(self.measures), self.count * (1 if self.listed.is_linear else 2)
-        return self._size_of([self.shape[-1]] * K, [rows] * K, self.count, stated=True)
+        return self._size_of([self.shape[-1]] * K, [rows] * K, self.count, len(self.shape) == 1)
 
     def size(self) -> Size:
-        sides = [measure.side for measure in self.measures]
+        sides, diagonal = [each.side for each in self.measures], self.measures[0].terms.diagonal
         if self._working is None:  # not yet worth decomposing the data for
             rows = self.likely_rows()
-            return self._size_of(sides, [rows // len(sides)] * len(sides), rows)
+            return self._size_of(sides, [rows // len(sides)] * len(sides), rows, diagonal)
         batch, rows = self.batch(self._keys[self.working.singles]), len(self.working.counts)
         pairs = [len(batch.measured(k)) + rows - len(batch) for k in range(len(sides))]
-        return self._size_of(sides, [min(p, rows) if batch.is_linear else p for p in pairs], rows)
+        pairs = [min(count, rows) if batch.is_linear else count for count in pairs]
+        return self._size_of(sides, pairs, rows, diagonal)
 
     def prepare(self, deadline: float = math.inf) -> None:
         """Where there are enough comparisons for it to pay, guess which of them matter."""
         keys = self.first_keys()
-        self._keys = keys = keys[self._costs(self.batch(keys))]
+        self._keys = keys = keys[self.batch(keys).w > 0]
         batch = self.batch(keys)
         working = WorkingSet(self.objective.loss, len(keys), pools=batch.is_linear)
         if len(keys) and self._is_worth_a_guess():
@@ -122,7 +115,12 @@ class MarginFormulation(Formulation):
         self._working = working
 
     def _is_worth_a_guess(self) -> bool:
-        return self.count >= _FEWEST_TO_GUESS and Descent.can_estimate(self.objective)
+        is_wide = (
+            len(self.shape) == 1 and self.shape[0] ** 2 > 4 * self.count
+        )  # for a square factor
+        return (
+            self.count >= _FEWEST_TO_GUESS and not is_wide and Descent.can_estimate(self.objective)
+        )
 
     def _rough_metrics(self, batch: Batch, deadline: float) -> Array:
         """Comparisons that are not listed are taken in as they come to matter."""
@@ -165,69 +163,18 @@ class MarginFormulation(Formulation):
         batch, objective = self.batch(keys), self.objective
         if best is not None:
             batch = replace(batch, margin=(1 + _HAIR * tol) * batch.margin)
-            if tail := objective.loss.tail:
-                top = float(self._shortfalls(self._stack(best))[0].max(initial=-_DEEPEST))
+            if len(keys) and (tail := objective.loss.tail):
+                top = float(self._shortfalls(self._stack(best))[0].max())
                 loss = replace(objective.loss, expression=lambda r: tail(r, top))
                 objective = replace(objective, loss=loss)
         inner = MarginProgram(objective, batch, self.working).program()
 
         def read_multipliers() -> Multipliers:
-            found = inner.read_multipliers()
-            return {**found, **self.named(keys, found["alpha"])}
+            return {**(found := inner.read_multipliers()), **self.named(keys, found["alpha"])}
 
         return replace(
-            inner,
-            read_x=lambda: self._point(self._completed(inner.read_x())),
-            read_multipliers=read_multipliers,
+            inner, read_x=lambda: self._point(inner.read_x()), read_multipliers=read_multipliers
         )
-
-    def _costs(self, batch: Batch) -> BoolArray:
-        """Which comparisons have weight, and are not satisfied by the free directions."""
-        freed = batch.far_side(separated(self.measures, batch.far).astype(float)) > 0
-        return (batch.w > 0) & ~freed
-
-    @cached_property
-    def _push(self) -> Array:
-        """A stack of metrics that measure along the free directions only."""
-        nothing = np.zeros((len(self.measures[0].basis), 0))
-        factors = [nothing if m.free is None else m.free.directions for m in self.measures]
-        return np.stack([F @ F.T for F in factors])
-
-    def _completed(self, M: Array) -> Array:
-        """M, with just enough weight on the free directions to satisfy what they can."""
-        if all(measure.free is None for measure in self.measures):
-            return M
-        weight, depth = 0.0, min(-self.objective.loss.zero_below, _DEEPEST)
-        for _ in range(_SEARCHES):
-            batch = self.batch(self.freed_keys(M + weight * self._push))
-            batch = self._at_best_threshold(batch[batch.w > 0], M)
-            near, far = batch.tables(self.measures, M)
-            gain = batch.tables(self.measures, self._push)[1] * separated(self.measures, batch.far)
-            if batch.far_weights is not None:  # otherwise each metric must reach by itself
-                far, gain = batch.far_side(far)[:, None], batch.far_side(gain)[:, None]
-            missing = (batch.margin + batch.offset + depth + batch.near_side(near))[:, None] - far
-            needed = np.max(missing[gain > 0] / gain[gain > 0], initial=0.0)
-            if needed <= weight:
-                break
-            weight = 1.001 * needed
-        return M + weight * self._push
-
-
-class BasisWeights(MarginFormulation):
-    """For a vector x that weighs the columns, and so is a diagonal metric."""
-
-    def _stack(self, x: Array) -> Array:
-        return np.diag(x)[None]
-
-    def _point(self, M: Array) -> Array:
-        return M[0].diagonal().copy()
-
-    def _is_worth_a_guess(self) -> bool:
-        """The descent works on a square factor."""
-        return super()._is_worth_a_guess() and self.shape[0] ** 2 <= 4 * self.count
-
-    def stated_size(self) -> Size:
-        return self._size_of([self.shape[0]], [self.count], self.count)
 
 
 class EveryImpostor(MarginFormulation):
@@ -257,8 +204,8 @@ class EveryImpostor(MarginFormulation):
 
     def evaluate(self, x: Array) -> float:
         """Triplets well beyond the margin add nothing. Only each target's nearest one is kept."""
-        inside = self._intruders(x, most=len(self.X), radii=_LOOKAHEAD, freed=None)
-        nearest = self._intruders(x, most=1, radii=np.inf, freed=None)
+        inside = self._intruders(x, most=len(self.X), radii=_LOOKAHEAD)
+        nearest = self._intruders(x, most=1, radii=np.inf)
         return self.state(self.batch(np.union1d(inside, nearest))).value_at(M=x)
 
     def batch(self, keys: IntArray) -> Batch:
@@ -269,23 +216,16 @@ class EveryImpostor(MarginFormulation):
     def named(self, keys: IntArray, alpha: Array) -> Multipliers:
         return {"alpha": alpha, "index": keys}
 
-    def _intruders(self, M: Array, *, most: int, radii: float, freed: bool | None) -> IntArray:
-        """Each target pair's ``most`` nearest impostors within radii * (margin + d_M(i, j)).
-
-        ``freed`` asks for those alone that a free direction separates, or those that none does,
-        and then only for the targets that have weight.
-        """
+    def _intruders(self, M: Array, *, most: int, radii: float) -> IntArray:
+        """Each target pair's ``most`` nearest impostors within radii * (margin + d_M(i, j))."""
         Z, y, n = (self.X - np.median(self.X, axis=0)) @ gram_factor(M), self.y, len(self.y)
-        free, found = None if freed is None else self.measures[0].free, []
+        found = []
         for block in blocks(len(self.targets), n):
             i, j = self.targets[block].T
             far = cdist(Z[i], Z, "sqeuclidean")
             radius = radii * (self.listed.margin[block] + far[np.arange(len(i)), j] + 1e-300)
-            if freed is not None:
-                radius[self.listed.w[block] == 0] = 0
+            radius[self.listed.w[block] == 0] = 0
             far[y[i, None] == y] = np.inf
-            if free is not None:
-                far[free.separate(i[:, None], np.arange(n)) != freed] = np.inf
             nearest = np.argpartition(far, min(most, n) - 1, axis=1)[:, :most]
             row, rank = np.nonzero(np.take_along_axis(far, nearest, axis=1) < radius[:, None])
             found.append((block.start + row) * n + nearest[row, rank])
@@ -293,17 +233,14 @@ class EveryImpostor(MarginFormulation):
 
     def first_keys(self) -> IntArray:
         basis = self.measures[0].basis
-        return self._intruders(basis @ basis.T, most=1, radii=np.inf, freed=False)
+        return self._intruders(basis @ basis.T, most=1, radii=np.inf)
 
     def likely_rows(self) -> int:
         return len(self.targets)
 
     def further_keys(self, M: Array, known: IntArray) -> IntArray:
         crowd = int(np.bincount(known // len(self.X), minlength=1).max())
-        if np.isin(self._intruders(M[0], most=crowd + 1, radii=1.0, freed=False), known).all():
+        if np.isin(self._intruders(M[0], most=crowd + 1, radii=1.0), known).all():
             return known[:0]
-        close = self._intruders(M[0], most=2 * crowd + 2, radii=_LOOKAHEAD, freed=False)
+        close = self._intruders(M[0], most=2 * crowd + 2, radii=_LOOKAHEAD)
         return np.setdiff1d(close, known)
-
-    def freed_keys(self, M: Array) -> IntArray:
-        return self._intruders(M[0], most=3, radii=_LOOKAHEAD, freed=True)

@@ -11,7 +11,7 @@ from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._numerics.linalg import blocks, gram_factor, psd_factor, symmetrize
 from um2l_cvx.oracle._program import Term
 from um2l_cvx.oracle.conditioning import differences, selection
-from um2l_cvx.oracle.conditioning.subspace import FreeDirections, SearchSpace, subspace
+from um2l_cvx.oracle.conditioning.subspace import SearchSpace, subspace
 from um2l_cvx.oracle.stated import symmetric
 from um2l_cvx.oracle.terms.metric import MetricTerms
 from um2l_cvx.oracle.terms.penalties import PenaltyForm
@@ -30,7 +30,6 @@ class Measure:
     X: Array
     terms: MetricTerms
     used: IntArray  # the points that are compared
-    near: IntArray  # the near pairs that this metric measures
 
     dense = True  # whether a distance involves every entry of N
 
@@ -48,17 +47,13 @@ class Measure:
 
     @cached_property
     def space(self) -> SearchSpace:
-        return subspace(self.X, self.terms, self.used, self.near)
+        return subspace(self.X, self.terms, self.used)
 
     @cached_property
     def basis(self) -> Array:
         """Where the data see nothing it has a column of zeros: CVXPY has no empty variables."""
         basis = self.space.basis
         return basis if basis.size else np.zeros((len(basis), 1))
-
-    @property
-    def free(self) -> FreeDirections | None:
-        return self.space.free
 
     def distances(self, M: Array, pairs: IntArray) -> Array:
         return np.sum((differences(self.X, pairs) @ gram_factor(M)) ** 2, axis=1)
@@ -132,7 +127,7 @@ class Measure:
 
     def _curved(self, penalty: PenaltyForm, N: cp.Variable) -> Term:
         """A penalty that is not given by rows acts on N itself, if that is the same."""
-        E, keeps, lift = self.basis, self.space.keeps_penalties, self.space.cobasis
+        E, keeps = self.basis, self.space.keeps_penalties
         if not self.terms.diagonal:
             term = penalty.write(N if keeps else sparse.csr_array(E) @ N @ sparse.csr_array(E.T))
         elif penalty.on_diagonal is None:
@@ -142,7 +137,7 @@ class Measure:
 
         def lifted() -> Multipliers:
             found = term.read_multipliers().items()
-            return {name: lift @ W @ lift.T if W.ndim == 2 else W for name, W in found}
+            return {name: E @ W @ E.T if W.ndim == 2 else W for name, W in found}
 
         return replace(term, read_multipliers=lifted) if keeps else term
 
@@ -157,7 +152,7 @@ class GramMeasure(Measure):
 
     @cached_property
     def space(self) -> SearchSpace:
-        return SearchSpace(self.X[:, self.used], self.X[:, self.used])
+        return SearchSpace(self.X[:, self.used])
 
     def distances(self, M: Array, pairs: IntArray) -> Array:
         i, j = pairs.T

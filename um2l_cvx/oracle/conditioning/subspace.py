@@ -3,13 +3,12 @@
 The oracle finds them by itself, so that a mistake in the bound's own choice shows as a gap.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from um2l_cvx._base.types import Array, BoolArray, IntArray
+from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.linalg import EPS
-from um2l_cvx.oracle.conditioning import differences
 from um2l_cvx.oracle.terms.metric import Limits, MetricTerms
 
 _ROUNDINGS = 8  # a difference within this many roundings of its points is taken for zero
@@ -18,168 +17,72 @@ _MOST_NOISE = 1e-8  # of a column's own variation, however large its offset
 
 
 @dataclass(frozen=True, eq=False)
-class RowSpace:
-    """The directions that the rows of a matrix V see, and those that they do not."""
-
-    whiten: Array  # (d, r): V @ whiten has orthonormal columns
-    colour: Array  # (d, r): colour' whiten = I
-    null: Array  # (d, d - r): V @ null is rounding noise
-    noise: Array  # (d - r,): the most that each column of V @ null can measure
-
-
-def row_space(V: Array, errors: Array) -> RowSpace:
-    """``errors`` bounds the norm of the rounding error that each column of V came with."""
-    norms = np.linalg.norm(V, axis=0)
-    live, axes = norms > 0, np.eye(len(norms))
-    if not live.any():
-        return RowSpace(axes[:, :0], axes[:, :0], axes, norms)
-    _, found, turn = np.linalg.svd(np.linalg.qr(V[:, live] / norms[live], mode="r"))
-    singular = np.pad(found, (0, len(turn) - len(found)))
-    noise = np.minimum(np.abs(turn) @ (errors[live] / norms[live]), _MOST_NOISE)
-    noise += _ROUNDINGS * EPS * np.sqrt(max(V.shape)) * singular[0]
-    seen = singular > noise
-    directions = axes[:, live] @ (turn / norms[live]).T
-    colour = axes[:, live] @ (turn * norms[live]).T[:, seen] * singular[seen]
-    null = np.hstack([directions[:, ~seen], axes[:, ~live]])
-    noise = np.r_[noise[~seen], norms[~live]]
-    return RowSpace(directions[:, seen] / singular[seen], colour, null, noise)
-
-
-def difference_errors(X: Array, pairs: IntArray) -> Array:
-    """For each column, the error that the pairs' differences inherit from their points."""
-    return EPS * np.linalg.norm(np.abs(X[pairs[:, 0]]) + np.abs(X[pairs[:, 1]]), axis=0)
-
-
-@dataclass(frozen=True, eq=False)
-class FreeDirections:
-    """Directions that cost nothing and that no near pair sees, yet which separate some points.
-
-    Enough weight on them satisfies every comparison whose far pair they separate. The dual bound
-    holds only if those comparisons have no multiplier.
-    """
-
-    directions: Array  # (d, s)
-    position: Array  # (n, s)
-    error: Array  # (n, s): how far rounding may have moved each position
-
-    def separate(self, i: IntArray, j: IntArray) -> BoolArray:
-        """For indices i and j that broadcast together."""
-        apart = np.zeros(np.broadcast_shapes(i.shape, j.shape), dtype=bool)
-        for position, error in zip(self.position.T, self.error.T, strict=True):
-            apart |= np.abs(position[i] - position[j]) > error[i] + error[j]
-        return apart
-
-
-@dataclass(frozen=True, eq=False)
 class SearchSpace:
-    """Some optimum is basis N basis' + rest, with weight added on the free directions."""
+    """Some optimum is basis N basis' + rest."""
 
     basis: Array  # (d, r)
-    cobasis: Array  # (d, r), with cobasis' basis = I
     rest: Array | float = 0.0
-    free: FreeDirections | None = None
     #: Whether the penalties that are not linear are the same function of N as they are of M.
     keeps_penalties: bool = True
     live: IntArray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))  # constraints
 
 
-def subspace(X: Array, terms: MetricTerms, used: IntArray, near: IntArray) -> SearchSpace:
-    """For a metric that measures the ``near`` pairs, among comparisons of the ``used`` points."""
+def row_space(X: Array, used: IntArray, rows: Array) -> tuple[Array, Array]:
+    """The directions that these ``rows`` or the differences of the used points see, as columns that
+    whiten them; and the directions that they see only as rounding noise."""
+    first, second = X[used[1:]], X[used[:-1]]
+    V, errors = first - second, EPS * np.linalg.norm(np.abs(first) + np.abs(second), axis=0)
+    balance = np.linalg.norm(rows) / np.linalg.norm(V) if rows.any() and V.any() else 1.0
+    norms = np.linalg.norm(V := np.vstack([rows, balance * V]), axis=0)
+    live, axes = norms > 0, np.eye(len(norms))
+    if not live.any():
+        return axes[:, :0], axes
+    _, found, turn = np.linalg.svd(np.linalg.qr(V[:, live] / norms[live], mode="r"))
+    singular = np.pad(found, (0, len(turn) - len(found)))
+    noise = np.minimum(2 * balance * np.abs(turn) @ (errors[live] / norms[live]), _MOST_NOISE)
+    seen = singular > noise + _ROUNDINGS * EPS * np.sqrt(max(V.shape)) * singular[0]
+    directions = axes[:, live] @ (turn / norms[live]).T
+    whiten = directions[:, seen] / singular[seen]
+    paid = rows @ whiten  # which a turn makes diagonal too
+    null = np.hstack([directions[:, ~seen], axes[:, ~live]])
+    return whiten @ np.linalg.eigh(paid.T @ paid)[1], null
+
+
+def subspace(X: Array, terms: MetricTerms, used: IntArray) -> SearchSpace:
+    """For a metric that measures pairs of the ``used`` points."""
     Q, live = face_of(terms.limits, terms.diagonal)
     X = X if Q.shape[1] == len(Q) else X @ Q
     if terms.curved:
         space = _under_curved_penalty(X, terms, used, _is_slanted(Q), len(live) > 0)
+    elif terms.diagonal:
+        space = SearchSpace(np.eye(X.shape[1])[:, (np.ptp(X[used], axis=0) > 0) | (len(live) > 0)])
     else:
-        find = _columns_under_linear_penalty if terms.diagonal else _under_linear_penalty
-        paid = [each.rows for each in terms.penalties if each.rows is not None]
-        rows = np.vstack([Q.T[:0], *paid])
-        space = find(X, rows @ Q, Q.T @ terms.limits.A[live] @ Q, used, near)
-    return SearchSpace(
-        Q @ space.basis,
-        Q @ space.cobasis,
-        Q @ space.rest @ Q.T if np.ndim(space.rest) else 0.0,
-        space.free and replace(space.free, directions=Q @ space.free.directions),
-        space.keeps_penalties,
-        live,
-    )
+        rows = np.vstack([Q.T[:0], *(g.rows for g in terms.penalties if g.rows is not None)])
+        seen, unseen = row_space(X, used, rows @ Q)
+        space = SearchSpace(np.hstack([seen, unseen]) if len(live) else seen)
+    rest = Q @ space.rest @ Q.T if np.ndim(space.rest) else 0.0
+    return SearchSpace(Q @ space.basis, rest, space.keeps_penalties, live)
 
 
 def _under_curved_penalty(
     X: Array, terms: MetricTerms, used: IntArray, slanted: bool, limited: bool
 ) -> SearchSpace:
-    """Leave out what the data do not see, if every term agrees on what M is there."""
+    """Orthonormal directions, without those that the data do not see if every term agrees on what
+    M is there."""
     axes, curved, level = np.eye(X.shape[1]), terms.curved, terms.unseen
     rotates = all(each.rotates for each in curved)
     if not rotates and (slanted or any(each.unseen is None for each in curved)):
-        return SearchSpace(axes, axes, keeps_penalties=False)
+        return SearchSpace(axes, keeps_penalties=False)
     if level is None or limited:
-        return SearchSpace(axes, axes)
+        return SearchSpace(axes)
     varies = np.ptp(X[used], axis=0) > 0
     seen, unseen = axes[:, varies], axes[:, ~varies]
-    if rotates and not terms.diagonal:
-        chain = np.column_stack([used[1:], used[:-1]])
-        colour = row_space(differences(X, chain), difference_errors(X, chain)).colour
-        if colour.shape[1] < varies.sum():
-            turned = seen @ np.linalg.svd(colour[varies])[0]
-            seen, dependent = np.split(turned, [colour.shape[1]], axis=1)
-            unseen = np.hstack([unseen, dependent])
+    if rotates and not terms.diagonal and (null := row_space(X @ seen, used, seen[:0])[1]).size:
+        dependent, seen = np.split(seen @ np.linalg.svd(null)[0], [null.shape[1]], axis=1)
+        unseen = np.hstack([unseen, dependent])
     if terms.fixes_trace:  # one spare direction can take any weight that the others do not want
         seen, unseen = np.hstack([seen, unseen[:, :1]]), unseen[:, 1:]
-    return SearchSpace(seen, seen, rest=level * unseen @ unseen.T)
-
-
-def _under_linear_penalty(
-    X: Array, rows: Array, A: Array, used: IntArray, near: IntArray
-) -> SearchSpace:
-    """The directions that the penalty or a near pair sees, turned so that both are diagonal, and
-    then those that only the constraints' matrices A see."""
-    V = differences(X, near)
-    balance = np.linalg.norm(rows) / np.linalg.norm(V) if rows.any() and V.any() else 1.0
-    space = row_space(np.vstack([rows, balance * V]), 2 * balance * difference_errors(X, near))
-    paid = rows @ space.whiten
-    turn = np.linalg.eigh(paid.T @ paid)[1]
-    basis, cobasis = space.whiten @ turn, space.colour @ turn
-    if len(A) and space.null.size:
-        stack = np.vstack(A / np.linalg.norm(A, axis=(1, 2), keepdims=True))
-        image, error = stack @ space.null, _leak(stack, stack, space)
-        limited = row_space(image * (np.abs(image) > error), np.linalg.norm(error, axis=0))
-        basis = np.hstack([basis, space.null @ limited.whiten])
-        noise = space.noise @ np.abs(limited.null) + limited.noise * space.noise.max()
-        space = replace(space, null=space.null @ limited.null, noise=noise)
-        cobasis = np.linalg.inv(np.hstack([basis, space.null])).T[:, : basis.shape[1]]
-    return SearchSpace(basis, cobasis, free=free_directions(X, used, space))
-
-
-def _columns_under_linear_penalty(
-    X: Array, rows: Array, A: Array, used: IntArray, near: IntArray
-) -> SearchSpace:
-    """The same for a diagonal metric, whose only directions are the columns."""
-    norms = np.linalg.norm(np.vstack([rows, differences(X, near)]), axis=0)
-    seen = (norms > 0) | np.diagonal(A, axis1=1, axis2=2).any(axis=0)
-    axes, norms = np.eye(len(seen)), np.where(norms > 0, norms, 1.0)[seen]
-    space = RowSpace(
-        axes[:, seen] / norms, axes[:, seen] * norms, axes[:, ~seen], np.zeros(sum(~seen))
-    )
-    return SearchSpace(space.whiten, space.colour, free=free_directions(X, used, space))
-
-
-def _leak(V: Array, sizes: Array, space: RowSpace) -> Array:
-    """The error of V @ null, for rows V that were computed from numbers of these sizes."""
-    # A null vector is itself inexact: it lets through some of a row's seen part.
-    error = np.outer(np.linalg.norm(V @ space.whiten, axis=1), space.noise)
-    error += _ROUNDINGS * EPS * np.abs(sizes) @ np.abs(space.null)
-    error[:, space.noise == 0] = 0  # an untouched column is free exactly
-    return error
-
-
-def free_directions(X: Array, used: IntArray, space: RowSpace) -> FreeDirections | None:
-    centred = X - np.quantile(X[used], 0.5, axis=0, method="nearest")
-    position, error = centred @ space.null, _leak(centred, X, space)
-    useful = (position - error)[used].max(axis=0) > (position + error)[used].min(axis=0)
-    if not useful.any():
-        return None
-    spread = position[used][:, useful].std(axis=0)
-    return FreeDirections(*(each[:, useful] / spread for each in (space.null, position, error)))
+    return SearchSpace(seen, rest=level * unseen @ unseen.T)
 
 
 def face_of(limits: Limits, diagonal: bool) -> tuple[Array, IntArray]:
