@@ -115,12 +115,9 @@ class MarginFormulation(Formulation):
         self._working = working
 
     def _is_worth_a_guess(self) -> bool:
-        is_wide = (
-            len(self.shape) == 1 and self.shape[0] ** 2 > 4 * self.count
-        )  # for a square factor
-        return (
-            self.count >= _FEWEST_TO_GUESS and not is_wide and Descent.can_estimate(self.objective)
-        )
+        """The descent works on a square factor, even of a diagonal metric."""
+        fewest = max(_FEWEST_TO_GUESS, self.shape[0] ** 2 / 4 * (len(self.shape) == 1))
+        return self.count >= fewest and Descent.can_estimate(self.objective)
 
     def _rough_metrics(self, batch: Batch, deadline: float) -> Array:
         """Comparisons that are not listed are taken in as they come to matter."""
