@@ -125,6 +125,13 @@ def test_the_stated_programs_enclose_the_models_optima():
     assert not any(row[-1] for row in stated_programs(most=1))
 
 
+def test_a_stated_program_names_no_two_variables_alike():
+    X, y = blobs(0, n=12, d=2)
+    problem = um.UM2LProblem(X, um.make_triplets(X, y, n_neighbors=1), n_metrics=2, kappa="rgs")
+    solution = um.solve(um.formulate(problem).to_cvxpy())
+    assert solution.objective == pytest.approx(um.solve(problem).objective, rel=2e-6)
+
+
 def test_an_objective_in_other_units_gets_the_same_gap():
     gaps = [
         um.solve(least(unit * squares(A @ x - b))).certificate.relative_gap for unit in (1, 2.0**40)

@@ -27,7 +27,7 @@ SDPLIB = {
     "control1": (17.78463, 5e-6, True),
     "theta1": (23.0, 5e-6, True),
     "truss1": (-8.999996, 5e-7, True),
-    "qap5": (-436.0, 5e-2, False),
+    "qap5": (-436.0, 5e-2, True),
     "hinf1": (2.0326, 5e-5, False),
 }
 HEADERS = {

@@ -16,7 +16,7 @@ class Term:
     value: cp.Expression
     constraints: dict[str, cp.Constraint] = field(default_factory=dict)
     #: Each auxiliary variable, with the value that it takes at an optimum.
-    slacks: list[tuple[cp.Variable, cp.Expression]] = field(default_factory=list)
+    slacks: dict[str, tuple[cp.Variable, cp.Expression]] = field(default_factory=dict)
     read_multipliers: Callable[[], Multipliers] = dict
 
     @classmethod
@@ -25,7 +25,7 @@ class Term:
         return cls(
             sum((each.value for each in parts), cp.Constant(0.0)),
             {name: held for each in parts for name, held in each.constraints.items()},
-            [slack for each in parts for slack in each.slacks],
+            {name: slack for each in parts for name, slack in each.slacks.items()},
             lambda: {name: y for each in parts for name, y in each.read_multipliers().items()},
         )
 
@@ -72,9 +72,8 @@ class Program:
         variables, constraints, slacks = dict(self.variables), dict(self.constraints), {}
         for suffix, term in terms.items():
             constraints |= {name + suffix: each for name, each in term.constraints.items()}
-            for variable, best in term.slacks:
-                name = variable.name() + suffix
-                variables[name], slacks[name] = variable, best
+            for name, (variable, best) in term.slacks.items():
+                variables[name + suffix], slacks[name + suffix] = variable, best
         slacks |= self.slacks
         return replace(self, variables=variables, constraints=constraints, slacks=slacks)
 

@@ -124,7 +124,9 @@ def call(
             status, v, y, n_iter = call_in_child(backend, job, timeout=1.05 * seconds + 0.5)
     except (TimeoutError, ChildProcessError) as error:
         return Answer(str(error), 0 * units, 0 * sizes, sizes)
-    v, y = (np.where(abs(each) < 1e100, each, 0.0) for each in (v, y))  # and not NaN
+    if not abs(np.r_[v, y]).max() < 1e100:  # or NaN
+        status = "it met numerical trouble" if status == "solved" else status
+        return Answer(status, 0 * units, 0 * sizes, sizes, n_iter)
     if status == "solved" and c.any() and not P.nnz:
         # Clarabel starts from e, so most of what y misses is a mix of A'e and c, like the room.
         along, share = np.linalg.lstsq(np.c_[pull, c], -c - A.T @ y)[0]

@@ -55,7 +55,7 @@ def find_anchor(
     the face. SCS would end on the boundary, so it maximises the distance from that instead.
     """
     faces: tuple[Array, ...] = ()
-    effort = replace(effort, accuracy=1e-8, room=0.0, max_iter=None)
+    effort = replace(effort, accuracy=1e-10, room=0.0, max_iter=None)
     while len(faces) <= _FACES and perf_counter() < effort.deadline:
         zero, n = program.cones.zero, len(program.c)
         part = _below(program, level)
@@ -142,10 +142,11 @@ class Side:
 
     def pull(self, v: Array, effort: Effort, level: float, units: Array | None = None) -> None:
         """Offer a feasible point near v. Given ``units``, a new anchor is sought in them."""
-        if self.anchor is None or units is not None:
-            self.anchor = find_anchor(self.program, effort, level, units=units) or self.anchor
-        if self.anchor is not None:
-            self.offer(self.anchor.pull(v))
+        old = self.anchor
+        if old is None or units is not None:
+            self.anchor = find_anchor(self.program, effort, level, units=units) or old
+        for anchor in filter(None, dict.fromkeys([old, self.anchor])):
+            self.offer(anchor.pull(v))
 
 
 class Search(Refinement):
@@ -185,7 +186,10 @@ class Search(Refinement):
         for side, v, y in missed:
             program, own = side.program, None
             if side.anchor is not None and side.anchor.faces:  # a solver is more accurate there
-                v = call(side.anchor.program, natural_units(side.anchor.program), effort, v).v
+                on_face = Refinement(side.anchor.program)
+                for follows in False, True:
+                    found = on_face.solve(replace(effort, follows=follows))
+                    side.offer(side.anchor.pull(v := found.v))
             if fresh_anchors or (is_retry and side.anchor is None):
                 own = self.units_at(program, v, y, natural_units(program))
             level = float(program.c @ v) + program.offset + self.size() / 2

@@ -142,7 +142,7 @@ def kappa(
         total = cp.sum(cp.multiply(weights.T, table[:, at]), axis=0)
         return Term(total, read_multipliers=lambda: {"shares": np.ones((len(at), 1))})
     distinct, place = np.unique(at, return_inverse=True)
-    table, extreme = table[:, distinct], cp.Variable(len(distinct), name="kappa")
+    table, extreme = table[:, distinct], cp.Variable(len(distinct))
     repeated = cp.vstack([extreme] * table.shape[0])
     bound = repeated >= table if side == "near" else repeated <= table
 
@@ -151,7 +151,7 @@ def kappa(
         return {"shares": (parts / parts.sum(axis=0)).T[place]}
 
     best = (cp.max if side == "near" else cp.min)(table, axis=0)
-    return Term(extreme[place], {"kappa": bound}, [(extreme, best)], read_multipliers)
+    return Term(extreme[place], {"kappa": bound}, {"kappa": (extreme, best)}, read_multipliers)
 
 
 def shared_out(alpha: Array, near: Term, far: Term) -> Array:

@@ -86,12 +86,12 @@ def _on_a_copy(expression: Callable[..., cp.Expression], lam: float) -> PenaltyF
 
     def write(M: cp.Expression) -> Term:
         upper = Triangle(M)
-        copy = cp.Variable(upper.entries.shape, name="copy")
+        copy = cp.Variable(upper.entries.shape)
         same = copy == upper.entries
         return Term(
             lam * expression(copy[upper.place]),
             {"copy": same},
-            [(copy, upper.entries)],
+            {"copy": (copy, upper.entries)},
             lambda: {"Z": upper.gradient(-same.dual_value)},
         )
 
@@ -119,12 +119,12 @@ def l1(_: str, lam: float, d: int) -> PenaltyForm:
 
     def write(M: cp.Expression) -> Term:
         upper = Triangle(M)
-        size = cp.Variable(upper.entries.shape, name="entry_size")
+        size = cp.Variable(upper.entries.shape)
         above, below = upper.entries <= size, -upper.entries <= size
         return Term(
             lam * upper.weights @ size,
             {"entry_above": above, "entry_below": below},
-            [(size, cp.abs(upper.entries))],
+            {"entry_size": (size, cp.abs(upper.entries))},
             lambda: {"V": upper.gradient(above.dual_value - below.dual_value)},
         )
 
@@ -141,12 +141,12 @@ def l21(_: str, lam: float, d: int) -> PenaltyForm:
     """The sum of the norms of M's rows. U is a subgradient with rows of norm at most lam."""
 
     def write(M: cp.Expression) -> Term:
-        norms = cp.Variable(M.shape[0], name="row_norm")
+        norms = cp.Variable(M.shape[0])
         cones = cp.SOC(norms, M, axis=1)
         return Term(
             lam * cp.sum(norms),
             {"row_norm": cones},
-            [(norms, cp.norm(M, 2, axis=1))],
+            {"row_norm": (norms, cp.norm(M, 2, axis=1))},
             lambda: {"U": -np.reshape(cones.dual_value[1], M.shape)},
         )
 

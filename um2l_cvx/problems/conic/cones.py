@@ -125,7 +125,8 @@ class Cones:
 
 
 def _is_psd(S: Ball) -> bool:
-    """The diagonal's radii, which set the units of the test, are first made to follow its size."""
+    """The diagonal's radii set the units of the test. In a second try they follow its size."""
     sizes = np.sqrt(np.outer(S.mid.diagonal(), S.mid.diagonal()))
     share = np.max(S.radii() / sizes, where=S.radii() > 0, initial=0)
-    return proves_psd(S.widened(share * np.diag(abs(S.mid.diagonal()))).below())
+    graded = S.widened(share * np.diag(abs(S.mid.diagonal())))
+    return proves_psd(S.below()) or proves_psd(graded.below())

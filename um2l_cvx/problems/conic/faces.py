@@ -21,6 +21,9 @@ from um2l_cvx.problems.conic.cones import Cones
 from um2l_cvx.problems.conic.equations import combination
 from um2l_cvx.problems.conic.program import ConicProgram
 
+#: For each greatest denominator, how near a number must be to such a fraction to stand for it.
+_SIMPLE = {1: 1e-3, 10: 1e-3, 100: 1e-5, 1000: 1e-6}
+
 
 @dataclass(frozen=True, eq=False)
 class Rewriting:
@@ -114,8 +117,8 @@ def _range(pairing: NDArray[Any]) -> dict[int, list[int]] | None:
 
 def _simple(number: float) -> Fraction:
     """The simple fraction that a solver's number probably stands for."""
-    guesses = ((Fraction(number).limit_denominator(most), most) for most in (1, 10, 100, 1000))
-    return next((guess for guess, most in guesses if abs(guess - number) < 1e-3 / most), Fraction())
+    guesses = ((Fraction(number).limit_denominator(most), error) for most, error in _SIMPLE.items())
+    return next((guess for guess, error in guesses if abs(guess - number) < error), Fraction())
 
 
 def on_face(program: ConicProgram, u: NDArray[Any]) -> Rewriting | None:
