@@ -110,8 +110,8 @@ def crosscheck(
     def both(convex: Problem, asked: Request) -> Solution:
         if not convex.is_convex:  # a descent under a limit on the rank, which the oracle cannot do
             return inner_solver(solver)(convex, asked)
-        # An outer loop may ask for less accuracy, or for more; the comparison is judged at tol.
-        asked = replace(asked, tol=min(asked.tol, request.tol))
+        # An outer loop may ask for less accuracy, or stop early; the comparison is judged at tol.
+        asked = replace(asked, tol=min(asked.tol, request.tol), callback=None)
         fast = solve_quietly(convex, solver, replace(asked, started=perf_counter()))
         afresh = replace(asked, init=None, multipliers=None, started=perf_counter())
         run = _WatchedRun(convex, afresh, oracle)
