@@ -279,3 +279,11 @@ def test_an_implied_constraint_changes_nothing(solver):
     alone = um.LMNNProblem(rows, T, constraints=bands[1:])
     problem = alone.replace(constraints=[*bands, um.LinearConstraint(first, lower=0)])
     assert um.solve(problem, solver).objective == pytest.approx(um.solve(alone).objective, rel=2e-6)
+
+
+def test_a_constraint_that_a_repeated_column_meets_for_free_costs_no_bound():
+    rows = np.column_stack([X, X[:, 0]])
+    pair = um.LinearConstraint(np.outer(rows[0] - rows[1], rows[0] - rows[1]), 9, 9)
+    problem = um.LMNNProblem(rows, T, constraints=[pair, um.LinearConstraint(np.eye(5), lower=50)])
+    alone = um.solve(problem.replace(constraints=[pair]))
+    assert um.solve(problem).objective == pytest.approx(alone.objective, rel=2e-6)

@@ -24,11 +24,13 @@ from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.impostors import AllImpostors, Fold, Folding
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Constraint, DataTerm, PenaltyTerm
+from um2l_cvx.problems.penalties.constraints import Linear
 from um2l_cvx.problems.penalties.covers import sum_of
 from um2l_cvx.problems.penalties.custom import CustomTerm
 from um2l_cvx.problems.penalties.metrics import MetricPenalties, Scatters
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.problem import Score
+from um2l_cvx.problems.subspace import is_null
 from um2l_cvx.problems.whitened import Whitened, unpaid_part
 
 _SAMPLE = 10_000  # pairs that are enough to set a unit
@@ -220,28 +222,36 @@ class Margins:
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         """scale * sum w (alpha margin - loss*(alpha)) - sum_k g_k*(S_k), for feasible multipliers
         near the given ones. No loss or penalty is negative, so 0 is a bound when all else fails."""
-        found = self.own_bound(multipliers)
-        if self._unconstrained is not None:
-            found = max(found, self._unconstrained.own_bound(multipliers), key=lambda each: each[0])
-        return found
+        found = (each.own_bound(multipliers) for each in (self, *self._relaxations))
+        return max(found, key=lambda each: each[0])
 
     @cached_property
-    def _unconstrained(self) -> "Margins | None":
-        """The relaxation without constraints, if they keep a column that it can leave out. Their
-        multipliers must then make the slack definite there, which fails when they are zero."""
-        if not (self.n_constraints and self.whitened):
-            return None
+    def _relaxations(self) -> list["Margins"]:
+        """If the constraints keep a column that the bound could leave out, their multipliers must
+        make the slack definite there, which fails when they are zero. So it is also tried without
+        any constraints, and without those that see that column."""
         kept = [[g for g in each.parts if not isinstance(g, Constraint)] for each in self.penalties]
-        if not all(kept):
-            return None
-        other = replace(self, penalties=tuple(map(sum_of, kept)), n_constraints=0)
+        if not (self.n_constraints and self.whitened and all(kept)):
+            return []
+        bare = replace(self, penalties=tuple(map(sum_of, kept)), n_constraints=0)
         sizes = [
-            [len(v.subspace.kept) if v else 0 for v in m.whitened.values()] for m in (self, other)
+            [len(v.subspace.kept) if v else 0 for v in m.whitened.values()] for m in (self, bare)
         ]
-        return None if sizes[0] == sizes[1] else other
+        if sizes[0] == sizes[1]:
+            return []
+
+        def blinded(term: PenaltyTerm, view: Whitened | None) -> PenaltyTerm:
+            if not (view and isinstance(term, Linear)):
+                return term
+            blind = [is_null(A, view.subspace.redundant, is_psd=False).all() for A in term.A]
+            return replace(term, live=term.live & blind)
+
+        each = enumerate(self.penalties)
+        fewer = (sum_of([blinded(part, bare.whitened.get(k)) for part in g.parts]) for k, g in each)
+        return [bare, replace(self, penalties=tuple(fewer))]
 
     def own_bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
-        """``bound``, without a look at the relaxation."""
+        """``bound``, without a look at the relaxations."""
         witnesses, trivial = self.witnesses(multipliers), (0.0, self.pack(_NO_KEYS, np.zeros(0)))
         if (dual := self._dual_point(multipliers)) is None:
             return trivial
