@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import um2l_cvx as um
-from um2l_cvx.solvers.special import gram_factor
-from um2l_cvx.solvers.special.graph import Graph
+from um2l_cvx.solvers.special import gnmds as gram_factor
+from um2l_cvx.solvers.special.gnmds import Graph
 
 N, COUNT = 24, 300
 

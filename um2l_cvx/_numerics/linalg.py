@@ -1,6 +1,6 @@
 """Small dense linear algebra that stays accurate when columns differ widely in scale."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -128,3 +128,25 @@ def principal_factor(G: Array) -> Array:
     L = np.empty((len(G), rank))
     L[order - 1] = np.tril(factor[:, :rank])
     return L @ np.linalg.eigh(L.T @ L)[1][:, ::-1]
+
+
+def definite_solver(A: Array) -> Callable[[Array], Array]:
+    """b -> A⁻¹ b for a PSD A with a positive diagonal, which is raised if rounding demands it.
+
+    The factor overwrites one triangle of A.
+    """
+    potrf, potrs = lapack.get_lapack_funcs(("potrf", "potrs"), (A,))
+    diagonal = A.diagonal().copy()
+    for slack in np.finfo(A.dtype).eps * 10.0 ** np.arange(1, 19):
+        factor, failed = potrf(A.T, lower=True, overwrite_a=True, clean=False)
+        if not failed:
+            break
+        A = np.tril(A, -1) + np.tril(A, -1).T + np.diag(diagonal * (1 + slack)).astype(A.dtype)
+    return lambda b: potrs(factor, b, lower=True)[0]
+
+
+def project_rows(V: Array) -> Array:
+    """Each row on the simplex: lowered by the level at which its positive part sums to 1."""
+    V = V - V.max(axis=1, keepdims=True)
+    levels = (np.cumsum(-np.sort(-V, axis=1), axis=1) - 1) / np.arange(1, V.shape[1] + 1)
+    return np.maximum(V - levels.max(axis=1, keepdims=True), 0)

@@ -8,7 +8,6 @@ from scipy.linalg import lapack, solve_triangular
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import symmetrize
-from um2l_cvx._numerics.linear_systems import conjugate_gradients
 
 #: An entry within this share of its bound may be held there.
 _NEAR = 1e-3
@@ -67,15 +66,18 @@ def ascent(S: Array, box: Array, U: Array) -> Iterator[tuple[Array, Array]]:
 def _newton_step(W: Array, M: Array, free: Array) -> Array:
     """Solve M D M = M on the free entries by conjugate gradients. With all of them free, the
     preconditioner W R W would be exact."""
-    residual = M * free
-    size = float(np.vdot(residual, W @ residual @ W))
-    step = conjugate_gradients(
-        lambda D: (M @ D @ M) * free,
-        residual,
-        lambda R: (W @ R @ W) * free,
-        max_iter=_CG_STEPS,
-        reduction=max(min(1e-2, size), 1e-12),
-    )
+    step, residual = np.zeros(M.shape), M * free
+    direction = (W @ residual @ W) * free
+    size = first = float(np.vdot(residual, direction))
+    for _ in range(_CG_STEPS):
+        if size <= max(min(1e-2, first), 1e-12) * first:
+            break
+        image = (M @ direction @ M) * free
+        length = size / np.vdot(direction, image)
+        step, residual = step + length * direction, residual - length * image
+        scaled = (W @ residual @ W) * free
+        size, previous = float(np.vdot(residual, scaled)), size
+        direction = scaled + size / previous * direction
     return symmetrize(step)
 
 

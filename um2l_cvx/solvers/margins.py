@@ -8,7 +8,6 @@ steps finish the job.
 import math
 from collections import deque
 from functools import partial
-from itertools import cycle
 
 import numpy as np
 
@@ -30,12 +29,10 @@ _FAR_PATIENCE, _NEAR_PATIENCE = 0.7, 3.0  # the stages' work before a finish, in
 _RETRY_PATIENCE, _RETRY_DEPTH = 8, 30.0  # each later finish waits longer, and starts further inside
 _SLOW = 20  # steps in a stage, from which a Gauss-Newton preconditioner is considered
 _WORTH = 1.5  # it is used if it costs less than this many such stages, since it also gains more
-_IDLE = 8  # stages without progress, from which multipliers are blended with earlier ones
 _PATIENCE, _PATIENCE_ALONE = 40, 150  # stages without progress, with a finish to take over or none
 _WINDOW = 5  # stages whose objectives must agree
 _PATIENCE_UNBOUNDED = 30  # stages without a better point, if they never agree
 _AGREEMENT = 0.2  # as a share of tol
-_SHARES = 0.3, 0.1, 0.03, 0.01, 0.001  # of the earlier point, tried in turn
 
 
 def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> None:
@@ -62,7 +59,6 @@ def _close_gap(stages: Stages, newton: bool) -> None:
     finish, work, finishes = Finish(stages), 0.0, 0
     can_finish, curved, needed = newton and finish.is_possible, False, 0
     progress = Progress(_PATIENCE if can_finish else _PATIENCE_ALONE)
-    blender = None
     for _ in progress.rounds(run):
         if stages.is_lost_in_rounding:
             break
@@ -70,13 +66,6 @@ def _close_gap(stages: Stages, newton: bool) -> None:
         needed = needed if curved else stages.method.taken  # by the last without a Hessian
         curved = cost < _WORTH * needed * stages.step_work and needed >= _SLOW
         work += stages.stage(gauss_newton_root) + cost if curved else stages.stage()
-        if (
-            progress.idle >= _IDLE
-            and not run.done
-            and not ("at" in run.multipliers or stages.working.settled)
-        ):
-            blender = blender or Blender(stages)
-            blender.offer()
         if can_finish and finishes < _MAX_FINISHES:
             # Switch once the stages have cost about as much as a finish would, or have stalled.
             # Work is counted, not timed, so that a run repeats exactly.
@@ -108,26 +97,6 @@ def settle(stages: Stages) -> None:
         stages.unsettled = (max(recent) - min(recent)) / run.certificate.scale
         if len(recent) == _WINDOW and stages.unsettled <= close:
             return
-
-
-class Blender:
-    """Better bounds from the multipliers of stages that have stalled.
-
-    Multipliers that are slightly infeasible are shrunk towards zero, which costs that share of the
-    objective. Shrinking them towards an earlier feasible point costs a share of its gap instead.
-    """
-
-    def __init__(self, stages: Stages) -> None:
-        """The earlier point is the run's best at this moment."""
-        self._stages, self._shares = stages, cycle(_SHARES)
-        self._keys, self._alpha, _ = stages.margins.unpack(stages.run.multipliers)
-
-    def offer(self) -> None:
-        stages, share = self._stages, next(self._shares)
-        keys, position = np.unique(np.r_[self._keys, stages.keys], return_inverse=True)
-        alpha = np.bincount(position, np.r_[share * self._alpha, (1 - share) * stages.beta])
-        witnesses = stages.lift_witnesses(stages.witnesses(stages.factors))
-        stages.run.offer(None, {"alpha": alpha, "index": keys, **witnesses})
 
 
 solve_fast.register(MarginProblem)(solve_margins)

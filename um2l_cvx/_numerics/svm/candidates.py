@@ -15,8 +15,7 @@ from numpy.typing import DTypeLike
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._base.workers import Alarm
 from um2l_cvx._numerics.interior import InteriorPoint
-from um2l_cvx._numerics.linalg import EPS, blocks
-from um2l_cvx._numerics.linear_systems import definite_solver
+from um2l_cvx._numerics.linalg import EPS, blocks, definite_solver
 from um2l_cvx._numerics.svm.path import PenalisedSystem
 from um2l_cvx._numerics.svm.terms import Hinges, UnitWeights
 

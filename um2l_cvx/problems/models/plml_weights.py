@@ -17,8 +17,7 @@ from um2l_cvx._base.checks import (
 )
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx._numerics.linalg import blocks
-from um2l_cvx._numerics.simplex import project_rows
+from um2l_cvx._numerics.linalg import blocks, project_rows
 from um2l_cvx.problems.problem import Problem, Score
 from um2l_cvx.problems.rounding import gamma
 

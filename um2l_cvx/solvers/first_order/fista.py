@@ -6,6 +6,7 @@ smoothing then leaves no bias. For a smooth loss with both sides fixed, this is 
 """
 
 import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -110,3 +111,18 @@ class _Fista:
 
     def multipliers(self) -> Multipliers:
         return self.margins.pack(self.rows.keys, self.beta, [prox.witness for prox in self.proxes])
+
+
+def accelerated(
+    step: Callable[[Array], Array], x: Array, metric: Array | float = 1.0
+) -> Iterator[Array]:
+    """Nesterov's iterates for a ``step`` that is a gradient step in this diagonal metric. They
+    restart whenever the momentum points uphill."""
+    ahead, t = x, 1.0
+    while True:
+        moved = step(ahead)
+        change = moved - x
+        last = 1.0 if np.vdot(metric * (ahead - moved), change) > 0 else t
+        x, t = moved, (1 + math.sqrt(1 + 4 * last**2)) / 2
+        ahead = x + (last - 1) / t * change
+        yield x

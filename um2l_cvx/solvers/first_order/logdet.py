@@ -1,4 +1,4 @@
-"""Any fit of pair distances under a LogDet penalty, by the method of multipliers.
+"""ITML and LSML: a fit of pair distances under a LogDet penalty, by the method of multipliers.
 
 Each round works on a triangular factor, in coordinates where the last M is the identity. Where
 distances dwarf lam, even a smooth fit is as stiff as a constraint, so it too is softened around its
@@ -15,10 +15,9 @@ from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.logdet import inverse_factor
 from um2l_cvx._numerics.pairs import squared_norms
-from um2l_cvx._numerics.simplex import project_rows
 from um2l_cvx._run import Run
 from um2l_cvx.problems.composite import CompositeProblem
-from um2l_cvx.problems.fits import MeanHinge, Minimum, Residuals, Roots, Slacks
+from um2l_cvx.problems.fits import Residuals, Slacks
 from um2l_cvx.problems.measures import Distances
 from um2l_cvx.problems.penalties.logdet import LogDet
 from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
@@ -183,51 +182,3 @@ class _SmoothResiduals(SmoothFit):
     def __call__(self, m: Array) -> tuple[float, Array]:
         slopes = self._slopes(roots := _roots(m).reshape(2, -1))
         return float(slopes @ (slopes / self.rate)) / 2, (slopes / roots * [[0.5], [-0.5]]).ravel()
-
-
-@smooth_fit.register(Roots)
-class _SmoothRoots(SmoothFit):
-    def __init__(self, fit: Roots, lam: float, m: Array, alpha: Array, rho: float) -> None:
-        self.lam = lam
-
-    def multipliers(self, m: Array) -> Array:
-        return 0.5 / _roots(m)
-
-    def __call__(self, m: Array) -> tuple[float, Array]:
-        return -float(_roots(m).sum()) / self.lam, -self.multipliers(m) / self.lam
-
-
-@smooth_fit.register(MeanHinge)
-class _SmoothMeanHinge(SmoothFit):
-    """The most that weight (alpha (level - m) - (alpha - centre)² / (2 rate)) can be."""
-
-    level = 1.0
-
-    def __init__(self, fit: MeanHinge, lam: float, m: Array, alpha: Array, rho: float) -> None:
-        self.weight, self.centre, self.rate = 1 / (lam * fit.count), alpha, lam * fit.count / rho
-
-    def multipliers(self, m: Array) -> Array:
-        return np.clip(self.centre + self.rate * (1 - m), 0, 1)
-
-    def __call__(self, m: Array) -> tuple[float, Array]:
-        alpha = self.multipliers(m)
-        value = alpha @ (self.level - m) - np.sum((alpha - self.centre) ** 2) / (2 * self.rate)
-        return self.weight * float(value), -self.weight * alpha
-
-    def bend(self, m: Array) -> Array:
-        alpha = self.multipliers(m)
-        return ((alpha > 0) & (alpha < 1)) * self.weight * self.rate * m**2
-
-
-@smooth_fit.register(Minimum)
-class _SmoothMinimum(_SmoothMeanHinge):
-    """The same, over the alpha that sum to 1."""
-
-    level = 0.0
-
-    def __init__(self, fit: Minimum, lam: float, m: Array, alpha: Array, rho: float) -> None:
-        self.weight, self.centre = 1 / lam, alpha / alpha.sum()
-        self.rate = lam / (rho * max(float(m.min()), _TINY) ** 2)
-
-    def multipliers(self, m: Array) -> Array:
-        return project_rows((self.centre - self.rate * m)[None])[0]

@@ -15,7 +15,7 @@ from um2l_cvx.problems.penalties.covers import Sum
 from um2l_cvx.problems.penalties.custom import CustomTerm, Penalty
 from um2l_cvx.problems.penalties.data_terms import Pull, WeightedTraceTerm
 from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
-from um2l_cvx.solvers.presolve.embedded import Embedded
+from um2l_cvx.solvers.presolve.frames import Embedded
 
 # A row is smoothed over this share of its own norm, plus this share of a typical row's.
 _OWN_WIDTH, _TYPICAL_WIDTH = 0.02, 0.01
@@ -68,26 +68,15 @@ smooth_penalty: Forms[SmoothPenalty] = Forms("gradient or prox")
 
 
 @smooth_penalty.register(Trace)
-class _SmoothTrace(SmoothPenalty):
-    def __init__(self, penalty: Trace, natural: Array) -> None:
-        self._costs = penalty.costs(len(natural))
-
-    def __call__(self, L: Array) -> tuple[float, Array]:
-        half = self._costs[:, None] * L
-        return float(np.vdot(half, L)), 2 * half
-
-    def gradient(self, L: Array) -> Array:
-        return np.diag(self._costs)
-
-
 @smooth_penalty.register(Pull)
 @smooth_penalty.register(WeightedTraceTerm)
 class _SmoothLinear(SmoothPenalty):
     def __init__(self, penalty: PenaltyTerm, natural: Array) -> None:
         self._B = penalty.gradient(np.zeros((len(natural),) * 2))
+        self._costs = self._B.diagonal()[:, None] if isinstance(penalty, Trace) else None
 
     def __call__(self, L: Array) -> tuple[float, Array]:
-        half = self._B @ L
+        half = self._B @ L if self._costs is None else self._costs * L
         return float(np.vdot(half, L)), 2 * half
 
     def gradient(self, L: Array) -> Array:

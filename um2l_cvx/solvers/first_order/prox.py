@@ -6,7 +6,7 @@ import numpy as np
 
 from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array, Witness
-from um2l_cvx._numerics.linalg import project_psd, symmetrize
+from um2l_cvx._numerics.linalg import project_psd, project_rows, symmetrize
 from um2l_cvx.problems.penalties.base import PenaltyTerm
 from um2l_cvx.problems.penalties.constraints import UnitTrace
 from um2l_cvx.problems.penalties.data_terms import WeightedTraceTerm
@@ -58,9 +58,7 @@ class _UnitTraceProx(Prox):
     def __call__(self, V: Array, step: float, *, accuracy: float, sweeps: int) -> Array:
         """Project the eigenvalues on the simplex."""
         values, vectors = np.linalg.eigh(symmetrize(V))
-        values -= values[-1]
-        level = ((np.cumsum(values[::-1]) - 1) / np.arange(1, len(V) + 1)).max()
-        L = vectors * np.sqrt(np.maximum(values - level, 0))
+        L = vectors * np.sqrt(project_rows(values[None]))
         return L @ L.T
 
 

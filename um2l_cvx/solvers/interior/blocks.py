@@ -17,7 +17,7 @@ from um2l_cvx.problems.penalties.custom import CustomTerm, Penalty
 from um2l_cvx.problems.penalties.data_terms import Pull, WeightedTraceTerm
 from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
 from um2l_cvx.solvers.interior.cones import Entries, SecondOrderCones, entries_of
-from um2l_cvx.solvers.presolve.embedded import Embedded
+from um2l_cvx.solvers.presolve.frames import Embedded
 
 
 class Equality:

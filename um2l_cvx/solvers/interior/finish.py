@@ -6,12 +6,11 @@ Everything here is the objective divided by the fit's scale.
 """
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
 from um2l_cvx._base.solution import ZERO_TOL
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Witness
 from um2l_cvx._numerics.interior import InteriorPoint, PredictorCorrector, Semidefinite, Target
-from um2l_cvx._numerics.linalg import consecutive
+from um2l_cvx._numerics.linalg import consecutive, definite_solver
 from um2l_cvx.solvers.first_order.stages import Stages
 from um2l_cvx.solvers.first_order.working_set import Settled, WorkingSet
 from um2l_cvx.solvers.interior.blocks import Block, newton_block
@@ -146,14 +145,14 @@ class MarginSystem(PredictorCorrector):
             A[:, self._parts[k]] = self._blocks[k] @ products.T
         self._rows.linearise(self._shortfall)
         F = self._rows.root(A)
-        H = blas.dsyrk(1.0, F.T) if len(F) else np.zeros((A.shape[1],) * 2, order="F")
-        pull = self._rows.beta @ A
+        H, pull = F.T @ F, self._rows.beta @ A
         for metric, part, S in zip(self._metrics, self._parts, self.settled.sums, strict=True):
             term = metric.linearise(metric.entries.matrix(pull[part]) + metric.R.T @ S @ metric.R)
             if term is not None:
                 H[part, part] += term
         self._imbalance = pull[entries:] + self.settled.balance
-        self._factor = _cholesky(H, H.diagonal() + (np.arange(len(H)) < entries))
+        H[np.diag_indices(entries)] += 1
+        self._solve = definite_solver(H)
         both = zip(self._metrics, self._parts, strict=True)
         bound = [(each, metric, part) for metric, part in both for each in metric.block.equalities]
         self._equalities = [equality for equality, _, _ in bound]
@@ -163,13 +162,13 @@ class MarginSystem(PredictorCorrector):
             seen = R.T @ equality.A @ R
             self._traces[part, column] = metric.entries.vector(seen)
             self._excess[column] = seen.diagonal() @ metric.level - equality.value
-        self._responses = lapack.dpotrs(self._factor, self._traces)[0] if bound else self._traces
+        self._responses = self._solve(self._traces) if bound else self._traces
 
     def direct(self, target: Target) -> float:
         right = np.concatenate(
             [*(each.right_side(target) for each in self._metrics), self._imbalance]
         )
-        change = lapack.dpotrs(self._factor, right + self._rows.aim(target) @ self._A)[0]
+        change = self._solve(right + self._rows.aim(target) @ self._A)
         self._shifts = self._excess
         if self._equalities:
             schur = self._traces.T @ self._responses
@@ -181,22 +180,12 @@ class MarginSystem(PredictorCorrector):
         return max(self._rows.direct(self._A @ change), *rates)
 
     def move(self, step: float) -> None:
-        del self._A, self._factor  # or two of each would be in memory at once
+        del self._A, self._solve  # or two of each would be in memory at once
         super().move(step)
         for equality, shift in zip(self._equalities, self._shifts, strict=True):
             equality.multiplier += step * shift
         self._threshold += step * self._rise
         self._measure(self.factors())
-
-
-def _cholesky(H: Array, diagonal: Array) -> Array:
-    """Of H's upper triangle with this diagonal, which is raised if rounding demands it."""
-    for lift in (0.0, 1e-14, 1e-12, 1e-9):
-        np.fill_diagonal(H, diagonal * (1 + lift))
-        factor, failed = lapack.dpotrf(H, clean=False)
-        if not failed:
-            return factor
-    raise np.linalg.LinAlgError
 
 
 def _interior_factor(L: Array, natural: Array, diagonal: bool) -> Array:

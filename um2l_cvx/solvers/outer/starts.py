@@ -3,17 +3,16 @@
 import os
 from dataclasses import dataclass, replace
 from functools import cache
-from numbers import Integral
 from time import perf_counter, time
 
 import numpy as np
 from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 
-from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.processes import die_with_parent
 from um2l_cvx._base.solution import Certificate, Solution
+from um2l_cvx._base.workers import as_jobs
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import InnerSolver, Request
 from um2l_cvx.problems.problem import Problem
@@ -38,8 +37,7 @@ class Starts:
     n_jobs: int | None = None
 
     def __post_init__(self) -> None:
-        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or self.n_jobs == 0):
-            raise InputError(f"n_jobs must be None or a non-zero integer, not {self.n_jobs!r}.")
+        as_jobs(self.n_jobs)
 
     def alternates(self, problem: Problem) -> bool:
         as_paper = self.scheme == "paper" and paper_alternates.supports(problem)

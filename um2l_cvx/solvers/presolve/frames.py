@@ -10,13 +10,41 @@ import numpy as np
 from um2l_cvx._base.types import Array, IntArray, Witness
 from um2l_cvx._numerics.linalg import gram_factor, row_span, tame
 from um2l_cvx.problems.cone import Support
-from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.problems.metric import Metric
+from um2l_cvx.problems.penalties.base import Cover, PenaltyTerm
 from um2l_cvx.problems.penalties.constraints import UnitTrace
 from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
 from um2l_cvx.problems.points import Points
+from um2l_cvx.problems.problem import Score
 from um2l_cvx.problems.subspace import Subspace
 from um2l_cvx.problems.whitened import Whitened
-from um2l_cvx.solvers.presolve.embedded import Embedded
+
+
+@dataclass(frozen=True, eq=False)
+class Embedded(PenaltyTerm):
+    """A penalty on M = axes N axes', with no form of its own in N. Its witness stays in M's."""
+
+    term: PenaltyTerm
+    axes: Array
+
+    def score(self, metric: Metric) -> Score:
+        raise TypeError("A frame only steers. Score the metric that it lifts to.")
+
+    def cover(self, witness: Witness, d: int) -> Cover:
+        raise TypeError("A frame only steers. Bound the problem itself.")
+
+    def value(self, M: Array) -> float:
+        return self.term.value(self.axes @ M @ self.axes.T)
+
+    def gradient(self, M: Array) -> Array:
+        return self.axes.T @ self.term.gradient(self.axes @ M @ self.axes.T) @ self.axes
+
+    def ridge(self, share: float) -> Array:
+        return (self.term.ridge(share) * np.ones(len(self.axes))) @ self.axes**2
+
+    def minimiser(self, d: int) -> Array:
+        return self.axes.T @ self.term.minimiser(len(self.axes)) @ self.axes
+
 
 #: Weight on a direction that varies this many times less than its columns makes the entries of M so
 #: large that their rounding spoils every distance by a percent. A point is better off without it.

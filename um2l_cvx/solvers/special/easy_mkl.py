@@ -7,12 +7,12 @@ from itertools import chain
 import numpy as np
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.linear_systems import definite_solver
-from um2l_cvx._numerics.simplex import accelerated, project_rows
-from um2l_cvx._numerics.svm.candidates import svm_candidates
+from um2l_cvx._numerics.linalg import definite_solver, project_rows
+from um2l_cvx._numerics.svm.candidates import submatrix, svm_candidates
 from um2l_cvx._run import Run
 from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
 from um2l_cvx.problems.models.easy_mkl import EasyMKLProblem
+from um2l_cvx.solvers.first_order.fista import accelerated
 from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
@@ -47,7 +47,8 @@ def _solve(problem: EasyMKLProblem, run: Run) -> None:
         return
     Q, y = _centred(problem), problem.y
     Q /= float(np.diag(Q).mean()) or 1.0
-    pivots = _pivots(Q + 1, y, run.x) if problem.lam > 0 else ()
+    Q += 1  # which no feasible beta sees, and which makes it definite
+    pivots = _pivots(Q, y, run.x) if problem.lam > 0 else ()
     loss = replace(as_svm_loss(y, len(y), task="classification", C=1.0, epsilon=0.0), C=_HARD)
     for beta in chain(pivots, svm_candidates(Q, loss)):
         run.n_iter += 1
@@ -62,7 +63,7 @@ def _pivots(Q: Array, y: Array, gamma: Array) -> Iterator[Array]:
     free, sides = gamma > 0, np.column_stack([y > 0, y < 0]).astype(float)
     for _ in range(_PIVOTS):
         rows = np.flatnonzero(free)
-        solved = definite_solver(Q.take(rows, 0).take(rows, 1))(sides[rows])
+        solved = definite_solver(submatrix(Q, rows, np.float64))(sides[rows])
         levels = np.linalg.lstsq(sides[rows].T @ solved, [1, -1], rcond=None)[0]
         beta = np.zeros(len(y))
         beta[rows] = solved @ levels
@@ -78,7 +79,8 @@ def _first_order(problem: EasyMKLProblem, run: Run) -> None:
     if not _started(problem, run):
         return
     Q, y = _centred(problem), problem.y
-    Q *= np.outer(y, y)
+    Q *= y
+    Q *= y[:, None]
     curvature = float(np.diag(Q).mean()) or 1.0
 
     def step(gamma: Array) -> Array:

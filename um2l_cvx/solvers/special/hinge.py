@@ -8,7 +8,7 @@ import numpy as np
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.interior import InteriorPoint, Orthant, PredictorCorrector, Target
-from um2l_cvx._numerics.linear_systems import definite_solver
+from um2l_cvx._numerics.linalg import definite_solver
 from um2l_cvx._run import Run
 from um2l_cvx.problems.loss import Hinge
 from um2l_cvx.problems.margins.fit import DataFit

@@ -13,8 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from um2l_cvx._base.types import Array, BoolArray, IntArray
-from um2l_cvx._numerics.linalg import blocks, symmetrize
-from um2l_cvx._numerics.linear_systems import definite_solver
+from um2l_cvx._numerics.linalg import blocks, definite_solver, symmetrize
 from um2l_cvx._numerics.svm.candidates import estimated_gap, is_late, libsvm, polished, submatrix
 from um2l_cvx._numerics.svm.terms import DualForm, Hinges
 from um2l_cvx.solvers.progress import Progress

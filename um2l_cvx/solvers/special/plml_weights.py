@@ -11,9 +11,10 @@ from scipy.sparse.linalg import splu
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.interior import InteriorPoint, Orthant, PredictorCorrector, Target
-from um2l_cvx._numerics.simplex import accelerated, project_rows
+from um2l_cvx._numerics.linalg import project_rows
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.plml_weights import PLMLWeightsProblem
+from um2l_cvx.solvers.first_order.fista import accelerated
 from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 

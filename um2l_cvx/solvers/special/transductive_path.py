@@ -11,8 +11,7 @@ from scipy.linalg import lapack
 
 from um2l_cvx._base.types import Array, BoolArray, Multipliers
 from um2l_cvx._numerics.interior import Orthant, PredictorCorrector, Semidefinite, Target
-from um2l_cvx._numerics.linalg import symmetrize
-from um2l_cvx._numerics.linear_systems import definite_solver
+from um2l_cvx._numerics.linalg import definite_solver, symmetrize
 from um2l_cvx._numerics.svm.path import SVMBlock
 from um2l_cvx._numerics.svm.terms import kernel_products
 from um2l_cvx.problems.models.transductive_mkl import TransductiveMKLProblem
