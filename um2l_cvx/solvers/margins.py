@@ -18,7 +18,7 @@ from um2l_cvx.solvers.first_order.gauss_newton import gauss_newton_root, gauss_n
 from um2l_cvx.solvers.first_order.impostor_stages import ImpostorStages
 from um2l_cvx.solvers.first_order.soft_minimum import is_crowded, solve_crowded
 from um2l_cvx.solvers.first_order.stages import Stages
-from um2l_cvx.solvers.interior.finish import Finish
+from um2l_cvx.solvers.interior.finish import can_finish, finish, finish_work
 from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
@@ -55,10 +55,9 @@ def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> N
 
 
 def _close_gap(stages: Stages, newton: bool) -> None:
-    run = stages.run
-    finish, work, finishes = Finish(stages), 0.0, 0
-    can_finish, curved, needed = newton and finish.is_possible, False, 0
-    progress = Progress(_PATIENCE if can_finish else _PATIENCE_ALONE)
+    run, work, finishes = stages.run, 0.0, 0
+    may_finish, curved, needed = newton and can_finish(stages), False, 0
+    progress = Progress(_PATIENCE if may_finish else _PATIENCE_ALONE)
     for _ in progress.rounds(run):
         if stages.is_lost_in_rounding:
             break
@@ -66,15 +65,15 @@ def _close_gap(stages: Stages, newton: bool) -> None:
         needed = needed if curved else stages.method.taken  # by the last without a Hessian
         curved = cost < _WORTH * needed * stages.step_work and needed >= _SLOW
         work += stages.stage(gauss_newton_root) + cost if curved else stages.stage()
-        if can_finish and finishes < _MAX_FINISHES:
+        if may_finish and finishes < _MAX_FINISHES:
             # Switch once the stages have cost about as much as a finish would, or have stalled.
             # Work is counted, not timed, so that a run repeats exactly.
             patience = (
                 _FAR_PATIENCE if run.gap > _NEARLY_THERE * run.request.tol else _NEAR_PATIENCE
             )
-            due = work >= patience * _RETRY_PATIENCE**finishes * finish.work()
+            due = work >= patience * _RETRY_PATIENCE**finishes * finish_work(stages)
             if due or progress.idle == progress.patience:
-                finish.run(depth=_RETRY_DEPTH**finishes)
+                finish(stages, depth=_RETRY_DEPTH**finishes)
                 finishes += 1
 
 

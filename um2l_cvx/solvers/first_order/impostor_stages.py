@@ -18,7 +18,7 @@ from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.all_pairs_descent import descend_on_all_pairs
 from um2l_cvx.solvers.first_order.initialisation import nearest_impostor_rows, opening
 from um2l_cvx.solvers.first_order.stages import LEAST_REACH, TENURE, HessianRoot, Round, Stages
-from um2l_cvx.solvers.first_order.working_set import Astray, Settled
+from um2l_cvx.solvers.first_order.working_set import Astray
 
 # Tuning. None of it can affect validity, since the run judges every point on every row.
 _OPENING_RHO, _OPENING_REACH = 0.16, 0.15  # after a start that was chosen with care
@@ -28,6 +28,7 @@ _DEAR_ROWS, _SMALL_GAIN = 10_000, 0.03  # a bound on so many rows waits for a ga
 #: A sample has at least so many rows, so many for each unknown, and this share of them all.
 _SAMPLE, _EACH_UNKNOWN, _SHARE, _MAX_SAMPLE = 30_000, 100, 0.04, 2**19
 _FOLDS = 20  # times a sample's rows, from which folding pays
+_LATE = 30  # tolerances in a small gap, from which a thin sample serves the last digits
 _ROUNDS, _GAIN = 4, 0.03  # on one sample, while each adds this share to the gain
 _HALVINGS, _OVERSHOOT = 3, 1.5  # of a sample's step; another is halved if it costs this much more
 _MOST_LISTED = 2**22  # rows up to which a solution lists its multipliers
@@ -35,6 +36,7 @@ _MOST_LISTED = 2**22  # rows up to which a solution lists its multipliers
 
 class ImpostorStages(Stages):
     fold: Fold | None = None  # of which the working set is a sample, at the metric ``at``
+    is_late = False
 
     def __init__(self, problem: MarginProblem, run: Run) -> None:
         source = problem.margins.comparisons
@@ -73,9 +75,12 @@ class ImpostorStages(Stages):
 
     def scan_options(self, factors: list[Array]) -> tuple[Any, ...]:
         unknowns = len(factors[0]) * (1 if self.shape.diagonal else factors[0].shape[1] + 1)
-        least = max(_SAMPLE, _EACH_UNKNOWN * unknowns)
+        is_late = _LATE * self.run.request.tol < self.run.gap < _SMALL_GAIN / 3
+        self.is_late = self.is_late or is_late
+        least = max(_SAMPLE / (4 if self.is_late else 1), _EACH_UNKNOWN * unknowns)
         size = int(self.growth * max(least, min(_SHARE * self.count, _MAX_SAMPLE)))
-        pays = self.count > max(_FOLDS * least / (3 if self.fold else 1), 2 * size)
+        times = 6 if self.fold or self.is_late else _FOLDS
+        pays = self.count > max(min(times, _FOLDS) * least, 2 * size)
         if pays and self.margins.can_fold and not self.frames[0].is_partial:
             return size, self.keys[:0]
         return (self.limit,)
@@ -102,7 +107,7 @@ class ImpostorStages(Stages):
         self.working = self.working_set(keys)
         self.sample = self.working.reweighted(1 / chances)
         for each in self.working, self.sample:
-            each.settled = each.settle(slopes, Settled(int(self.count), fold.gain, [S], 0.0))
+            each.settle(int(self.count), fold.gain, S, slopes)
 
     def multipliers(self, beta: Array, witnesses: Any) -> Multipliers | None:
         """None if the bound would sum more pairs than there is time for."""

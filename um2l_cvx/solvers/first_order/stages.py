@@ -207,7 +207,7 @@ class Stages(Iterate):
         if not self.margins.comparisons.listed:
             tangent = fit.gain(beta) - float(fit.weigh(beta) @ (fit.margin - shortfall))
             self.mismatch = fit.scale * (exact - tangent) / (self.objective or 1.0)
-        exact += working.settled.loss(factors) if working.settled else 0.0
+        exact += working.settled.loss(factors[0]) if working.settled else 0.0
         return Round(factors, beta, exact, working.matrix @ (after - before) / sizes)
 
     def advance(self, found: Round, matched: float = _MATCHED) -> None:

@@ -2,6 +2,7 @@
 
 from copy import copy
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,17 @@ from um2l_cvx.solvers.first_order.losses import BestThreshold, SmoothLoss
 
 class Astray(Exception):
     """The loss has turned negative, so the point is far from where its rows were settled."""
+
+
+class Settled(NamedTuple):
+    """Rows under one metric whose slopes stand still, so that their loss is constant - <S, N>."""
+
+    rows: int
+    constant: float
+    S: Array
+
+    def loss(self, L: Array) -> float:
+        return self.constant - float(np.vdot(self.S @ L, L))
 
 
 class WorkingSet:
@@ -57,38 +69,16 @@ class WorkingSet:
         sums = np.add.reduceat(terms, self.matrix.indptr[:-1]) if terms.size else terms
         return self.fit.unit + sums / 2
 
-    def settle(self, beta: Array, fold: "Settled | None" = None) -> "Settled":
-        """What these rows add to ``settled`` at fixed slopes; or what is left of a ``fold``."""
-        fit, both = self.fit, zip(self.operators, self.pulls(beta), strict=True)
-        base = fold or self.settled or Settled(0, 0.0, [np.zeros(())] * len(self.operators), 0.0)
-        sign, sums = -1 if fold else 1, [operator.scatter(pull) for operator, pull in both]
-        return Settled(
-            base.count + sign * int(np.count_nonzero(beta)),
-            base.constant + sign * fit.gain(beta),
-            [S + sign * own for S, own in zip(base.sums, sums, strict=True)],
-            0.0 if fit.signs is None else float(fit.signs @ fit.weigh(beta)),
-        )
+    def settle(self, count: int, gain: float, S: Array, slopes: Array) -> None:
+        """Take a fold's sums, less what they hold for these rows."""
+        own = self.operators[0].scatter(self.pulls(slopes)[0])
+        self.settled = Settled(count, gain - self.fit.gain(slopes), S - own)
 
     def reweighted(self, weights: Array) -> "WorkingSet":
         """For rows that are alone in their groups."""
         other = copy(self)
         other.fit = other.group_fit = replace(self.fit, weights=self.fit.weigh(weights))
         return other
-
-
-@dataclass(frozen=True, eq=False)
-class Settled:
-    """Rows whose slopes stand still, so that their loss is linear: constant - sum_k <sums_k, N_k>,
-    less ``balance`` times the threshold."""
-
-    count: int
-    constant: float
-    sums: list[Array]
-    balance: float
-
-    def loss(self, factors: list[Array]) -> float:
-        both = zip(self.sums, factors, strict=True)
-        return self.constant - sum(float(np.vdot(S @ L, L)) for S, L in both)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,9 +96,8 @@ class RowLoss:
         each = in_turn(zip(working.operators, measured, pulls, strict=True))
         halves = [op.pull_back(E, pull) for op, (_, E), pull in each]
         if settled := working.settled:
-            value += settled.loss(factors)
-            halves = [G + S @ L for G, S, L in zip(halves, settled.sums, factors, strict=True)]
-            if value < 0:
+            halves[0] = halves[0] + settled.S @ factors[0]
+            if (value := value + settled.loss(factors[0])) < 0:
                 raise Astray
         return scale * value, [-2 * scale * half for half in halves]
 
@@ -118,10 +107,9 @@ class RowLoss:
         value, beta = self.loss(shortfall)
         pulls = working.pulls(scale * beta)
         stiffness = rows.split(rows.unsigned_sums(scale * self.loss.curvature(shortfall, beta)))
-        rest: list[Array] | list[float] = [0.0] * len(factors)
-        if settled := working.settled:
-            value, rest = value + settled.loss(factors), settled.sums
-        each = in_turn(zip(working.operators, pulls, stiffness, rest, strict=True))
+        settled = working.settled
+        value, S = (value + settled.loss(factors[0]), settled.S) if settled else (value, 0.0)
         return scale * value, [
-            Curvature.sampled(op.scatter(pull) + scale * S, op, h) for op, pull, h, S in each
+            Curvature.sampled(operator.scatter(pull) + scale * S, operator, h)
+            for operator, pull, h in in_turn(zip(working.operators, pulls, stiffness, strict=True))
         ]

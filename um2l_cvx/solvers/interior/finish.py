@@ -8,11 +8,11 @@ Everything here is the objective divided by the fit's scale.
 import numpy as np
 
 from um2l_cvx._base.solution import ZERO_TOL
-from um2l_cvx._base.types import Array, BoolArray, IntArray, Witness
+from um2l_cvx._base.types import Array, IntArray, Witness
 from um2l_cvx._numerics.interior import InteriorPoint, PredictorCorrector, Semidefinite, Target
 from um2l_cvx._numerics.linalg import consecutive, definite_solver
 from um2l_cvx.solvers.first_order.stages import Stages
-from um2l_cvx.solvers.first_order.working_set import Settled, WorkingSet
+from um2l_cvx.solvers.first_order.working_set import WorkingSet
 from um2l_cvx.solvers.interior.blocks import Block, newton_block
 from um2l_cvx.solvers.interior.cones import entries_of, margin_cone
 from um2l_cvx.solvers.presolve.framed import Framed
@@ -21,14 +21,16 @@ from um2l_cvx.solvers.presolve.framed import Framed
 _MAX_ENTRIES = 3e7  # of the dense matrices
 _LEAST_START = 0.03  # the first gap, as a share of the loss at zero, if the objective is smaller
 _INSIDE = 0.03  # the share of a typical metric that is added to make the start definite
-_BAND = 2000.0  # rows around the kink that Newton steps take at first
-_SETTLED_GAP = 3e-2  # only nearer the optimum than this are the other rows left settled
 _FOLDED_GAIN = 1e-4  # a fold is near enough for Newton steps once its rounds gain this little
 _WATCHED_GAP, _WATCH_EVERY = 1e-2, 3  # from this gap on, every third step is judged on all rows
 
 
-def interior_work(sides: list[int], n_rows: int, diagonal: bool) -> float:
+def finish_work(stages: Stages) -> float:
     """Rough seconds for a finish; infinite if its dense matrices would be too large."""
+    if stages.working.settled and stages.unsettled > _FOLDED_GAIN:
+        return np.inf
+    sides, n_rows = [frame.size for frame in stages.frames], len(stages.keys)
+    diagonal = stages.shape.diagonal
     unknowns = sum(side if diagonal else side * (side + 1) // 2 for side in sides)
     if unknowns == 0 or unknowns * (n_rows + unknowns) > _MAX_ENTRIES:
         return np.inf
@@ -65,16 +67,9 @@ class MarginSystem(PredictorCorrector):
     If a threshold is to be chosen, it is the last unknown.
     """
 
-    def __init__(
-        self,
-        framed: Framed,
-        working: WorkingSet,
-        settled: Settled,
-        factors: list[Array],
-        depth: float,
-    ) -> None:
+    def __init__(self, framed: Framed, working: WorkingSet, factors: list[Array], depth: float):
         """``depth`` is 1, or more to start further inside the cones."""
-        self.framed, self.working, self.settled = framed, working, settled
+        self.framed, self.working, self.settled = framed, working, working.settled
         self._scale = working.fit.scale
         self._differences = [operator.differences() for operator in working.operators]
         self._blocks = [working.matrix[:, part] for part in working.rows.parts]
@@ -92,7 +87,7 @@ class MarginSystem(PredictorCorrector):
         degree = len(self._shortfall) + sum(len(L) for L in inside)
         # Rows near the margin start with large multipliers; too small a gap could not absorb them.
         gap = depth * max(self.objective, _LEAST_START * framed.loss_at_zero)
-        mu = gap / (self._scale * (degree + settled.count))
+        mu = gap / (self._scale * (degree + (self.settled.rows if self.settled else 0)))
         self._rows = margin_cone(
             working.fit.loss, working.group_fit, working.rows.group, self._shortfall, mu
         )
@@ -119,8 +114,8 @@ class MarginSystem(PredictorCorrector):
         self._shortfall = self.working.shortfall(self.working.distances(factors))
         if self._signs is not None:
             self._shortfall -= self._signs * self._threshold
-        loss = self.working.loss(self._shortfall) + self.settled.loss(factors)
-        loss -= self.settled.balance * self._threshold
+        loss = self.working.loss(self._shortfall)
+        loss += self.settled.loss(factors[0]) if self.settled else 0.0
         both = zip(self.framed.frames, factors, strict=True)
         penalty = sum(frame.penalty.value(L @ L.T) for frame, L in both)
         self.objective = self._scale * loss + penalty
@@ -146,11 +141,12 @@ class MarginSystem(PredictorCorrector):
         self._rows.linearise(self._shortfall)
         F = self._rows.root(A)
         H, pull = F.T @ F, self._rows.beta @ A
-        for metric, part, S in zip(self._metrics, self._parts, self.settled.sums, strict=True):
-            term = metric.linearise(metric.entries.matrix(pull[part]) + metric.R.T @ S @ metric.R)
+        for metric, part in zip(self._metrics, self._parts, strict=True):
+            rest = metric.R.T @ self.settled.S @ metric.R if self.settled else 0.0
+            term = metric.linearise(metric.entries.matrix(pull[part]) + rest)
             if term is not None:
                 H[part, part] += term
-        self._imbalance = pull[entries:] + self.settled.balance
+        self._imbalance = pull[entries:]
         H[np.diag_indices(entries)] += 1
         self._solve = definite_solver(H)
         both = zip(self._metrics, self._parts, strict=True)
@@ -198,104 +194,44 @@ def _interior_factor(L: Array, natural: Array, diagonal: bool) -> Array:
     return natural @ vectors * np.sqrt(np.abs(values) + _INSIDE * max(values.mean(), 0.1))
 
 
-class Finish:
-    """Where classes overlap, most rows lie deep inside the margin. Near the end those stay settled
-    at their cap, and Newton steps take only a band of rows around the kink of the loss."""
+def can_finish(stages: Stages) -> bool:
+    """Whether every term has a Newton form."""
+    penalties = (frame.penalty for frame in stages.frames)
+    return margin_cone.supports(stages.margins.fit.loss) and all(
+        map(newton_block.supports, penalties)
+    )
 
-    def __init__(self, stages: Stages) -> None:
-        self.stages, self.loss = stages, stages.margins.fit.loss
-        self.band = _BAND
-        self.suspects = np.zeros(0, dtype=np.int64)  # keys that an earlier band wrongly left out
 
-    @property
-    def is_possible(self) -> bool:
-        """Whether every term has a Newton form."""
-        penalties = (frame.penalty for frame in self.stages.frames)
-        return margin_cone.supports(self.loss) and all(map(newton_block.supports, penalties))
+def finish(stages: Stages, depth: float) -> None:
+    """Solve by Newton steps, and again for as long as rows that were left out turn up."""
+    while not stages.run.done and finish_work(stages) < np.inf:
+        newton = MarginSystem(stages.framed, stages.working, stages.best_factors(), depth)
+        missed, was_folded = _follow(stages, newton), stages.working.settled
+        if stages.run.done:
+            return
+        for penalty, witness in zip(stages.penalties, newton.witnesses(), strict=True):
+            penalty.adopt(witness)
+        if missed.size:
+            stages.admit(missed)
+        if was_folded or not missed.size:
+            return
 
-    def _count(self) -> int:
-        stages = self.stages
-        capped = int(np.count_nonzero(stages.beta >= self.loss.cap))
-        if (
-            stages.run.gap > _SETTLED_GAP
-            or capped < 2 * self.band
-            or stages.margins.comparisons.width > 1
-        ):
-            return len(stages.keys)
-        undecided = int(np.count_nonzero(stages.beta)) - capped
-        return min(undecided + int(self.band) + len(self.suspects), len(stages.keys))
 
-    def work(self) -> float:
-        if self.stages.working.settled and self.stages.unsettled > _FOLDED_GAIN:
-            return np.inf
-        sides = [frame.size for frame in self.stages.frames]
-        return interior_work(sides, self._count(), self.stages.shape.diagonal)
-
-    def run(self, depth: float) -> None:
-        """Solve by Newton steps, and again for as long as rows that were left out turn up."""
-        stages = self.stages
-        while not stages.run.done and self.work() < np.inf:
-            state = stages.factors, stages.beta, stages.objective
-            newton, taken = self._prepare(depth)
-            missed = self._follow(newton, taken)
-            if stages.run.done:
-                return
-            if taken.all():
-                for penalty, witness in zip(stages.penalties, newton.witnesses(), strict=True):
-                    penalty.adopt(witness)
-                if missed.size:
-                    stages.admit(missed)
-                if stages.working.settled or not missed.size:
-                    return
-            else:  # go back, and widen the band
-                self.band *= 1.5 if missed.size else 3
-                self.suspects = np.union1d(self.suspects, missed)
-                stages.factors, stages.beta, stages.objective = state
-                stages.admit(np.union1d(stages.keys, missed))
-
-    def _prepare(self, depth: float) -> tuple[MarginSystem, BoolArray]:
-        """The system, and which rows of the working set it takes."""
-        stages, loss, count = self.stages, self.loss, self._count()
-        working = whole = stages.working
-        taken = np.ones(len(stages.keys), dtype=bool)
-        if count < len(taken):
-            distances = whole.distances(stages.factors)
-            shortfall = whole.fit.shifted(whole.shortfall(distances))
-            curved = np.clip(shortfall, 0, 2 * loss.conjugate(np.ones(1)))  # where the loss bends
-            remoteness = np.abs(shortfall - curved) / whole.sizes(distances)
-            undecided = (stages.beta > 0) & (stages.beta < loss.cap)
-            remoteness[undecided | np.isin(stages.keys, self.suspects)] = -1
-            taken[np.argpartition(remoteness, count)[count:]] = False
-            working = stages.working_set(stages.keys[taken])
-        settled = whole.settle(np.where(~taken & (stages.beta >= loss.cap), loss.cap, 0.0))
-        start = stages.factors if settled.count else stages.best_factors()
-        return MarginSystem(stages.framed, working, settled, start, depth), taken
-
-    def _follow(self, newton: MarginSystem, taken: BoolArray) -> IntArray:
-        """Step until the run is done, or rows that were left out matter; return their keys."""
-        stages, run, method = self.stages, self.stages.run, InteriorPoint(newton)
-        for gap in method:
-            run.n_iter += 1
-            last = gap <= 0.7 * run.request.tol or not method.running or run.done
-            if not last and (gap > _WATCHED_GAP or method.steps % _WATCH_EVERY):
-                continue
-            stages.factors, stages.beta = newton.factors(), stages.beta.copy()
-            stages.beta[taken] = newton.beta
-            close = stages.judge(stages.factors, stages.beta, newton.witnesses())
-            if run.done or stages.is_lost_in_rounding:
-                break
-            unseen = (stages.objective - stages.rounding - newton.objective) / run.certificate.scale
-            if (
-                unseen > max(gap, 0.3 * run.request.tol)
-                and (missed := self._missed(close, taken)).size
-            ):
-                return missed
-        return np.zeros(0, dtype=np.int64)
-
-    def _missed(self, close: IntArray, taken: BoolArray) -> IntArray:
-        """Close rows outside the working set, and those inside that were wrongly settled."""
-        stages, working = self.stages, self.stages.working
-        shortfall = working.fit.shifted(working.shortfall(working.distances(stages.factors)))
-        slope = self.loss.gradient(shortfall)
-        wrong = stages.keys[~taken & (slope != stages.beta)]
-        return np.union1d(np.setdiff1d(close, stages.keys, assume_unique=True), wrong)
+def _follow(stages: Stages, newton: MarginSystem) -> IntArray:
+    """Step until the run is done, or rows that were left out matter; return their keys."""
+    run, method = stages.run, InteriorPoint(newton)
+    for gap in method:
+        run.n_iter += 1
+        last = gap <= 0.7 * run.request.tol or not method.running or run.done
+        is_watched = gap <= _WATCHED_GAP and method.steps % _WATCH_EVERY == 0
+        if not (last or (is_watched and not stages.working.settled)):
+            continue
+        stages.factors, stages.beta = newton.factors(), newton.beta
+        close = stages.judge(stages.factors, stages.beta, newton.witnesses())
+        if run.done or stages.is_lost_in_rounding:
+            break
+        unseen = (stages.objective - stages.rounding - newton.objective) / run.certificate.scale
+        missed = np.setdiff1d(close, stages.keys, assume_unique=True)
+        if unseen > max(gap, 0.3 * run.request.tol) and missed.size:
+            return missed
+    return stages.keys[:0]
