@@ -1,8 +1,8 @@
 """The interior-point method, and the two cones that most problems need.
 
 A problem supplies Newton's equations, and solves them as its structure allows. The barrier
-parameter and the step are chosen here. ``PredictorCorrector`` takes few steps, but can jam or
-diverge where the equations are far from linear, so the kernel weights have a rule of their own.
+parameter and the step are chosen here, by one of two rules. ``PredictorCorrector`` takes fewer
+steps, but can jam or diverge where the equations are far from linear. ``LineSearch`` is for those.
 """
 
 from abc import ABC, abstractmethod
@@ -17,9 +17,12 @@ from um2l_cvx._numerics.linalg import symmetrize
 
 # Tuning. None of it can affect validity.
 _MAX_STEPS = 300
-FINEST_GAP = 1e-15  # below this share of the objective, steps only add rounding errors
+_FINEST_GAP = 1e-15  # below this share of the objective, steps only add rounding errors
 _CRAWL, _MAX_CRAWLS = 0.01, 8  # so many corrector steps in a row this short end the method
 _LEAST_CENTRING = 1e-3
+_FALL = 0.1  # of mu, whenever a line search ends near the path
+_BACKTRACK, _SHORTEST = 0.75, 1e-30  # a line search shortens its step by this factor, down to this
+_DIVERGED = 1e12  # times the first gap
 
 
 class Target(NamedTuple):
@@ -107,7 +110,57 @@ class PredictorCorrector(NewtonSystem):
         length = min(1.0, (0.9 + 0.09 * min(1.0, 1 / rate)) / rate)
         self.move(length)
         self._crawls = self._crawls + 1 if length < _CRAWL else 0
-        return self._crawls < _MAX_CRAWLS and self.relative_gap() > FINEST_GAP
+        return self._crawls < _MAX_CRAWLS and self.relative_gap() > _FINEST_GAP
+
+
+class LineSearch(NewtonSystem):
+    """The rule of Fiacco and McCormick: descend on the barrier function, and lower mu once near its
+    minimiser. Each step is feasible. The multipliers only scale it, and take a step of their own.
+    """
+
+    objective: float  # its size, roughly
+    known_gap = np.inf  # the path's own, while the point is near it
+
+    def __init__(self, cones: Sequence["Orthant"], mu: float, weight: float) -> None:
+        """The barrier's terms have the total weight ``weight`` times mu."""
+        self.cones = self._orthants = cones
+        self.mu, self._first_mu, self._weight = mu, mu, weight
+
+    @property
+    def width(self) -> float:
+        """The gap on the path."""
+        return self.mu * self._weight
+
+    @abstractmethod
+    def direct(self) -> tuple[float, float]:
+        """Give each cone Newton's direction for ``mu``. Returns the barrier function's rate of fall
+        along it, and 1 / the longest feasible step."""
+
+    @abstractmethod
+    def descends(self, length: float, fall: float) -> bool:
+        """Whether this step gains enough."""
+
+    @abstractmethod
+    def move(self, length: float) -> None:
+        """Take the step that was last tried, in everything but the multipliers."""
+
+    def step(self) -> bool:
+        fall, rate = self.direct()
+        length = 0.99 / max(rate, 0.99)
+        while length > _SHORTEST and not self.descends(length, fall):
+            length *= _BACKTRACK
+        is_centred = length <= _SHORTEST  # as nearly as rounding allows
+        if not is_centred:
+            self.move(length)
+            for cone in self._orthants:
+                cone.z = cone.z + 0.99 / max(cone.dual_rate, 0.99) * cone.dz
+            if fall > 100 * self.width and length < 0.5:  # mu fell too soon
+                self.mu = min(self.mu / _FALL, self._first_mu)
+            is_centred = length > 0.5 and max(fall, self.gap() / 2) <= self.width
+        self.known_gap = self.width if is_centred else np.inf
+        self.mu *= _FALL if is_centred else 1.0
+        has_diverged = not self.gap() < _DIVERGED * self._first_mu * self._weight
+        return not has_diverged and self.known_gap > _FINEST_GAP * self.objective
 
 
 class Orthant:

@@ -8,7 +8,7 @@ costs one factorisation of an n x n matrix and two passes over the kernels.
 import numpy as np
 
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.interior import FINEST_GAP, NewtonSystem, Orthant, Target
+from um2l_cvx._numerics.interior import LineSearch, Orthant, Target
 from um2l_cvx._numerics.linalg import definite_solver
 from um2l_cvx._numerics.svm.terms import DualForm, Hinges, inner_point, kernel_products
 
@@ -16,9 +16,6 @@ from um2l_cvx._numerics.svm.terms import DualForm, Hinges, inner_point, kernel_p
 _NEAREST_JOIN = 1e-4
 #: The least fraction of each slack that a step must leave.
 _KEPT = 0.005
-_FALL = 0.1  # of mu, whenever a line search ends near the path
-_BACKTRACK, _SHORTEST = 0.75, 1e-30  # a line search shortens its step by this factor, down to this
-_DIVERGED = 1e12  # times the first gap
 
 
 class SVMBlock:
@@ -65,17 +62,12 @@ class SVMBlock:
         return self.box.direct(np.concatenate([d_alpha, -d_alpha]))
 
 
-class PenalisedSystem(NewtonSystem):
+class PenalisedSystem(LineSearch):
     """Weights under a penalty. ``walls`` holds the slacks of its constraints, and their prices.
 
     A row of ``G`` is K_k beta, and q_k is beta' K_k beta / 2. With a ``known`` beta, relative gap
     and objective, the path is joined near that beta.
-
-    The rule is Fiacco and McCormick's: descend on the barrier function, and lower mu once near its
-    minimiser. Each step is feasible. The multipliers only scale it, and take a step of their own.
     """
-
-    known_gap = np.inf  # the path's own, while the point is near it
 
     def __init__(
         self,
@@ -97,31 +89,8 @@ class PenalisedSystem(NewtonSystem):
                 alpha, mu = near, share * known[2] / weight
         room = self._measure(alpha)
         self.svm, self.walls = SVMBlock(loss, alpha, mu), Orthant(room, mu * self._share / room)
-        self.cones, self.mu, self._first_mu = [self.svm.box, self.walls], mu, mu
-        self._weight = (
-            weight  # of the barrier's terms, so that the gap on the path is this times mu
-        )
+        super().__init__([self.svm.box, self.walls], mu, weight)
         self._estimate()
-
-    def step(self) -> bool:
-        fall, rate = self.direct()
-        length = 0.99 / max(rate, 0.99)
-        while length > _SHORTEST and not self.descends(length, fall):
-            length *= _BACKTRACK
-        is_centred = length <= _SHORTEST  # as nearly as rounding allows
-        if not is_centred:
-            self.q, self.svm.box.s, self.walls.s = self._ahead
-            self.G = self.G + length * self._d_G
-            self._estimate()
-            for cone in self.svm.box, self.walls:
-                cone.z = cone.z + 0.99 / max(cone.dual_rate, 0.99) * cone.dz
-            if fall > 100 * self.mu * self._weight and length < 0.5:  # mu fell too soon
-                self.mu = min(self.mu / _FALL, self._first_mu)
-            is_centred = length > 0.5 and max(fall, self.gap() / 2) <= self.mu * self._weight
-        self.known_gap = self.mu * self._weight if is_centred else np.inf
-        self.mu *= _FALL if is_centred else 1.0
-        has_diverged = not self.gap() < _DIVERGED * self._first_mu * self._weight
-        return not has_diverged and self.known_gap > FINEST_GAP * self.objective
 
     def _measure(self, alpha: Array) -> Array:
         self.G = kernel_products(self.kernels, beta := self.loss.beta(alpha))
@@ -146,7 +115,6 @@ class PenalisedSystem(NewtonSystem):
         return gap / max(abs(self._lower + gap), 1e-300)
 
     def direct(self) -> tuple[float, float]:
-        """Newton's direction for mu. Returns the rate of fall, and 1 / the longest step."""
         svm, walls, penalty, G = self.svm, self.walls, self.penalty, self.G
         bend, jacobian = penalty.curvature(self.q, walls.z)
         rows = np.vstack([np.sqrt(walls.z / walls.s)[:, None] * (jacobian @ G), np.sqrt(bend) * G])
@@ -176,3 +144,8 @@ class PenalisedSystem(NewtonSystem):
         if (room <= _KEPT * self.walls.s).any():
             return False
         return self._slope(length, q, box, room) - self._first_slope - fall <= max(fall, self.mu)
+
+    def move(self, length: float) -> None:
+        self.q, self.svm.box.s, self.walls.s = self._ahead
+        self.G = self.G + length * self._d_G
+        self._estimate()

@@ -60,7 +60,7 @@ def _is_possible(problem: CompositeProblem) -> bool:
 
 
 @solve_first_order.register(CompositeProblem, when=_is_possible)
-def solve_logdet(problem: CompositeProblem, run: Run) -> None:
+def solve_logdet(problem: CompositeProblem, run: Run, rounds: float = math.inf) -> None:
     measure, fit, penalty = problem.terms.measure, problem.terms.fit, problem.terms.penalty
     assert isinstance(measure, Distances)
     assert isinstance(penalty, LogDet)
@@ -86,7 +86,7 @@ def solve_logdet(problem: CompositeProblem, run: Run) -> None:
         rho=_FIRST_RHO,
         narrowing=_NARROWING,
     )
-    for _ in method.rounds(Progress(_PATIENCE, 0.9)):
+    for _ in method.rounds(Progress(_PATIENCE, 0.9), rounds):
         smooth = smooth_fit(fit, penalty.lam, squared_norms(L.T @ Z), alpha, method.rho)
         lagrangian = _Lagrangian(smooth, penalty.root, Z, L)
         change = method.minimise(lagrangian, np.zeros(len(lagrangian.units)))

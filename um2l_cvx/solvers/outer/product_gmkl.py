@@ -6,22 +6,20 @@ the gradient is then only one of many.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.solution import Certificate, Solution, Status
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.svm.candidates import is_late
 from um2l_cvx._run import InnerSolver, Ledger, Request
-from um2l_cvx.problems.kernels.weighted_svm import L1, L2, SquaredL2
 from um2l_cvx.problems.models.product_gmkl import ProductGMKLProblem
 from um2l_cvx.problems.models.svm import SVMProblem
 from um2l_cvx.solvers.outer.starts import descend
+from um2l_cvx.solvers.special.gmkl import dual_form
 
 # These steer the search. None can affect the objective that is reported, or an SVM's certificate.
 _ROUNDS = 2000
@@ -31,6 +29,7 @@ _INNER = 0.01
 _BUDGET = 0.1
 #: The lengths of a probe, and of a leap from w = 0, in typical weights.
 _PROBES, _LEAPS = (0.1, 1e-2, 1e-3, 1e-4), (1.0, 0.1, 10.0)
+_TINY = 1e-50  # at w = 0 a penalty may have a kink, and its slope is taken this far along the pull
 _QUASI_NEWTON = {"maxls": 12, "maxcor": 20, "maxiter": 50}
 
 
@@ -61,11 +60,12 @@ class _Descent(Ledger):
 
     def __init__(self, problem: ProductGMKLProblem, inner: InnerSolver, request: Request) -> None:
         super().__init__(problem, request)
-        self.inner, self.slopes = inner, _slopes(problem.weight_penalty)
+        self.inner, self.penalty = inner, dual_form(problem.weight_penalty)
         # A typical weight lets its distances matter without making the penalty large.
         loss, sizes, m = problem.svm_loss, problem.stack.sizes, len(problem.distances)
         budget = _BUDGET * (loss.at_zero or loss.C * loss.unit)
-        affordable = self.slopes.inverse(budget / m / problem.lam)
+        once, twice = (self.penalty.value(np.eye(m)[0] * size) for size in (1, 2))
+        affordable = (budget / m / once) ** (1 / math.log2(twice / once))  # it is a power of w
         self.units = 1 / np.maximum(m * sizes, 1 / affordable)
         start = request.init
         if start is None:
@@ -81,7 +81,8 @@ class _Descent(Ledger):
         beta = svm.x[:-1]
         pull = np.tensordot(problem.distances, np.outer(beta, beta) * K, 2) / -2
         objective = svm.objective + problem.weight_penalty.value(w)
-        return _Point(w, objective, problem.lam * self.slopes.gradient(w, pull) - pull, svm)
+        way = w if w.any() else _TINY * (np.maximum(pull, 0) if pull.max() > 0 else 1 + w)
+        return _Point(w, objective, self.penalty.derivatives(way)[0] - pull, svm)
 
     def _record(self) -> None:
         bounds = replace(self.best.certificate, multipliers={})
@@ -182,23 +183,3 @@ def _descend_product(
         objective = problem.score(best.w, best.certificate.multipliers).value
     rounds = len(descent.history)
     return descent.close(best.w, objective, status, None, solver=best.svm.solver, n_iter=rounds)
-
-
-class Slopes(NamedTuple):
-    """Of r(w), the penalty without its factor lam."""
-
-    #: From w and the loss's pull on it to the gradient; at a kink, the slope along that pull.
-    gradient: Callable[[Array, Array], Array]
-    #: From a value of r to the single weight that has it.
-    inverse: Callable[[float], float]
-
-
-def _norm_gradient(w: Array, pull: Array) -> Array:
-    way = w if w.any() else np.maximum(pull, 0)
-    return way / (float(np.linalg.norm(way)) or 1.0)
-
-
-_slopes: Forms[Slopes] = Forms("solver for a product of kernels")
-_slopes.register(L1)(lambda _: Slopes(lambda w, pull: np.ones(len(w)), lambda r: r))
-_slopes.register(L2)(lambda _: Slopes(_norm_gradient, lambda r: r))
-_slopes.register(SquaredL2)(lambda _: Slopes(lambda w, pull: w, lambda r: math.sqrt(2 * r)))
