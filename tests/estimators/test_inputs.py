@@ -149,7 +149,7 @@ def test_frames_are_read_by_name(name):
 
 
 def test_a_column_of_unknown_meaning_is_not_passed_over():
-    with pytest.raises(um.InputError, match="column 'response'"):
+    with pytest.raises(um.InputError, match=r"column 4 \('response'\)"):
         GNMDS().fit(NAMED.assign(response=1))
 
 

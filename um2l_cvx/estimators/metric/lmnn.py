@@ -35,7 +35,7 @@ _TARGET_DISTANCE = 4.0
 #: A listed triplet has a pull to itself, which at mu = 0.5 would outweigh noisy answers.
 MU_OF_LABELS, MU_OF_TRIPLETS = 0.1, 0.95
 _LAM_OF_LABELS, _LAM_OF_TRIPLETS = 20.0, 3.0
-_MOST_FULL = 4000  # columns, beyond which the default metric of wide data is kept thin
+_MOST_FULL = 2048  # columns, beyond which the default metric of wide data is kept thin
 
 
 class LMNNLearner(MetricLearner):
@@ -68,7 +68,9 @@ class LMNN(LMNNLearner, SolvedMetricOptions):
 
     By default it is shrunk towards Euclidean distance on standardised columns. ``LMNN.textbook()``
     solves ``LMNNProblem.from_labels(X, y)`` itself. ``components_`` and distances are in the units
-    of X; ``problem_`` and ``solution_`` are in those of ``X / scale_``.
+    of X; ``problem_`` and ``solution_`` are in those of ``X / scale_``. On more than 2,048 columns
+    and fewer rows, the default leaves out the directions in which no training rows differ. That
+    changes no vote, and spares a square matrix.
 
     Args:
         n_neighbors: Target neighbours of each row, by Euclidean distance on ``X / scale_``.
