@@ -10,8 +10,8 @@ from helpers import X8, Y8, blobs
 
 import um2l_cvx as um
 from um2l_cvx.oracle import program_value
-from um2l_cvx.oracle._formulation import formulation_of
-from um2l_cvx.oracle.conditioning.initial_working_set import Descent
+from um2l_cvx.oracle._driver import formulation_of
+from um2l_cvx.oracle.conditioning.descent import Descent
 from um2l_cvx.oracle.conditioning.margins import MarginFormulation
 from um2l_cvx.oracle.conic.backends import Effort
 from um2l_cvx.oracle.conic.compiling import Solver
@@ -75,7 +75,7 @@ def test_the_descent_has_the_gradient_of_its_cost(name, monkeypatch):
         errors.append(abs(change / (cost(point, *given)[1] @ step) - 1))
         raise StopIteration
 
-    monkeypatch.setattr("um2l_cvx.oracle.conditioning.initial_working_set.minimize", check)
+    monkeypatch.setattr("um2l_cvx.oracle.conditioning.descent.minimize", check)
     with pytest.raises(StopIteration):
         formulation_of(MANY[name]()).prepare()
     assert errors[0] < 1e-4
@@ -116,7 +116,7 @@ def test_the_oracle_needs_only_the_callers_arguments(problem):
     formulation.prepare()
     revised = True
     while revised:
-        program = formulation.conditioned(None, 1e-6)
+        program = formulation.conditioned(None)
         program.to_cvxpy().solve(solver="CLARABEL")
         revised = formulation.revise(program.read_x())
     assert formulation.evaluate(program.read_x()) == pytest.approx(optimum, rel=1e-5)

@@ -13,8 +13,7 @@ from scipy import sparse
 import um2l_cvx as um
 from um2l_cvx.files._export import read_csdp_solution
 from um2l_cvx.oracle import Program
-from um2l_cvx.oracle.export import ConicForm, SDPAForm, cbf_lines
-from um2l_cvx.oracle.export.sdpa import solved
+from um2l_cvx.oracle.export import ConicForm, SDPAForm, cbf_lines, solved
 
 X, y = blobs(1, n=12, d=3, classes=2)
 T = um.make_triplets(X, y, n_neighbors=2, n_impostors=2)

@@ -9,7 +9,7 @@ from helpers import X8, Y8
 
 import um2l_cvx as um
 from um2l_cvx import oracle
-from um2l_cvx.oracle._formulation import formulation_of
+from um2l_cvx.oracle._driver import formulation_of
 from um2l_cvx.oracle.terms import losses, penalties
 from um2l_cvx.problems.problem import Score
 
@@ -45,7 +45,7 @@ def test_a_registered_loss_and_penalty_reach_both_programs():
 
     formulation = formulation_of(um2l_with(loss=Softplus(2.0), penalty="entries"))
     formulation.prepare()
-    for program in formulation.stated(), formulation.conditioned(None, 1e-6):
+    for program in formulation.stated(), formulation.conditioned(None):
         program.to_cvxpy().solve(solver="CLARABEL")
         assert formulation.evaluate(program.read_x()) == pytest.approx(optimum, rel=1e-6)
         slope = 2 / (1 + np.exp(-2 * r.value))

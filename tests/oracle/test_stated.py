@@ -9,7 +9,7 @@ from helpers import X8, Y8
 
 import um2l_cvx as um
 from um2l_cvx.oracle import program_value
-from um2l_cvx.oracle.stated.local_metrics import um2l
+from um2l_cvx.oracle.stated.metrics import um2l
 from um2l_cvx.oracle.terms.losses import loss_form
 
 LOSSES = "hinge", "squared_hinge", "smooth_hinge"

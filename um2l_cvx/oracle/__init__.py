@@ -8,9 +8,9 @@ program, scales it and hands it to a solver.
 from um2l_cvx.oracle._driver import lacks as lacks
 from um2l_cvx.oracle._driver import literal_program as literal_program
 from um2l_cvx.oracle._driver import program_value as program_value
+from um2l_cvx.oracle._driver import register_model
 from um2l_cvx.oracle._driver import solve_conic as solve_conic
 from um2l_cvx.oracle._models import kappa_choices as kappa_choices
-from um2l_cvx.oracle._models import register_model
 from um2l_cvx.oracle._program import Program
 from um2l_cvx.oracle.conditioning import kernels as kernels  # which registers its models
 from um2l_cvx.oracle.terms import evaluate_expression as evaluate_expression

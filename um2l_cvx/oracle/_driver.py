@@ -1,23 +1,117 @@
-"""Run Clarabel and SCS on a formulation, believing neither their status nor their objective."""
+"""What a model supplies to the oracle, and the loop that solves it, believing no solver."""
 
-from dataclasses import replace
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.types import Array
+from um2l_cvx._base.forms import Forms
+from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._run import Run
-from um2l_cvx.oracle._formulation import FORMULATIONS, Formulation, formulation_of
 from um2l_cvx.oracle._program import Program
 from um2l_cvx.oracle.conic.backends import Effort, importable
-from um2l_cvx.oracle.conic.compiling import Solver
+from um2l_cvx.oracle.conic.compiling import Solver, optimal_value
 from um2l_cvx.oracle.conic.refinement import ladder, within_limits
-from um2l_cvx.oracle.conic.size import USE_FAST, affordable
+from um2l_cvx.oracle.conic.size import USE_FAST, Size, affordable
 from um2l_cvx.problems import Problem
 
 #: Beyond this many coefficients, CVXPY compiles a program sooner with SciPy than by its default.
 _LARGE_NONZEROS = 100_000
 _FAIR_DIGITS = 2.5  # by which the variables of a program in fair units may differ from 1
+
+
+class Formulation(ABC):
+    """One problem's programs, built from the caller's arguments alone.
+
+    The driver asks for ``conditioned`` programs until the gap is closed.
+    """
+
+    @abstractmethod
+    def stated(self) -> Program:
+        """The program as the paper writes it: the caller's coordinates, the objective's scale."""
+
+    def evaluate(self, x: Array) -> float:
+        """The objective of the stated program at x, without help from ``problem.objective``."""
+        program = self.stated()
+        (name, candidate), *others = program.variables.items()
+        if all(other in program.slacks for other, _ in others):
+            return program.value_at(**{name: x})
+        # x is feasible only up to rounding, so the constraints on x alone are left out.
+        coupling = [
+            constraint
+            for constraint in program.constraints.values()
+            if any(variable is not candidate for variable in constraint.variables())
+        ]
+        return optimal_value(cp.Problem(program.objective, [*coupling, candidate == x]))
+
+    @abstractmethod
+    def size(self) -> Size:
+        """The size of the next conditioned program."""
+
+    def stated_size(self) -> Size:
+        return self.size()
+
+    def prepare(self, deadline: float = math.inf) -> None:  # noqa: B027
+        """Work on the data that can wait until the program is known to fit in memory.
+
+        ``deadline`` is on the clock of ``perf_counter``.
+        """
+
+    def conditioned(self, best: Array | None) -> Program:
+        """An equivalent program that conic solvers handle well, or a relaxation of one.
+
+        The driver scales it. ``best`` is None at first, and the best point so far in a retry.
+        """
+        return self.stated()
+
+    def revise(self, x: Array) -> bool:
+        """Learn from the last program's solution, and say whether the next program differs."""
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class AsStated(Formulation):
+    """A program that needs no conditioning. ``read`` names the multipliers of a solved one."""
+
+    state: Callable[[], Program]
+    read: Callable[[Program], Multipliers] = lambda solved: solved.read_multipliers()
+    known_size: Size | None = None
+
+    def stated(self) -> Program:
+        return replace(program := self.state(), read_multipliers=lambda: self.read(program))
+
+    def size(self) -> Size:
+        if self.known_size is not None:
+            return self.known_size
+        conic = self.state().to_cvxpy()
+        cones = tuple(each.shape[0] for each in conic.constraints if isinstance(each, cp.PSD))
+        return Size(cones, nonzeros=int(conic.size_metrics.num_scalar_data))
+
+
+FORMULATIONS: Forms[Formulation] = Forms("CVXPY formulation")
+
+
+def register_model(model: type, stated: Callable[[Any], Program]) -> None:
+    """Give a class of problems to ``formulate``, ``crosscheck`` and the conic solvers.
+
+    ``stated(problem)`` builds a new ``Program``, whose first variable is the candidate x.
+    """
+    FORMULATIONS.register(model)(lambda problem: AsStated(partial(stated, problem)))
+
+
+def formulation_of(problem: object) -> Formulation:
+    if not FORMULATIONS.supports(problem):
+        raise InputError(
+            f"{type(problem).__name__} has no CVXPY formulation. Give it one with "
+            "um2l_cvx.oracle.register_model."
+        )
+    return FORMULATIONS(problem)
 
 
 def lacks(problem: Problem) -> str | None:
@@ -58,7 +152,7 @@ def solve_conic(problem: Problem, run: Run) -> None:
 def _solve_until_revised(formulation: Formulation, backend: str, is_retry: bool, run: Run) -> bool:
     """Solve one conditioned program, and say whether an answer showed that it must change."""
     tol, is_large = run.request.tol, formulation.size().nonzeros > _LARGE_NONZEROS
-    program = formulation.conditioned(run.x if is_retry else None, tol)
+    program = formulation.conditioned(run.x if is_retry else None)
     solver = Solver(program.to_cvxpy(), "SCIPY" if is_large else None)
     efforts = ladder(backend, tol)
     if not is_retry:  # the problem repairs what a quick answer misses

@@ -3,8 +3,7 @@
 The kernel models have their own file in ``conditioning``.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,18 +12,18 @@ from scipy.linalg import solve_triangular
 
 from um2l_cvx import problems
 from um2l_cvx._base.types import Array, IntArray, Multipliers
-from um2l_cvx.oracle._formulation import FORMULATIONS, Formulation
-from um2l_cvx.oracle._program import Program, Term
+from um2l_cvx.oracle._driver import FORMULATIONS, AsStated, Formulation
+from um2l_cvx.oracle._program import Program
 from um2l_cvx.oracle.conditioning import differences
-from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, each_of
-from um2l_cvx.oracle.conditioning.margins import EveryImpostor, MarginFormulation
+from um2l_cvx.oracle.conditioning.margins import EveryImpostor, MarginFormulation, Parts
 from um2l_cvx.oracle.conditioning.measures import GramMeasure, Measure
 from um2l_cvx.oracle.conditioning.subspace import row_space
 from um2l_cvx.oracle.conditioning.whitening import Whitened, whitening
+from um2l_cvx.oracle.conditioning.working_set import Batch, Objective, each_of
 from um2l_cvx.oracle.conic.size import Size
-from um2l_cvx.oracle.stated import Function, kernels, local_metrics, metrics
+from um2l_cvx.oracle.stated import kernels, metrics
 from um2l_cvx.oracle.terms.losses import loss_form
-from um2l_cvx.oracle.terms.metric import Limits, MetricTerms, kappa, shared_out, stacked
+from um2l_cvx.oracle.terms.metric import Limits, MetricTerms
 from um2l_cvx.oracle.terms.penalties import pull
 
 _SOFT = 100.0  # times lam: a weighted distance below this makes a soft loss in LSML
@@ -35,48 +34,6 @@ _KAPPAS = {
     "rgs": {"near": "max", "far": "min"},
     "acs": {"near": "sum", "far": "sum"},
 }
-
-
-def register_model(model: type, stated: Callable[[Any], Program]) -> None:
-    """Give a class of problems to ``formulate``, ``crosscheck`` and the conic solvers.
-
-    ``stated(problem)`` builds a new ``Program``, whose first variable is the candidate x.
-    """
-    FORMULATIONS.register(model)(lambda problem: _AsStated(partial(stated, problem)))
-
-
-@dataclass(frozen=True, eq=False)
-class _AsStated(Formulation):
-    build: Callable[[], Program]
-
-    def stated(self) -> Program:
-        return self.build()
-
-
-class _Terms:
-    """Hands plain functions to a stated program, and then adds what their values rest on."""
-
-    def __init__(self) -> None:
-        self.penalties: dict[str, Term] = {}
-        self.sides: dict[str, Term] = {}
-
-    def penalty(self, terms: MetricTerms, suffix: str = "") -> Function:
-        return lambda M: self.penalties.setdefault(suffix, terms.write(M)).value
-
-    def kappa(self, side: str, weights: Array | None) -> Function:
-        return lambda D: self.sides.setdefault(f"_{side}", kappa(side, weights, D)).value
-
-    def added_to(self, program: Program, w: Array) -> Program:
-        """The cost holds sum_t w_t loss_t, so that the multiplier of ``margin`` is w alpha."""
-
-        def read_multipliers() -> Multipliers:
-            alpha = np.divide(program.dual("margin"), w, out=np.zeros(len(w)), where=w > 0)
-            if self.sides:
-                alpha = shared_out(alpha, self.sides["_near"], self.sides["_far"])
-            return {"alpha": alpha, **stacked(list(self.penalties.values()))}
-
-        whole = program.with_terms(self.penalties | self.sides)
-        return replace(whole, read_multipliers=read_multipliers)
 
 
 def _terms_of(problem: Any, choice: object) -> MetricTerms:
@@ -102,9 +59,8 @@ def um2l(problem: problems.UM2LProblem) -> Formulation:
     near, far = _weights(problem, "near", listed.near), _weights(problem, "far", listed.far)
     listed = replace(listed, near_weights=near, far_weights=far)
 
-    def state(batch: Batch) -> Program:
-        parts = _Terms()
-        program = local_metrics.um2l(
+    def state(batch: Batch, parts: Parts) -> Program:
+        return metrics.um2l(
             *_sides(X, batch),
             kappa_near=parts.kappa("near", batch.near_weights),
             kappa_far=parts.kappa("far", batch.far_weights),
@@ -113,7 +69,6 @@ def um2l(problem: problems.UM2LProblem) -> Formulation:
             loss=loss,
             penalties=[parts.penalty(each, f"_{k}") for k, each in enumerate(terms)],
         )
-        return parts.added_to(program, batch.w / batch.w.sum())
 
     objective = Objective(1 / listed.w.sum(), loss, _measures(X, terms, listed))
     return MarginFormulation(state, objective, (K, X.shape[1], X.shape[1]), listed)
@@ -155,13 +110,9 @@ def lmnn(problem: problems.LMNNProblem) -> Formulation:
     targets = problem.targets if triplets is None else np.unique(triplets[:, :2], axis=0)
     pulled = differences(X, targets)
 
-    def state(batch: Batch) -> Program:
-        parts, (near, far), w = _Terms(), _sides(X, batch), batch.w
-        penalty = parts.penalty(terms)
-        program = metrics.lmnn(
-            pulled, near, far, mu=mu, w=w, margin=batch.margin, loss=loss, penalty=penalty
-        )
-        return parts.added_to(program, mu * w)
+    def state(batch: Batch, parts: Parts) -> Program:
+        (near, far), w, m, penalty = _sides(X, batch), batch.w, batch.margin, parts.penalty(terms)
+        return metrics.lmnn(pulled, near, far, mu=mu, w=w, margin=m, loss=loss, penalty=penalty)
 
     used = np.arange(len(X)) if triplets is None else np.unique(triplets)
     measure = Measure(X, terms.with_first(pull(np.sqrt(1 - mu) * pulled)), used)
@@ -183,13 +134,9 @@ def pairs(problem: problems.PairProblem) -> Formulation:
     near, far = (1.0 * (s == sign)[:, None] for sign in (1, -1))
     listed = replace(listed, near_weights=near, far_weights=far, threshold=b or 0.0)
 
-    def state(batch: Batch) -> Program:
-        parts, Z, w = _Terms(), differences(X, batch.near), batch.w
-        penalty = parts.penalty(terms)
-        program = metrics.pairs(
-            Z, s, threshold=b, w=w, margin=batch.margin, loss=loss, penalty=penalty
-        )
-        return parts.added_to(program, w / w.sum())
+    def state(batch: Batch, parts: Parts) -> Program:
+        Z, w, m, penalty = differences(X, batch.near), batch.w, batch.margin, parts.penalty(terms)
+        return metrics.pairs(Z, s, threshold=b, w=w, margin=m, loss=loss, penalty=penalty)
 
     objective = Objective(1 / listed.w.sum(), loss, _measures(X, [terms], listed), b is None)
     return MarginFormulation(state, objective, (X.shape[1],) * 2, listed)
@@ -200,13 +147,12 @@ def gnmds(problem: problems.GNMDSProblem) -> Formulation:
     """G is a metric on the rows of the identity. Under constraints, one more keeps it centred."""
     n, lam, loss = problem.n_objects, problem.lam, loss_form(problem.loss)
     listed = Batch.of(problem.comparisons, problem.weights, problem.margin)
-    limited = MetricTerms.of(None, lam, n, problem.constraints)
 
-    def state(batch: Batch) -> Program:
-        parts, rows = _Terms(), np.hstack([batch.near, batch.far])
+    def state(batch: Batch, parts: Parts) -> Program:
+        rows = np.hstack([batch.near, batch.far])
         program = kernels.gnmds(rows, n, lam=lam, w=batch.w, margin=batch.margin, loss=loss)
-        parts.penalties[""] = limited.write(program.variables["G"])
-        return parts.added_to(program, batch.w)
+        parts.penalty(MetricTerms.of(None, lam, n, problem.constraints))(program.variables["G"])
+        return program
 
     terms = MetricTerms.of("trace" if lam else None, lam, n)
     if problem.constraints:
@@ -222,9 +168,8 @@ def scml(problem: problems.SCMLProblem) -> Formulation:
     """It is a diagonal metric on the points' coordinates along the basis."""
     X, basis, lam, listed = problem.X, problem.basis, problem.lam, Batch.of(problem.triplets)
 
-    def state(batch: Batch) -> Program:
-        program = metrics.scml(*_sides(X, batch), basis, lam=lam)
-        return _Terms().added_to(program, batch.w / len(batch))
+    def state(batch: Batch, parts: Parts) -> Program:
+        return metrics.scml(*_sides(X, batch), basis, lam=lam)
 
     points = (X - np.median(X[np.unique(problem.triplets)], axis=0)) @ basis.T
     terms = MetricTerms.of("trace", lam, len(basis), diagonal=True)
@@ -239,10 +184,8 @@ def plml(problem: problems.PLMLProblem) -> Formulation:
     targets, first = np.unique(triplets[:, :2], axis=0, return_index=True)
     own, lam = W[triplets[:, 0]], problem.lam
 
-    def state(batch: Batch) -> Program:
-        near, far = _sides(X, batch)
-        program = local_metrics.plml(near, far, own, first, alpha_1=lam, alpha_2=problem.pull)
-        return _Terms().added_to(program, batch.w)
+    def state(batch: Batch, parts: Parts) -> Program:
+        return metrics.plml(*_sides(X, batch), own, first, alpha_1=lam, alpha_2=problem.pull)
 
     terms, used, measures = MetricTerms.of("frobenius", lam, d), np.unique(triplets), []
     for share in own[first].T:
@@ -255,44 +198,32 @@ def plml(problem: problems.PLMLProblem) -> Formulation:
 
 
 @FORMULATIONS.register(problems.PLMLWeightsProblem)
-@dataclass(frozen=True, eq=False)
-class PLMLWeights(Formulation):
-    problem: problems.PLMLWeightsProblem
+def plml_weights(problem: problems.PLMLWeightsProblem) -> Formulation:
+    """Moving all the points changes nothing."""
+    links, origin = problem.links, np.median(problem.anchors, axis=0)
+    X, U = problem.X - origin, problem.anchors - origin
+    prices = {"lambda_1": problem.locality, "lambda_2": problem.smoothness}
 
-    def size(self) -> Size:
-        (n, d), K = self.problem.X.shape, len(self.problem.anchors)
-        dense = n * K // 2 if len(self.problem.links) else K  # links fill much of the factor
-        return Size((), nonzeros=K * (n * (d + 2) + 4 * len(self.problem.links)), dense=dense)
+    def read(solved: Program) -> Multipliers:
+        return {"residuals": X - (W := solved.read_x()) @ U, "differences": differences(W, links)}
 
-    def stated(self) -> Program:
-        """Moving all the points changes nothing."""
-        problem, origin = self.problem, np.median(self.problem.anchors, axis=0)
-        X, U = problem.X - origin, problem.anchors - origin
-        prices = {"lambda_1": problem.locality, "lambda_2": problem.smoothness}
-        program = local_metrics.plml_weights(X, U, problem.links, problem.similarities, **prices)
-
-        def read_multipliers() -> Multipliers:
-            W = program.read_x()
-            return {"residuals": X - W @ U, "differences": differences(W, problem.links)}
-
-        return replace(program, read_multipliers=read_multipliers)
+    (n, d), K = X.shape, len(U)  # links fill much of the factor
+    size = Size((), K * (n * (d + 2) + 4 * len(links)), dense=n * K // 2 if len(links) else K)
+    state = partial(metrics.plml_weights, X, U, links, problem.similarities, **prices)
+    return AsStated(state, read, size)
 
 
 @FORMULATIONS.register(problems.BilinearProblem)
-class Bilinear(Formulation):
-    def __init__(self, problem: problems.BilinearProblem) -> None:
-        used, places = np.unique(problem.triplets, return_inverse=True)
-        self.X, self.triplets, self.lam = problem.X[used], places.reshape(-1, 3), problem.lam
-        if problem.normalize:
-            self.X = self.X / np.hypot.reduce(self.X, axis=1, keepdims=True, initial=0)
-
-    def size(self) -> Size:
-        n, d = self.X.shape
-        return Size((), n * d * (d + 1) + len(self.triplets) * (d + 2), dense=d * d)
-
-    def stated(self) -> Program:
-        program, T = metrics.bilinear(self.X, self.triplets, lam=self.lam), len(self.triplets)
-        return replace(program, read_multipliers=lambda: {"alpha": T * program.dual("margin")})
+def bilinear(problem: problems.BilinearProblem) -> Formulation:
+    used, places = np.unique(problem.triplets, return_inverse=True)
+    X, T, d = problem.X[used], len(problem.triplets), problem.X.shape[1]
+    if problem.normalize:
+        X = X / np.hypot.reduce(X, axis=1, keepdims=True, initial=0)
+    return AsStated(
+        partial(metrics.bilinear, X, places.reshape(-1, 3), lam=problem.lam),
+        lambda solved: {"alpha": T * solved.dual("margin")},
+        Size((), X.size * (d + 1) + T * (d + 2), dense=d * d),
+    )
 
 
 @FORMULATIONS.register(problems.MMCProblem)
@@ -357,21 +288,14 @@ def lsml(problem: problems.LSMLProblem) -> Formulation:
 
 
 @FORMULATIONS.register(problems.SDMLProblem)
-@dataclass(frozen=True, eq=False)
-class SDML(Formulation):
-    problem: problems.SDMLProblem
+def sdml(problem: problems.SDMLProblem) -> Formulation:
+    R = _inverse_root(problem.prior)
+    S, D = differences(problem.X, problem.similar), differences(problem.X, problem.dissimilar)
 
-    def size(self) -> Size:
-        return Size((2 * len(self.problem.prior),), nonzeros=6 * self.problem.prior.size)
+    def read(solved: Program) -> Multipliers:
+        U = np.zeros_like(R)
+        U[np.triu_indices(len(U), 1)] = (solved.dual("above") - solved.dual("below")) / 2
+        return {"U": U + U.T}
 
-    def stated(self) -> Program:
-        problem, R = self.problem, _inverse_root(self.problem.prior)
-        S, D = (differences(problem.X, each) for each in (problem.similar, problem.dissimilar))
-        program = metrics.sdml(R, S, D, eta=problem.eta, lam=np.broadcast_to(problem.lam, R.shape))
-
-        def read_multipliers() -> Multipliers:
-            U = np.zeros_like(R)
-            U[np.triu_indices(len(U), 1)] = (program.dual("above") - program.dual("below")) / 2
-            return {"U": U + U.T}
-
-        return replace(program, read_multipliers=read_multipliers)
+    state = partial(metrics.sdml, R, S, D, eta=problem.eta, lam=problem.lam + 0 * R)
+    return AsStated(state, read, Size((2 * len(R),), nonzeros=6 * R.size))

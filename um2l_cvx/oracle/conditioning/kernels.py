@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import EPS
-from um2l_cvx.oracle._formulation import FORMULATIONS, Formulation
+from um2l_cvx.oracle._driver import FORMULATIONS, AsStated, Formulation
 from um2l_cvx.oracle._program import Program
 from um2l_cvx.oracle.conic.compiling import optimal_value
 from um2l_cvx.oracle.conic.size import Size
@@ -135,7 +135,7 @@ class GMKLFormulation(Formulation):
         primal = gmkl(self.factors, self.labels, penalty=self.penalty, lam=self.lam)
         return with_beta(primal, self.labels)
 
-    def conditioned(self, best: Array | None, tol: float) -> Program:
+    def conditioned(self, best: Array | None) -> Program:
         """The dual, and the primal in a retry."""
         if best is not None:
             return self.stated()
@@ -186,7 +186,7 @@ class TransductiveFormulation(Formulation):
         K = np.tensordot(x, self.kernels, 1)[np.ix_(self.known, self.known)]
         return svm_value(K + self.ridge * np.eye(len(K)), self.labels)
 
-    def conditioned(self, best: Array | None, tol: float) -> Program:
+    def conditioned(self, best: Array | None) -> Program:
         """The cone is turned so that the mean kernel is I, and the weights so that their matrices
         are orthonormal. The predictions are then R g, where R R' is that kernel."""
         if self.nonnegative:
@@ -218,17 +218,10 @@ class TransductiveFormulation(Formulation):
 
 
 @FORMULATIONS.register(EasyMKLProblem)
-class EasyMKLFormulation(Formulation):
-    def __init__(self, problem: EasyMKLProblem) -> None:
-        self.kernels, self.y, self.lam = problem.kernels, problem.y, problem.lam
-
-    @cached_property
-    def factor(self) -> Array:
-        return kernel_factor(self.kernels.sum(axis=0))
-
-    def size(self) -> Size:
-        return Size((), nonzeros=len(self.y) ** 2 // 2, dense=len(self.y))
-
-    def stated(self) -> Program:
-        program = easy_mkl(self.factor, self.y, lam=self.lam)
-        return replace(program, read_multipliers=lambda: {"beta": self.y * program.read_x()})
+def easy(problem: EasyMKLProblem) -> Formulation:
+    y = problem.y
+    return AsStated(
+        lambda: easy_mkl(kernel_factor(problem.kernels.sum(axis=0)), y, lam=problem.lam),
+        lambda solved: {"beta": y * solved.read_x()},
+        Size((), nonzeros=len(y) ** 2 // 2, dense=len(y)),
+    )

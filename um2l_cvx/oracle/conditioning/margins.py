@@ -1,4 +1,4 @@
-"""The conditioning of every model that charges a loss on margins: a working set, and scales."""
+"""The conditioning of every model that charges a loss on margins: a working set."""
 
 import math
 from collections.abc import Callable
@@ -10,20 +10,46 @@ from scipy.spatial.distance import cdist
 
 from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._numerics.linalg import blocks, gram_factor
-from um2l_cvx.oracle._formulation import Formulation
-from um2l_cvx.oracle._program import Program
-from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective, WorkingSet
-from um2l_cvx.oracle.conditioning.initial_working_set import WIDTHS, Descent
-from um2l_cvx.oracle.conditioning.margin_program import MarginProgram
+from um2l_cvx.oracle._driver import Formulation
+from um2l_cvx.oracle._program import Program, Term
+from um2l_cvx.oracle.conditioning.descent import WIDTHS, Descent
+from um2l_cvx.oracle.conditioning.working_set import Batch, MarginProgram, Objective, WorkingSet
 from um2l_cvx.oracle.conic.size import Size
+from um2l_cvx.oracle.stated import Function
+from um2l_cvx.oracle.terms.metric import MetricTerms, kappa, shared_out, stacked
 
 # These steer the search, and none can affect a bound's validity.
 _FEWEST_TO_GUESS = 1000  # comparisons
 _LIKELY_SHARE = 0.05  # of listed comparisons; a working set is seldom smaller
 _SETTLED = 1.02  # the descent moves on once its list grows by less than this factor
-_HAIR = 0.1  # of tol: how much of the gap a slightly wider margin may cost
 _SEARCHES = 20  # the most searches for comparisons that a point violates
 _LOOKAHEAD = 1.1  # an impostor this many times the margin's radius away is taken in early
+
+
+class Parts:
+    """Hands plain functions to a stated program, and keeps the terms that their values rest on."""
+
+    def __init__(self) -> None:
+        self.penalties: dict[str, Term] = {}
+        self.sides: dict[str, Term] = {}
+
+    def penalty(self, terms: MetricTerms, suffix: str = "") -> Function:
+        return lambda M: self.penalties.setdefault(suffix, terms.write(M)).value
+
+    def kappa(self, side: str, weights: Array | None) -> Function:
+        return lambda D: self.sides.setdefault(f"_{side}", kappa(side, weights, D)).value
+
+    def added_to(self, program: Program, w: Array) -> Program:
+        """The cost holds sum_t w_t loss_t, so that the multiplier of ``margin`` is w alpha."""
+
+        def read_multipliers() -> Multipliers:
+            alpha = np.divide(program.dual("margin"), w, out=np.zeros(len(w)), where=w > 0)
+            if self.sides:
+                alpha = shared_out(alpha, self.sides["_near"], self.sides["_far"])
+            return {"alpha": alpha, **stacked(list(self.penalties.values()))}
+
+        whole = program.with_terms(self.penalties | self.sides)
+        return replace(whole, read_multipliers=read_multipliers)
 
 
 class MarginFormulation(Formulation):
@@ -32,7 +58,7 @@ class MarginFormulation(Formulation):
 
     def __init__(
         self,
-        state: Callable[[Batch], Program],
+        state: Callable[[Batch, Parts], Program],
         objective: Objective,
         shape: tuple[int, ...],
         listed: Batch,
@@ -42,8 +68,12 @@ class MarginFormulation(Formulation):
         self._working: WorkingSet | None = None
         self._keys = np.zeros(0, dtype=np.int64)  # what the working set chooses from
 
+    def _stated_on(self, batch: Batch) -> Program:
+        parts = Parts()
+        return parts.added_to(self.state(batch, parts), self.objective.weight * batch.w)
+
     def stated(self) -> Program:
-        program = self.state(self.listed)
+        program = self._stated_on(self.listed)
         metrics = list(program.variables.values())[: len(self.measures)]
         return replace(program, read_x=lambda: np.reshape([M.value for M in metrics], self.shape))
 
@@ -154,17 +184,13 @@ class MarginFormulation(Formulation):
         self._keys = np.r_[self._keys, self.further_keys(M, self._keys)]
         return self.working.revise(*self._shortfalls(M))
 
-    def conditioned(self, best: Array | None, tol: float) -> Program:
-        """A retry widens each margin by a hair, so that small errors leave no loss."""
-        keys = self._keys[self.working.members]
-        batch, objective = self.batch(keys), self.objective
-        if best is not None:
-            batch = replace(batch, margin=(1 + _HAIR * tol) * batch.margin)
-            if len(keys) and (tail := objective.loss.tail):
-                top = float(self._shortfalls(self._stack(best))[0].max())
-                loss = replace(objective.loss, expression=lambda r: tail(r, top))
-                objective = replace(objective, loss=loss)
-        inner = MarginProgram(objective, batch, self.working).program()
+    def conditioned(self, best: Array | None) -> Program:
+        keys, objective = self._keys[self.working.members], self.objective
+        if best is not None and len(keys) and (tail := objective.loss.tail):
+            top = float(self._shortfalls(self._stack(best))[0].max())
+            loss = replace(objective.loss, expression=lambda r: tail(r, top))
+            objective = replace(objective, loss=loss)
+        inner = MarginProgram(objective, self.batch(keys), self.working).program()
 
         def read_multipliers() -> Multipliers:
             return {**(found := inner.read_multipliers()), **self.named(keys, found["alpha"])}
@@ -182,7 +208,7 @@ class EveryImpostor(MarginFormulation):
 
     def __init__(
         self,
-        state: Callable[[Batch], Program],
+        state: Callable[[Batch, Parts], Program],
         objective: Objective,
         targets: Batch,
         X: Array,
@@ -194,7 +220,7 @@ class EveryImpostor(MarginFormulation):
 
     def stated(self) -> Program:
         keys = np.flatnonzero(self.y[self.targets[:, :1]] != self.y)
-        program = self.state(self.batch(keys))
+        program = self._stated_on(self.batch(keys))
         return replace(
             program, read_multipliers=lambda: {**program.read_multipliers(), "index": keys}
         )
@@ -203,7 +229,7 @@ class EveryImpostor(MarginFormulation):
         """Triplets well beyond the margin add nothing. Only each target's nearest one is kept."""
         inside = self._intruders(x, most=len(self.X), radii=_LOOKAHEAD)
         nearest = self._intruders(x, most=1, radii=np.inf)
-        return self.state(self.batch(np.union1d(inside, nearest))).value_at(M=x)
+        return self._stated_on(self.batch(np.union1d(inside, nearest))).value_at(M=x)
 
     def batch(self, keys: IntArray) -> Batch:
         target, impostor = np.divmod(keys, len(self.X))

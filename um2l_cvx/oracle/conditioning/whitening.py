@@ -13,7 +13,7 @@ import numpy as np
 
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._numerics.linalg import gram_factor, psd_factor, symmetrize
-from um2l_cvx.oracle._formulation import Formulation
+from um2l_cvx.oracle._driver import Formulation
 from um2l_cvx.oracle._program import Program
 from um2l_cvx.oracle.conic.size import Size
 
@@ -58,7 +58,7 @@ class Whitened(Formulation):
         L = np.linalg.cholesky(x)
         return self.state(*(V @ L for V in self.rows)).value_at(M=np.eye(len(x)))
 
-    def conditioned(self, best: Array | None, tol: float) -> Program:
+    def conditioned(self, best: Array | None) -> Program:
         """In a retry, a definite matrix is sought in the coordinates where the best one is I."""
         W = gram_factor(best) if best is not None and self._is_definite else self.W
         W = W if W.shape == self.W.shape else self.W

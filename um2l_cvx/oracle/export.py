@@ -1,28 +1,123 @@
-"""SDPA's sparse format: minimise c'y over free y, with sum_i y_i F_i - F_0 PSD.
+"""A stated program as a file for other conic solvers, and their solution read back."""
 
-It has matrix blocks and a diagonal one, and nothing else. So equalities are solved for some of the
-variables, second-order cones become matrices, and the objective's constant becomes a variable.
-Solvers that work from the inside stall without an interior, so an exposed face is removed first.
-"""
-
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray
+from um2l_cvx._numerics.linalg import blocks
+from um2l_cvx.oracle._program import Program
 from um2l_cvx.oracle.conditioning.subspace import face_of
-from um2l_cvx.oracle.export.form import ConicForm, comments, coordinates, legend
+from um2l_cvx.oracle.conic.compiling import Compiled
 from um2l_cvx.oracle.terms.metric import Limits
 from um2l_cvx.problems.conic.faces import rotated
 
+_COMMENT_WIDTH = 200  # readers hold a line in a buffer of fixed size, the smallest of 256 bytes
 _DEPENDENT = 1e-11  # an equality that the others shrink to this share of its size follows from them
 _ROUNDING = 1e-13  # of an entry of a basis whose pivots are 1
 
 
+class ConicForm(Compiled):
+    """In a file, (1, x) is the constant, the program's named variables, and then the rest."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program.to_cvxpy(), "SCIPY", program.variables)
+        self._read_x, places = program.read_x, self.columns
+        listed = np.concatenate([*(at[at >= 0] for at in places.values()), range(len(self.c))])
+        self._order = listed[np.sort(np.unique(listed, return_index=True)[1])]
+        self._numbers = np.r_[np.argsort(self._order) + 1, -1]
+        #: For each named variable, the place of each of its entries in (1, x).
+        self.places = {name: self._numbers[at] for name, at in places.items()}
+        self.cost: Array = np.r_[self.offset, self.c[self._order]]
+
+    def rows(self, A: sparse.csr_array, b: Array) -> sparse.csr_array:
+        """The matrix that takes (1, x) to b - A v."""
+        return sparse.hstack([sparse.csr_array(b[:, None]), -A[:, self._order]], format="csr")
+
+    def candidate(self, x: Array) -> Array:
+        """The problem's candidate at these values of the variables. One that the program reads
+        from its multipliers comes out as NaN."""
+        self.unpack(x[self._numbers[:-1] - 1], np.full(len(self.b), np.nan))
+        return np.asarray(self._read_x(), dtype=float)
+
+
+def legend(columns: dict[str, IntArray]) -> Iterator[str]:
+    """Which of a file's variables are which of the program's, given the file's own numbers."""
+    for name, at in columns.items():
+        is_symmetric = at.ndim == 2 and len(at) > 1 and np.array_equal(at, at.T)
+        entries = at[np.triu_indices(len(at))] if is_symmetric else at.ravel()
+        if entries.size and entries.min() >= 0 and (np.diff(entries) == 1).all():
+            order = "" if at.ndim < 2 else ", row by row"
+            what = f"the upper triangle of {name}" if is_symmetric else name
+            yield f"Variables {entries[0]} to {entries[-1]} are {what}{order}."
+
+
+def comments(mark: str, texts: Iterable[str]) -> Iterator[str]:
+    """Each text as one short line of printable ASCII, so that no name in it can become data."""
+    return (f"{mark} {re.sub('[^ -~]', '?', text)[:_COMMENT_WIDTH]}" for text in texts)
+
+
+def coordinates(*columns: Any) -> Iterator[str]:
+    """A line for each entry of the columns. Every float is written so as to read back exactly."""
+    whole = np.broadcast_arrays(*columns)
+    for block in blocks(len(whole[0]), len(whole)):
+        rows = zip(*(column[block].tolist() for column in whole), strict=True)
+        yield from (" ".join(map(repr, row)) for row in rows)
+
+
+def cbf_lines(form: ConicForm, title: str) -> Iterator[str]:
+    """The Conic Benchmark Format, in the lowest version that has the program's cones. All variables
+    are free scalars, and a matrix is held in its cone by a ``PSDCON``."""
+    cones, n, exponents = form.cones, len(form.c), list(dict.fromkeys(form.cones.power))
+    yield from comments("#", [title, *legend({name: at - 1 for name, at in form.places.items()})])
+    yield from ("", "VER", "3" if cones.power else "2" if cones.exp else "1")
+    if exponents:
+        yield from ("", "POWCONES", f"{len(exponents)} {2 * len(exponents)}")
+        yield from (str(line) for each in exponents for line in (2, each, 1 - each))
+    yield from ("", "OBJSENSE", "MAX" if form.maximize else "MIN", "", "VAR", f"{n} 1", f"F {n}")
+    yield from _listed("PSDCON", np.array(cones.psd))
+
+    u, p = cones.starts["exp"][:, None], cones.starts["power"][:, None]
+    before = cones.zero + cones.nonneg + sum(cones.soc)
+    rows = np.r_[:before, (u + [2, 1, 0]).ravel(), (p + [0, 1, 2]).ravel()]  # noqa: RUF005
+    domains = [f"{name} {m}" for name, m in (("L=", cones.zero), ("L+", cones.nonneg)) if m]
+    domains += [f"Q {size}" for size in cones.soc] + ["EXP 3"] * cones.exp
+    domains += [f"@{exponents.index(each)}:POW 3" for each in cones.power]
+    if domains:
+        yield from ("", "CON", f"{len(rows)} {len(domains)}", *domains)
+
+    objective, G = -form.cost if form.maximize else form.cost, form.rows(form.A, form.b)
+    used = np.flatnonzero(objective[1:])
+    yield from _listed("OBJACOORD", used, objective[1:][used])
+    yield from ("", "OBJBCOORD", repr(float(objective[0]))) if objective[0] else ()
+    linear, constant = G[rows][:, 1:].tocoo(), G[:, :1][rows].tocoo()
+    yield from _listed("ACOORD", linear.row, linear.col, linear.data)
+    yield from _listed("BCOORD", constant.row, constant.data)
+
+    places = [(k, *at) for k, d in enumerate(cones.psd) for at in np.transpose(np.tril_indices(d))]
+    (k, i, j), G = np.reshape(places, (-1, 3)).T, G[before : before + len(places)]
+    H, D = G[:, 1:].tocoo(), G[:, :1].tocoo()
+    yield from _listed("HCOORD", k[H.row], H.col, i[H.row], j[H.row], H.data)
+    yield from _listed("DCOORD", k[D.row], i[D.row], j[D.row], D.data)
+
+
+def _listed(keyword: str, *columns: Any) -> Iterator[str]:
+    if len(columns[0]):
+        yield from ("", keyword, str(len(columns[0])))
+        yield from coordinates(*columns)
+
+
 class SDPAForm:
-    """A conic form's variables are (1, x) = T @ (1, y), where y are those of the file."""
+    """SDPA's sparse format: minimise c'y over free y, with sum_i y_i F_i - F_0 PSD.
+
+    It has matrix blocks and a diagonal one, and nothing else. So equalities are solved for some of
+    the variables, as (1, x) = T @ (1, y). Second-order cones become matrices, and the objective's
+    constant a variable. An exposed face is removed, since solvers stall without an interior.
+    """
 
     def __init__(self, form: ConicForm, title: str) -> None:
         if form.cones.exp or form.cones.power:

@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.linalg import consecutive
 from um2l_cvx.oracle.conditioning import selection
-from um2l_cvx.oracle.conditioning.comparisons import Batch, Objective
+from um2l_cvx.oracle.conditioning.working_set import Batch, Objective
 from um2l_cvx.oracle.terms.metric import Limits
 
 #: In margins: over how much a kink in the loss is rounded, stage by stage.
