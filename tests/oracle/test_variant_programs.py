@@ -159,6 +159,15 @@ def test_constant_dependent_and_free_columns_keep_their_part(options):
     assert stated == optimum(problem)
 
 
+@pytest.mark.parametrize("A", ["pair", "trace"])
+def test_a_dependent_column_meets_no_constraint_by_its_rounding(A):
+    wide = np.column_stack([X, X[:, 0] + X[:, 1]])
+    pair = {"A": np.outer(*[wide[0] - wide[1]] * 2), "lower": 5}
+    limits = [pair] if A == "pair" else [pair, {"A": np.eye(4), "lower": 30}]
+    problem = um.LMNNProblem(wide, TRIPLETS, constraints=limits)
+    assert um.solve(problem).objective == optimum(problem)
+
+
 MANY_X, MANY_Y = blobs(0, n=60, d=3, spread=2.0)
 MANY = um.make_triplets(MANY_X, MANY_Y, n_neighbors=3, n_impostors=8)
 

@@ -11,7 +11,7 @@ from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._numerics.linalg import blocks, gram_factor, psd_factor, symmetrize
 from um2l_cvx.oracle._program import Term
 from um2l_cvx.oracle.conditioning import differences, selection
-from um2l_cvx.oracle.conditioning.subspace import SearchSpace, subspace
+from um2l_cvx.oracle.conditioning.subspace import SearchSpace, restricted, subspace
 from um2l_cvx.oracle.stated import symmetric
 from um2l_cvx.oracle.terms.metric import MetricTerms
 from um2l_cvx.oracle.terms.penalties import PenaltyForm
@@ -54,6 +54,10 @@ class Measure:
         """Where the data see nothing it has a column of zeros: CVXPY has no empty variables."""
         basis = self.space.basis
         return basis if basis.size else np.zeros((len(basis), 1))
+
+    def _along_basis(self, V: Array) -> Array:
+        """For differences of points, or a penalty's rows. A solver would make use of the noise."""
+        return V @ self.basis * (np.arange(self.basis.shape[1])[::-1] >= self.space.unseen)
 
     def distances(self, M: Array, pairs: IntArray) -> Array:
         return np.sum((differences(self.X, pairs) @ gram_factor(M)) ** 2, axis=1)
@@ -103,7 +107,7 @@ class Measure:
     def rows(self, mix: sparse.csr_array, pairs: IntArray) -> Array | sparse.csr_array:
         """The coefficients, on the entries of N, of mix @ (the pairs' distances)."""
         needed, (i, j, counts) = np.unique(mix.indices), self._places
-        V, columns = differences(self.X, pairs[needed]) @ self.basis, mix.tocsc()[:, needed]
+        V, columns = self._along_basis(differences(self.X, pairs[needed])), mix.tocsc()[:, needed]
         total = np.zeros((mix.shape[0], len(i)))
         for block in blocks(len(V), len(i), entries=2**22):
             total += columns[:, block] @ (V[block][:, i] * V[block][:, j] * counts)
@@ -115,12 +119,13 @@ class Measure:
             return Term(cp.sum(N))
         (i, j, counts), entries, live = self._places, self.entries(N), self.space.live
         parts = [self._curved(each, N) for each in self.terms.curved]
-        for paid in (g.rows @ self.basis for g in self.terms.penalties if g.rows is not None):
+        for paid in (self._along_basis(g.rows) for g in self.terms.penalties if g.rows is not None):
             parts.append(Term((paid.T @ paid)[i, j] * counts @ entries))
         if len(live):
             every = self.terms.limits
             limits, place = every[live], selection(live, len(every) - every.implied).T
-            term = limits.write((self.basis.T @ limits.A @ self.basis)[:, i, j] * counts, entries)
+            rows = np.array([restricted(A, self.basis, diagonal=False)[i, j] for A in limits.A])
+            term = limits.write(rows * counts, entries)
             read = term.read_multipliers
             parts.append(replace(term, read_multipliers=lambda: {"nu": place @ read()["nu"]}))
         return Term.sum(parts)

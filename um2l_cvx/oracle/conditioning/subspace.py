@@ -3,7 +3,7 @@
 The oracle finds them by itself, so that a mistake in the bound's own choice shows as a gap.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,6 +25,8 @@ class SearchSpace:
     #: Whether the penalties that are not linear are the same function of N as they are of M.
     keeps_penalties: bool = True
     live: IntArray = field(default_factory=lambda: np.zeros(0, dtype=np.int64))  # constraints
+    #: So many columns at the end are there for the constraints: all else sees them only as noise.
+    unseen: int = 0
 
 
 def row_space(X: Array, used: IntArray, rows: Array) -> tuple[Array, Array]:
@@ -59,9 +61,11 @@ def subspace(X: Array, terms: MetricTerms, used: IntArray) -> SearchSpace:
     else:
         rows = np.vstack([Q.T[:0], *(g.rows for g in terms.penalties if g.rows is not None)])
         seen, unseen = row_space(X, used, rows @ Q)
-        space = SearchSpace(np.hstack([seen, unseen]) if len(live) else seen)
+        space = SearchSpace(seen)
+        if len(live):
+            space = SearchSpace(np.hstack([seen, unseen]), unseen=unseen.shape[1])
     rest = Q @ space.rest @ Q.T if np.ndim(space.rest) else 0.0
-    return SearchSpace(Q @ space.basis, rest, space.keeps_penalties, live)
+    return replace(space, basis=Q @ space.basis, rest=rest, live=live)
 
 
 def _under_curved_penalty(
