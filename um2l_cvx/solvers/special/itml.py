@@ -1,28 +1,38 @@
-"""ITML's interior-point finish, for when a large gamma makes the method of multipliers crawl."""
+"""ITML by Bregman projections, which find the size of the multipliers, and then by the method of
+multipliers. Where a large gamma makes that crawl, interior-point steps finish the work."""
 
 import math
 from contextlib import suppress
 
 import numpy as np
+from scipy.linalg import blas
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.interior import InteriorPoint, LineSearch, Orthant, Target
 from um2l_cvx._numerics.linalg import (
     definite_solver,
+    gram_factor,
 )
 from um2l_cvx._numerics.logdet import inverse_factor
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.itml import ITMLProblem
 from um2l_cvx.solvers.first_order.logdet import solve_logdet
 from um2l_cvx.solvers.progress import checkpoints
-from um2l_cvx.solvers.registry import solve_fast
+from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
 # These steer the search, and none can affect validity.
-#: Rounds of the method of multipliers, after which Newton steps take over.
-_ROUNDS = 5
+#: Rounds of the method of multipliers, after which Newton steps take over; none from this gamma.
+_ROUNDS, _STIFF = 5, 100.0
 _SIDE, _TABLE_ENTRIES = 3000, 2**25  # the most, of a Newton system and of the pairs' features
 _FEW_PAIRS = 150  # so few are factored directly, however few the columns
+_SWEEP_GAIN = 0.25  # projections go on while two sweeps shrink the gap by this factor
 _ARMIJO = 0.25  # the share of its slope that a Newton step must gain
+
+
+@solve_first_order.register(ITMLProblem)
+def _first_order(problem: ITMLProblem, run: Run) -> None:
+    _project(problem, run)
+    solve_logdet(problem, run)
 
 
 @solve_fast.register(ITMLProblem)
@@ -30,10 +40,11 @@ def _solve_itml(problem: ITMLProblem, run: Run) -> None:
     pairs, d = problem.Z.shape
     side = min(pairs, d * (d + 1) // 2)
     fits = side <= _SIDE and pairs * side <= _TABLE_ENTRIES
-    solve_logdet(problem, run, _ROUNDS if fits else math.inf)
+    alpha = _project(problem, run)
+    solve_logdet(problem, run, _ROUNDS * (problem.gamma < _STIFF) if fits else math.inf)
     if fits and not run.done:
         with suppress(np.linalg.LinAlgError):  # of a start that rounding has left outside the cone
-            system = _System(problem, run.multipliers["alpha"], run)
+            system = _System(problem, alpha, run)
             for _ in checkpoints(InteriorPoint(system), run):
                 run.offer(system.on_metric * (system.L @ system.L.T), {"alpha": system.pairs.s})
 
@@ -48,6 +59,51 @@ def _minimizer(problem: ITMLProblem, alpha: Array) -> Array:
     if (L := inverse_factor(problem.root, problem.Z, problem.signs * alpha)) is None:
         raise np.linalg.LinAlgError
     return L
+
+
+def _project(problem: ITMLProblem, run: Run) -> Array:
+    """Offer the start, then sweeps of projections. Return the last multipliers."""
+    implied = None
+    if run.request.init is not None:
+        slacks = _slacks(problem, np.sum((problem.Z @ gram_factor(run.x)) ** 2, axis=1))
+        implied = {"alpha": problem.gamma * np.abs(1 - 1 / slacks)}
+    run.offer(run.x, implied)
+    if not math.isfinite(run.objective):
+        run.offer(problem.start())
+    alpha, gaps = np.array(run.multipliers["alpha"]), [np.inf] * 2
+    with suppress(np.linalg.LinAlgError):
+        L = _minimizer(problem, alpha)
+        while not run.done:
+            run.n_iter += 1
+            swept = _project_in_turn(problem, alpha, L, run)
+            L, alpha = _minimizer(problem, swept), swept
+            run.offer(L @ L.T, {"alpha": alpha})
+            gaps.append(run.gap)
+            if not gaps[-1] < _SWEEP_GAIN * gaps[-3]:
+                break
+    return alpha
+
+
+def _project_in_turn(problem: ITMLProblem, alpha: Array, L: Array, run: Run) -> Array:
+    """One LogDet projection on each pair that is violated or held. Raises if rounding spoils it."""
+    gamma, signs = problem.gamma, problem.signs
+    Z = problem.Z @ L
+    N = np.eye(len(L), order="F")
+    alpha = alpha.copy()
+    for p in np.flatnonzero((alpha > 0) | (signs * (np.sum(Z**2, axis=1) - 1) > 0)):
+        moved = N @ Z[p]
+        ratio, sign, held = float(moved @ Z[p]), float(signs[p]), float(alpha[p])
+        if not ratio > 0:
+            raise np.linalg.LinAlgError
+        change = max(sign * gamma / (gamma + 1) * (1 - sign * held / gamma - 1 / ratio), -held)
+        alpha[p] += change
+        divisor = 1 + sign * change * ratio
+        if not (divisor > 0 and sign * alpha[p] < gamma):
+            raise np.linalg.LinAlgError
+        N = blas.dger(-sign * change / divisor, moved, moved, a=N, overwrite_a=True)
+        if run.request.expired():
+            break
+    return alpha
 
 
 def _newton_step(Z: Array, diagonal: Array, right: Array) -> Array:
