@@ -22,6 +22,8 @@ from um2l_cvx.solvers.presolve.framed import Framed
 
 TEMPERATURES = (1.0, 0.3, 0.05)
 _POLISH = (0.01, 0.003)
+_TINY, _DRAWS, _QUICK = 100, 16, 30  # triplets up to which so many draws take so many steps
+_COLD = (0.05,)
 _MAX_DISTANCES = 1_000_000  # pairs times metrics; a larger problem is annealed on a sample
 
 
@@ -43,27 +45,25 @@ def anneal(
 def _annealed(
     problem: UM2LProblem, rng: np.random.Generator, request: Request, around: Array | None
 ) -> Array:
+    """A tiny problem has many local optima and cheap steps. It also tries quick draws that start
+    cold, since every draw that starts hot tends to end alike."""
     centre = problem.margins.minimisers() if around is None else around
     soft = SoftObjective(problem, rng)
-    variables = []
-    for k, (frame, natural) in in_turn(enumerate(zip(soft.frames, soft.natural, strict=True))):
-        noise = rng.normal(size=natural.shape) / np.sqrt(max(frame.size, 1))
-        L = soft.framed.factor(k, centre[k])
-        if L.any():
-            given = np.pad(np.linalg.solve(natural, L), ((0, 0), (0, frame.size - L.shape[1])))
-            noise = given + 0.3 * noise * np.sqrt(max((given**2).sum() / frame.size, 0.1))
-        variables.append(noise.ravel())
-    y = np.concatenate(variables)
     steps = 100 if soft.work < 5e7 else 50 if soft.work < 1e9 else 20
-    # Where a round of the outer loop is dear, assignments are first settled softly, on all data.
-    for temperature in (TEMPERATURES + _POLISH * soft.sampled) if y.size else ():
-        if temperature in _POLISH and soft.sampled and not request.expired():
-            soft = SoftObjective(problem, None)
-        soft.temperature = temperature
-        y += 0.02 * np.sqrt(np.mean(y**2)) * rng.normal(size=y.size)  # parts metrics that merged
-        y, _ = minimize(soft, y, max_iter=steps, reduction=1e-3, interrupt=request.expired)
-    metrics = [frame.lift(L) for frame, L in zip(soft.frames, soft.factors(y)[0], strict=True)]
-    return problem.make_feasible(np.stack(metrics))
+    is_tiny = around is None and problem.listed.count <= _TINY and soft.work < 1e5
+    found = []
+    for temperatures, most in [(TEMPERATURES, steps), *[(_COLD, _QUICK)] * _DRAWS * is_tiny]:
+        y = soft.draw(centre, rng)
+        # Where a round of the outer loop is dear, assignments are first settled softly, on all data.
+        for temperature in (temperatures + _POLISH * soft.sampled) if y.size else ():
+            if temperature in _POLISH and soft.sampled and not request.expired():
+                soft = SoftObjective(problem, None)
+            soft.temperature = temperature
+            y += 0.02 * np.sqrt(np.mean(y**2)) * rng.normal(size=y.size)  # parts merged metrics
+            y, _ = minimize(soft, y, max_iter=most, reduction=1e-3, interrupt=request.expired)
+        metrics = [frame.lift(L) for frame, L in zip(soft.frames, soft.factors(y)[0], strict=True)]
+        found.append(problem.make_feasible(np.stack(metrics)))
+    return min(found, key=problem.value) if is_tiny else found[0]
 
 
 class SoftObjective:
@@ -97,6 +97,18 @@ class SoftObjective:
         self.fit = fit.of(which)
         self.operator = StackOperator(framed.coordinates, listed.pairs[used], single=share < 1)
         self.work = len(used) * sum(W.size for W in self.natural)
+
+    def draw(self, centre: Array, rng: np.random.Generator) -> Array:
+        """Random variables, near each metric of ``centre`` that is not zero."""
+        variables = []
+        for k, natural in in_turn(enumerate(self.natural)):
+            size = len(natural)
+            noise = rng.normal(size=natural.shape) / np.sqrt(max(size, 1))
+            if (L := self.framed.factor(k, centre[k])).any():
+                given = np.pad(np.linalg.solve(natural, L), ((0, 0), (0, size - L.shape[1])))
+                noise = given + 0.3 * noise * np.sqrt(max((given**2).sum() / size, 0.1))
+            variables.append(noise.ravel())
+        return np.concatenate(variables)
 
     def factors(self, y: Array) -> tuple[list[Array], list[float]]:
         """The factors in their frames, and what each was divided by to get a unit trace."""
