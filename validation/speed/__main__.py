@@ -9,11 +9,12 @@ from pathlib import Path
 
 import um2l_cvx as um
 from validation._common import experiment_parser
-from validation.speed import conic, further, large, peers, scale, variants
+from validation.speed import conic, further, large, peers, scale, targets, variants
+from validation.speed._large_case import Setting
 from validation.speed._plots import plot_races, plot_scaling
 from validation.speed._timing import ONE_THREAD
 
-SECTIONS = ("conic", "further", "large", "peers", "scale", "variants")
+SECTIONS = ("conic", "further", "large", "peers", "scale", "targets", "variants")
 
 
 def main() -> None:
@@ -31,6 +32,8 @@ def main() -> None:
         if not args.quick:
             plot_scaling(curve, args.figures / "scaling.png")
     os.environ.update(ONE_THREAD)  # for child processes, and for libraries not loaded yet
+    if "targets" in args.only:
+        targets.run(Setting(args.data, args.quick), args.peers)
     if "large" in args.only:
         large.run(args)
     if "variants" in args.only:

@@ -98,5 +98,11 @@ CASES = (
         partial(on_two_workers, many_rows),
         (Yardstick("one worker", _MANY_ROWS),),
     ),
-    Case("lmnn-million", partial(lmnn, million, max_time=900), cap=1800, by_default=False),
+    Case(
+        "lmnn-million",
+        partial(lmnn, million, max_time=900),
+        (Yardstick("100,000 rows", _MANY_ROWS),),
+        cap=1800,
+        by_default=False,
+    ),
 )

@@ -177,8 +177,8 @@ class _Highest:
     and the ``floor`` that its priority has had to pass."""
 
     def __init__(self, quota: int) -> None:
-        self.quota, self.count, self.floor = quota, 0, -np.inf
-        self.parts: list[_Close] = [(np.zeros(0, dtype=np.int64), *[np.zeros(0)] * 3)]
+        self.quota, self.count, self.floor, none = quota, 0, -np.inf, np.zeros(0)
+        self.parts: list[_Close] = [(np.zeros(0, dtype=np.int64), none, none, none)]
 
     def add(self, keys: IntArray, priorities: Array, slopes: Array, floors: Array) -> None:
         (high,) = (priorities > self.floor).nonzero()
@@ -258,7 +258,8 @@ class _Scanner:
                         slopes *= np.equal(*folding.cells[pairs].T)[row]
                     weighted, gain = fit.weigh(slopes), fit.gain(slopes)
                     pulls += np.bincount(place - cell.rows.start * width, weighted, len(own))
-                    far = self.points.scatter(pairs, np.bincount(row, weighted), folding.basis)
+                    pushes = np.bincount(row, weighted).astype(float)
+                    far = self.points.scatter(pairs, pushes, folding.basis)
                     sums = [_Sums.of([*sums, _Sums.scatter(*far, 1)], 0)]
                     lengths = self._lengths(pairs)[row] + self.lengths.take(place)
                     priorities = self._priorities(keys, priorities, lengths, folding.named)

@@ -31,6 +31,7 @@ _FOLDS = 20  # times a sample's rows, from which folding pays
 _LATE = 30  # tolerances in a small gap, from which a thin sample serves the last digits
 _ROUNDS, _GAIN = 4, 0.03  # on one sample, while each adds this share to the gain
 _HALVINGS, _OVERSHOOT = 3, 1.5  # of a sample's step; another is halved if it costs this much more
+_BOLD = 0.25  # a step that promises this gain is halved unseen, since a bad point is slow to scan
 _MOST_LISTED = 2**22  # rows up to which a solution lists its multipliers
 
 
@@ -123,6 +124,7 @@ class ImpostorStages(Stages):
         if not self.fold:
             return super().descend(hessian_root)
         run, tol, level, moves = self.run, self.run.request.tol, self.objective, np.zeros(())
+        start = self.factors
         for _ in range(_ROUNDS):
             try:
                 found = self.round(self.sample, hessian_root)
@@ -143,7 +145,14 @@ class ImpostorStages(Stages):
                 self.advance(dual, 0.1)
                 if run.done or run.gap > 0.7 * gap:
                     break
-        return found._replace(moves=moves)
+        is_bold = self.unsettled > _BOLD and self.shape.rank is None
+        return found._replace(
+            factors=self._halfway(start, found.factors) if is_bold else found.factors, moves=moves
+        )
+
+    def _halfway(self, start: list[Array], end: list[Array]) -> list[Array]:
+        """There, no distance has fallen by more than half."""
+        return [self.framed.factor(0, (self.lift(start) + self.lift(end))[0] / 2)]
 
     def judge_round(self, found: Round) -> IntArray:
         """A bound can cost as much as the stage did, and is of no use while stages gain much."""
@@ -160,13 +169,12 @@ class ImpostorStages(Stages):
     def retreat(
         self, start: list[Array], previous: float, found: Round, close: IntArray
     ) -> IntArray:
-        """Shorten the step. Far out, the rows that cost most say little, and a sample replaces the
-        last one. Half way, no distance has fallen by more than half."""
+        """Shorten the step. Far out, the rows that cost most say little."""
         run, factors, may_halve = self.run, found.factors, self.shape.rank is None
         for count in range(_HALVINGS if self.fold else self.objective > _OVERSHOOT * previous):
             if run.done or not may_halve:
                 break
-            factors = [self.framed.factor(0, (self.lift(start) + self.lift(factors))[0] / 2)]
+            factors = self._halfway(start, factors)
             close = self.judge(factors)
             if self.objective < previous:
                 self.factors, self.growth = factors, self.growth * (1.5 if count else 1.2)

@@ -165,7 +165,7 @@ class MarginSystem(PredictorCorrector):
             [*(each.right_side(target) for each in self._metrics), self._imbalance]
         )
         change = self._solve(right + self._rows.aim(target) @ self._A)
-        self._shifts = self._excess
+        self._shifts: Array = self._excess
         if self._equalities:
             schur = self._traces.T @ self._responses
             self._shifts = np.linalg.solve(schur, change @ self._traces + self._excess)

@@ -54,7 +54,7 @@ def _annealed(
     found = []
     for temperatures, most in [(TEMPERATURES, steps), *[(_COLD, _QUICK)] * _DRAWS * is_tiny]:
         y = soft.draw(centre, rng)
-        # Where a round of the outer loop is dear, assignments are first settled softly, on all data.
+        # Where a round of the outer loop is dear, assignments first settle softly, on all data.
         for temperature in (temperatures + _POLISH * soft.sampled) if y.size else ():
             if temperature in _POLISH and soft.sampled and not request.expired():
                 soft = SoftObjective(problem, None)
