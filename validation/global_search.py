@@ -76,7 +76,7 @@ def reach(folder: Path | None, sizes: list[tuple[str, int, int]], seconds: float
                 statistics.median_low(each.n_iter for each in found),
                 f"{statistics.median(times):.1f}",
                 f"{max(times):.1f}",
-                f"{min(each.certificate.lower / each.objective for each in found):.3f}",
+                f"{1 - max(each.certificate.relative_gap for each in found):.3f}",
             ]
         )
     header = "kappa|Data|Near pairs|Certified|Median nodes|Median s|Most s|Least bound / best point"

@@ -29,6 +29,7 @@ def range_by_cvxpy(problem, A, tol):
         ("lmnn", {}),
         ("um2l", {"penalty": "unit_trace"}),
         ("um2l", {"n_metrics": 2, "kappa": "acs", "penalty": "frobenius"}),
+        ("um2l", {"n_metrics": 2, "kappa": "rgs"}),
         ("gnmds", {}),
         ("mmc", {}),
         ("itml", {}),
