@@ -139,6 +139,8 @@ class Newton:
         upper = np.eye(d * d)[np.triu(np.ones((d, d))).ravel() > 0].reshape(-1, d, d)
         self.basis = np.maximum(upper, upper.mT)  # of the symmetric matrices
         self.flat = self.basis.reshape(-1, d * d)
+        traces = np.kron(np.eye(K)[self.unit_trace], np.einsum("aii->a", self.basis))
+        self.held = traces.T @ traces / d  # projects onto the steps that a unit trace forbids
         self.zz = [_outer(z, z) for z in nodes.z.values()]
         N, F = [zz @ self.flat.T for zz in self.zz]
         self.products = _outer(N, N), _outer(N, F), _outer(F, F)
@@ -154,7 +156,7 @@ class Newton:
         x = x + _INWARDS * size[:, None, None, None] * np.diag(1 / self.units)
         x /= np.where(self.unit_trace, np.einsum("bkii->bk", x), 1)[..., None, None]
         lower, values, live = np.zeros(B), np.full(B, np.inf), np.arange(B)
-        mus = np.full(B, _BARRIER * cutoff / (K * d))
+        mus, free = np.full(B, _BARRIER * cutoff / (K * d)), np.eye(len(self.held)) - self.held
         for number in range(_STEPS):
             M, near, mu = x[live], nears[live], mus[live]
             given = None if fars is None else fars[live]
@@ -167,7 +169,8 @@ class Newton:
                 H[:, range(K), range(K)] += self._own_curvature(M, R.mT @ R, mu)
                 g = self._scatter(alpha, near, far) + G - mu[:, None, None, None] * R.mT @ R
                 g = _times(g.reshape(-1, K, d * d), self.flat.T).reshape(len(M), -1, 1)
-                step = -np.linalg.solve(H.swapaxes(2, 3).reshape(len(M), g.shape[1], -1), g)
+                H = H.swapaxes(2, 3).reshape(len(M), *free.shape)
+                step = -np.linalg.solve(free @ H @ free + self.held, free @ g)
                 D = _times(step.reshape(len(M), K, -1), self.flat).reshape(M.shape)
                 growth = np.linalg.eigvalsh(R @ D @ R.mT).reshape(len(M), -1)
             except np.linalg.LinAlgError:
@@ -241,15 +244,13 @@ class Newton:
         return H - cross - cross.transpose(0, 2, 1, 4, 3)
 
     def _own_curvature(self, M: Array, inverse: Array, mu: Array) -> Array:
-        """The Hessian of each metric's barrier and penalty. A steep wall holds a unit trace."""
+        """The Hessian of each metric's barrier and penalty."""
         d, norms = M.shape[-1], np.linalg.norm(M, axis=3, keepdims=True)
         H = np.einsum("bkij,bklm->bkiljm", mu[:, None, None, None] * inverse, inverse)
         across = (np.eye(d) - M[..., None] * (M / norms**2)[..., None, :]) / norms[..., None]
         each_row = np.einsum("bkilim->bkilm", H)  # a view
         each_row += self.rows[:, None, None, None] * across
         each_row += 2 * self.ridge[:, None, None, None] * np.eye(d)
-        wall = 1e9 * np.outer(mu, self.unit_trace)[..., None, None]
-        np.einsum("bkiijj->bkij", H)[...] += wall
         return self.flat @ H.reshape(*M.shape[:2], d * d, d * d) @ self.flat.T
 
     def _bound(self, alpha: Array, near: Array, far: Array, Y: Array, cutoff: float) -> Array:
