@@ -162,6 +162,11 @@ def test_groups_that_are_alike_give_the_optimum_and_no_more(monkeypatch):
     assert 0.9 * best.objective < max(group_bounds(tree, 99)) <= best.objective
 
 
+def test_a_unit_trace_does_not_drift_near_an_optimum_of_zero():
+    found = um.solve_global(real_problem(None, "wine", "ovs", 12, 6), tol=1e-3, max_iter=3000)
+    assert found.status == "optimal"
+
+
 def test_other_models():
     problem, optimum = reference_case("mmc_sqrt_raw")
     assert um.solve_global(problem).objective == pytest.approx(optimum, rel=2e-6)
