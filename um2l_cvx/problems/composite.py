@@ -100,13 +100,6 @@ class Regulariser(ABC):
         return point
 
 
-def score_of(objective: Ball, floor: float = 0.0) -> Score:
-    low, high = map(float, objective.ends())
-    if not high < math.inf:
-        return Score(math.inf, math.inf)
-    return Score(high, (Ball(high) - max(low, floor)).high)
-
-
 def fenchel_bound(gain: Callable[[float], Ball], conjugate: Conjugate) -> float:
     """The fit's gain at the conjugate's scale, less the conjugate; -inf if there is no bound."""
     if not conjugate.cost < math.inf:
@@ -131,7 +124,8 @@ class Terms:
         if (point := self.cone.enclose(x)) is None:
             return Score(math.inf, 0.0 if self.cone.excludes(x) else math.inf)
         point = self.penalty.settle(point)
-        return score_of(self.fit.value(self.measure(point)) + self.penalty.value(point), self.floor)
+        low, high = (self.fit.value(self.measure(point)) + self.penalty.value(point)).ends()
+        return Score.between(max(low, self.floor), high)
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         name, centre = self.fit.multiplier, self.fit.centre()

@@ -17,6 +17,7 @@ from um2l_cvx._base.errors import DataWarning, InfeasibleError, InputError, mute
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.solution import ZERO_TOL, Certificate
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
+from um2l_cvx.problems.ball import Ball
 
 #: A candidate further than this from the feasible set is refused rather than repaired.
 FEASIBILITY_TOL = 1e-6
@@ -31,6 +32,13 @@ class Score(NamedTuple):
 
     value: float
     error: float
+
+    @classmethod
+    def between(cls, low: float, high: float) -> Self:
+        """Of a problem that minimises, from limits on its objective."""
+        if not high < math.inf:
+            return cls(math.inf, math.inf)
+        return cls(float(high), (Ball(float(high)) - float(low)).high)
 
 
 class Problem(ABC):

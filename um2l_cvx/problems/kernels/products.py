@@ -1,6 +1,6 @@
-"""Products of kernels with a vector, each with a bound on its error.
+"""Products of kernels with a vector, as balls.
 
-A kernel of low rank is rarely PSD once its entries are rounded. So every error bound here also
+A kernel of low rank is rarely PSD once its entries are rounded. So every radius here also
 covers K + t diag(K), for any t from 0 to ``needed_ridge(K)``. A certificate then holds for each
 such set of kernels that is PSD, and for the kernels themselves if they are. Whatever their
 eigenvalues, its lower end is at most the dual formula and its upper end at least the primal
@@ -8,25 +8,25 @@ formula, both evaluated exactly on the kernels as they are stored.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.linalg import blocks, is_psd
+from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.rounding import UNIT, gamma, split_product
+
+#: From beta, and whether to take longer for a sharper answer, to K beta.
+Product = Callable[[Array, bool], Ball]
 
 #: The quick product is used unless its allowance exceeds this fraction of an objective. Both ways
 #: are valid, so this only trades time for tightness.
 NEGLIGIBLE = 1e-10
 _CLEARLY_POSITIVE = 1e-7  # a pivot, beside a diagonal near 1
-
-
-def count_terms(factors: Array) -> int:
-    """The terms of a sum of products that can be rounded: a zero adds no error."""
-    return int(np.count_nonzero(factors))
 
 
 def weighted_span(w: Array) -> slice:
@@ -84,25 +84,25 @@ class Kernels:
         t = max(self.needed, ridge(self.roots.shape[1]))
         return t * np.abs(np.diagonal(self.matrices, 0, 1, 2))
 
-    def quick(self, beta: Array) -> tuple[Array, Array]:
-        """K_k beta, one row a kernel, and each entry's error: that of a sum of products."""
+    def product(self, w: Array, K: Array | None, beta: Array, sharp: bool) -> Ball:
+        """sum_k w_k K_k beta. K is the rounded sum of those kernels, if it has been formed."""
+        if sharp:
+            chosen = np.flatnonzero(w)
+            return w[chosen] @ self.sharp(beta, chosen)
+        if K is None:
+            used = weighted_span(w)
+            return w[used] @ Kernels(self.matrices[used], self.roots[used], self.needed).quick(beta)
+        sizes = (np.abs(w) * (self.roots @ np.abs(beta))) @ self.roots
+        rounding = gamma(np.count_nonzero(beta) + np.count_nonzero(w)) * sizes
+        return Ball(K @ beta, rounding + (np.abs(w) @ self.ridges) * np.abs(beta))
+
+    def quick(self, beta: Array) -> Ball:
+        """K_k beta, one row a kernel. The error is that of a sum, to which a zero adds nothing."""
         products = (self.matrices.reshape(-1, len(beta)) @ beta).reshape(-1, len(beta))
         sizes = self.roots * (self.roots @ np.abs(beta))[:, None]
-        return products, gamma(count_terms(beta)) * sizes + self.ridges * np.abs(beta)
+        return Ball(products, gamma(np.count_nonzero(beta)) * sizes + self.ridges * np.abs(beta))
 
-    def quick_sum(self, w: Array, K: Array, beta: Array) -> tuple[Array, Array]:
-        """K beta and its error, where K is the rounded sum of the kernels with weights w >= 0."""
-        sizes = (w * (self.roots @ np.abs(beta))) @ self.roots
-        terms = count_terms(beta) + count_terms(w)
-        return K @ beta, gamma(terms) * sizes + (w @ self.ridges) * np.abs(beta)
-
-    def quick_each(self, w: Array, beta: Array) -> tuple[Array, Array]:
-        """``quick_sum`` without K, from the product with each kernel that has weight."""
-        used = weighted_span(w)
-        products, errors = Kernels(self.matrices[used], self.roots[used], self.needed).quick(beta)
-        return w[used] @ products, w[used] @ (errors + gamma(len(w)) * np.abs(products))
-
-    def sharp(self, beta: Array, chosen: IntArray) -> tuple[Array, Array]:
+    def sharp(self, beta: Array, chosen: IntArray) -> Ball:
         """``quick`` for the chosen kernels, with about the error of a single rounding.
 
         The error is that of ``split_product``, and of adding its two parts. Its factors are first
@@ -118,25 +118,16 @@ class Kernels:
                 head, tail, c = split_product(part, vector[:, None])
                 products[row, block] = (head + tail)[:, 0]
             errors[row] += c * np.abs(vector).max() * self.roots[k]
-        return products, errors + gamma(1) * np.abs(products)
-
-    def sharp_sum(self, w: Array, beta: Array) -> tuple[Array, Array]:
-        """``quick_sum``, from the sharp product with each kernel that has weight."""
-        chosen = np.flatnonzero(w)
-        products, errors = self.sharp(beta, chosen)
-        return w[chosen] @ products, w[chosen] @ (errors + gamma(len(chosen)) * np.abs(products))
+        return Ball.rounded(products).widened(errors)
 
 
-def single_kernel(K: Array) -> Kernels:
+def single_kernel(K: Array) -> Product:
     """For any symmetric K: an entry is at most the largest of its row, and of its column."""
-    return Kernels(K[None], np.sqrt(np.abs(K).max(axis=1))[None])
+    return partial(Kernels(K[None], np.sqrt(np.abs(K).max(axis=1))[None]).product, np.ones(1), K)
 
 
-def half_form(beta: Array, f: Array, error: Array) -> tuple[Array, Array]:
-    """Bounds on beta' K beta / 2, from f = K beta and its error; for each row, if f has several.
-
-    The allowance is that of f, and of a sum of products to which it is then added.
-    """
-    doubt = (error + gamma(count_terms(beta) + 1) * np.abs(f)) @ np.abs(beta)
-    middle, doubt = f @ beta, doubt * (1 + gamma(len(beta) + 8))
-    return np.maximum(middle - doubt, 0) / 2, np.maximum(middle + doubt, 0) / 2
+def half_form(beta: Array, f: Ball) -> tuple[Array, Array]:
+    """Limits on beta' K beta / 2, from f = K beta; for each row, if f has several."""
+    used = beta != 0
+    low, high = (f[..., used] @ (beta[used] / 2)).ends()
+    return np.maximum(low, 0), np.maximum(high, 0)

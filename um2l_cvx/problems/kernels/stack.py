@@ -1,4 +1,4 @@
-"""Checked stacks of square matrices, which problems share."""
+"""Checked stacks of square matrices, and the problems that hold one."""
 
 import math
 from collections.abc import Callable
@@ -11,12 +11,13 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_floats, as_psd, frozen, is_frozen
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.memory import require_memory
+from um2l_cvx._base.memory import Footprint, require_memory
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._base.workers import Alarm, announce
 from um2l_cvx._numerics.linalg import EPS, is_psd, project_psd, symmetrize
 from um2l_cvx.problems.kernels.base_kernels import KernelRecipe
 from um2l_cvx.problems.kernels.products import needed_ridge, ridge
+from um2l_cvx.problems.problem import Problem
 
 
 class Checked(NamedTuple):
@@ -77,6 +78,30 @@ class Stack:
 
 
 _IN_USE: WeakValueDictionary[tuple[str, int], Stack] = WeakValueDictionary()
+
+
+class StackProblem(Problem):
+    """A problem about m matrices on the same n rows. By default, a candidate weights them."""
+
+    stack: Stack
+    #: The n x n matrices that a solve holds beside the stack.
+    _scratch = 5
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.stack.shape[:1]
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        return self.stack.caveats
+
+    def footprint(self) -> Footprint:
+        m, n, _ = self.stack.shape
+        numbers = self.stack.unbuilt + self._scratch * n * n
+        return Footprint(numbers, f"{m:,} kernels on {n:,} rows", "Use fewer rows or kernels.")
+
+    def stored_arguments(self) -> dict[str, Any]:
+        return self.arguments() | {self.stack.name: self.stack}
 
 
 def _require_range(size: float, name: str) -> None:

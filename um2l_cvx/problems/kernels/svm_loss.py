@@ -8,10 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from um2l_cvx._base.checks import as_choice, as_floats, as_labels, as_number, frozen
+from um2l_cvx._base.checks import (
+    as_choice,
+    as_floats,
+    as_labels,
+    as_number,
+    frozen,
+    named_multiplier,
+)
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.types import Array, ArrayLike, IntArray
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers
+from um2l_cvx.problems.ball import Ball
 
 TASKS = ("classification", "regression")
 
@@ -72,21 +79,22 @@ class SVMLoss:
         b = _best_shift(short, self.signs)
         return self.C * float(np.maximum(short - self.signs * b, 0).sum()), b
 
-    def enclose(self, f: Array, error: Array, b: float | None = None) -> tuple[float, float]:
-        """Bounds on the loss of f + b, if each entry of f is within ``error`` of the truth.
+    def enclose(self, f: Ball, b: float | None = None) -> tuple[float, float]:
+        """Limits on the loss of f + b. b may have been rounded once; by default it is the one that
+        makes the upper limit least."""
+        short = Ball.rounded(self.margins) - f[self.rows] * self.signs
+        b = _best_shift(short.high, self.signs) if b is None else b
+        low, high = (
+            Ball.rounded(self.C * float(np.maximum(end, 0).sum()), len(end))
+            for end in (short - Ball.rounded(self.signs * b)).ends()
+        )
+        return low.low, high.high
 
-        b may have been rounded once; by default it is the one that makes the upper bound least. A
-        shortfall adds three numbers, two of them rounded, and then its allowance: four roundings.
-        The sum over the hinges has no negative term, so its error is relative.
-        """
-        short = self.shortfalls(f)
-        doubt = (error + gamma(4) * np.abs(f))[self.rows] + gamma(4) * np.abs(self.margins)
-        b = _best_shift(short + doubt, self.signs) if b is None else b
-        short -= self.signs * b
-        doubt += gamma(4) * abs(b)
-        low, high = np.maximum(short - doubt, 0).sum(), np.maximum(short + doubt, 0).sum()
-        relative = gamma(len(short) + 3)
-        return self.C * float(low) * (1 - relative), self.C * float(high) * (1 + relative)
+    def beta_of(self, multipliers: Multipliers) -> Array:
+        """The caller's beta, made feasible; zero if there are no multipliers."""
+        if not multipliers:
+            return frozen(np.zeros(len(self.y)))
+        return frozen(self.feasible(named_multiplier(multipliers, "beta", self.y.shape)))
 
     def feasible(self, beta: Array) -> Array:
         """A point near beta that is in the box and sums to zero, both exactly.
@@ -108,20 +116,15 @@ class SVMLoss:
         beta[at] -= left
         return beta
 
-    def gain(self, beta: Array) -> float:
-        """A lower bound on the dual's linear part at a feasible beta: a sum of products, each with
-        one rounded factor, less its allowance."""
+    def gain(self, beta: Array) -> Ball:
+        """The dual's linear part at a feasible beta."""
         alpha = self.alpha(beta)
-        doubt = gamma(int(np.count_nonzero(alpha)) + 2) * (np.abs(self.margins) @ alpha)
-        return float(self.margins @ alpha - doubt)
-
-    @property
-    def labels(self) -> NDArray[Any]:
-        """y as the caller named it."""
-        return self.y if self.classes is None else self.classes[(self.y > 0).astype(int)]
+        return Ball.rounded(self.margins[alpha > 0]) @ alpha[alpha > 0]
 
     def arguments(self) -> dict[str, Any]:
-        return {"y": self.y, "task": self.task, "C": self.C, "epsilon": self.epsilon}
+        """With y as the caller named it."""
+        y = self.y if self.classes is None else self.classes[(self.y > 0).astype(int)]
+        return {"y": y, "task": self.task, "C": self.C, "epsilon": self.epsilon}
 
 
 def as_svm_loss(y: ArrayLike, n: int, *, task: str, C: float, epsilon: float) -> SVMLoss:

@@ -14,13 +14,13 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_choice, as_floats, as_number, named_multiplier
 from um2l_cvx._base.errors import InfeasibleError, InputError
-from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx.problems.kernels.stack import Stack
+from um2l_cvx.problems.ball import Ball
+from um2l_cvx.problems.composite import Conjugate
+from um2l_cvx.problems.kernels.stack import Stack, StackProblem
 from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
 from um2l_cvx.problems.kernels.svm_value import Machine
-from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, Score
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.problem import FEASIBILITY_TOL, Score
 
 
 @dataclass(frozen=True)
@@ -29,73 +29,56 @@ class WeightPenalty(ABC):
 
     @abstractmethod
     def value(self, w: Array) -> float:
-        """lam r(w) for w >= 0, with a relative error of at most gamma(len(w) + 3)."""
+        """lam r(w) for w >= 0, to within len(w) + 3 roundings."""
 
     @abstractmethod
-    def conjugate(self, q: Array) -> float:
-        """An upper bound on the conjugate at q >= 0, which may be infinite."""
+    def conjugate(self, q: Array) -> Conjugate:
+        """For q >= 0: a scale t <= 1 of beta, and at least the conjugate at t² q."""
 
-    @abstractmethod
-    def shrinkage(self, q: Array) -> float:
-        """A t <= 1 for which the conjugate at t² q is finite. A wrong t only weakens a bound."""
+    def _shrunk(self, dual_norm: float) -> Conjugate:
+        """The conjugate of a norm is 0 once the dual norm is at most lam."""
+        if dual_norm <= self.lam:
+            return Conjugate(0.0)
+        return Conjugate(0.0, Ball.rounded(math.sqrt(self.lam / dual_norm), 2).low)
 
 
 class L1(WeightPenalty):
     def value(self, w: Array) -> float:
         return self.lam * float(w.sum())
 
-    def conjugate(self, q: Array) -> float:
-        return 0.0 if q.max() <= self.lam else math.inf
-
-    def shrinkage(self, q: Array) -> float:
-        return math.sqrt(self.lam / max(q.max(), self.lam))
+    def conjugate(self, q: Array) -> Conjugate:
+        return self._shrunk(q.max())
 
 
 class L2(WeightPenalty):
     def value(self, w: Array) -> float:
         return self.lam * math.hypot(*w)
 
-    def conjugate(self, q: Array) -> float:
-        return 0.0 if math.hypot(*q) * (1 + gamma(4)) <= self.lam else math.inf
-
-    def shrinkage(self, q: Array) -> float:
-        return math.sqrt(self.lam / max(math.hypot(*q), self.lam))
+    def conjugate(self, q: Array) -> Conjugate:
+        return self._shrunk(Ball.rounded(math.hypot(*q), 4).high)
 
 
 class SquaredL2(WeightPenalty):
     def value(self, w: Array) -> float:
         return float((self.lam * w) @ w) / 2
 
-    def conjugate(self, q: Array) -> float:
-        return float((q / self.lam) @ q) / 2 * (1 + gamma(len(q) + 3))
-
-    def shrinkage(self, q: Array) -> float:
-        return 1.0
+    def conjugate(self, q: Array) -> Conjugate:
+        return Conjugate(Ball.rounded(float((q / self.lam) @ q) / 2, len(q) + 1).high)
 
 
 PENALTIES: dict[str, type[WeightPenalty]] = {"l1": L1, "l2": L2, "squared_l2": SquaredL2}
 
 
-class WeightedSVM(Problem):
+class WeightedSVM(StackProblem):
     """Minimise over w >= 0 the SVM's optimal value with the kernel K(w), plus lam r(w).
 
     Solvers may use ``stack``, ``svm_loss``, ``weight_penalty`` and ``combine``.
     """
 
     feasible_set = "a vector of weights that are not negative"
-    #: The n x n matrices that a solve holds beside the stack.
-    _scratch = 5
 
     def __init__(
-        self,
-        stack: Stack,
-        y: ArrayLike,
-        *,
-        task: str,
-        C: float,
-        epsilon: float,
-        penalty: str,
-        lam: float,
+        self, stack: Stack, y: Any, task: str, C: float, epsilon: float, penalty: str, lam: float
     ) -> None:
         self.stack, n = stack, stack.shape[1]
         self.svm_loss = loss = as_svm_loss(y, n, task=task, C=C, epsilon=epsilon)
@@ -150,10 +133,6 @@ class WeightedSVM(Problem):
         """The SVM with the kernel K(w), between bounds that allow for that kernel's rounding."""
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.stack.shape[:1]
-
-    @property
     def zero_scale(self) -> float:
         """The price of the weight that brings the largest matrix's entries to about 1."""
         return self.weight_penalty.value(np.array([1 / (self.stack.sizes.max() or 1.0)]))
@@ -161,15 +140,6 @@ class WeightedSVM(Problem):
     def shows_zero(self, x: Array | None = None) -> bool:
         """Any weight is paid for, so only a constant without loss can cost nothing."""
         return self.svm_loss.vanishes
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return self.stack.caveats
-
-    def footprint(self) -> Footprint:
-        m, n, _ = self.stack.shape
-        numbers = self.stack.unbuilt + self._scratch * n * n
-        return Footprint(numbers, f"{m:,} kernels on {n:,} rows", "Use fewer rows or kernels.")
 
     def start(self) -> Array:
         return np.zeros(self.shape)
@@ -180,10 +150,8 @@ class WeightedSVM(Problem):
         return self._with_penalty(x, machine.lower, machine.upper)
 
     def _with_penalty(self, w: Array, lower: float, upper: float) -> Score:
-        """Both terms are positive: the allowance is the penalty's, and three more roundings."""
-        penalty, relative = self.weight_penalty.value(w), gamma(len(w) + 6)
-        value = (upper + penalty) * (1 + relative)
-        return Score(value, (value - (lower + penalty) * (1 - relative)) * (1 + gamma(2)))
+        penalty = Ball.rounded(self.weight_penalty.value(w), len(w) + 3)
+        return Score.between((penalty + lower).low, (penalty + upper).high)
 
     def violation(self, x: Array) -> float:
         """The most negative weight against the largest, as given and by its effect on K(w)."""
@@ -201,4 +169,4 @@ class WeightedSVM(Problem):
     def stored_arguments(self) -> dict[str, Any]:
         """``arguments`` with the caller's labels, and the stack in place of its matrices."""
         options = self.svm_loss.arguments() | {"penalty": self.penalty, "lam": self.lam}
-        return {self.stack.name: self.stack, **options, "y": self.svm_loss.labels}
+        return {self.stack.name: self.stack, **options}

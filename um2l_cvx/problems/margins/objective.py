@@ -15,7 +15,7 @@ from um2l_cvx._base.forms import overrides
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witness
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx.problems.ball import Ball
-from um2l_cvx.problems.composite import fenchel_bound, score_of
+from um2l_cvx.problems.composite import fenchel_bound
 from um2l_cvx.problems.cone import WHOLE, Support
 from um2l_cvx.problems.loss import LOSSES, Loss
 from um2l_cvx.problems.margins import multipliers as forms
@@ -109,7 +109,8 @@ class Margins:
     @np.errstate(all="ignore")
     def total(self, metrics: Sequence[Metric], scan: Scan) -> Score:
         loss = Ball.between(scan.least, scan.most) * self.fit.scale
-        return score_of(loss + self.regulariser.value(metrics))
+        low, high = (loss + self.regulariser.value(metrics)).ends()
+        return Score.between(max(low, 0.0), high)
 
     def shift(self, given: Array, repaired: Array) -> float:
         """How far a small repair moves the objective, with negative distances taken as they are."""

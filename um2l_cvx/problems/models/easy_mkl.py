@@ -2,24 +2,22 @@
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from um2l_cvx._base.checks import as_labels, as_number, frozen, named_multiplier
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx.problems import rounding
+from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Kernels, half_form, ridge
-from um2l_cvx.problems.kernels.stack import as_kernels
-from um2l_cvx.problems.problem import Problem, Score
+from um2l_cvx.problems.kernels.stack import StackProblem, as_kernels
+from um2l_cvx.problems.problem import Score
 
 #: Whole multiples of this add without rounding, as long as their sum is below 2.
 _PLACE = 2.0**-52
 
 
-class EasyMKLProblem(Problem):
+class EasyMKLProblem(StackProblem):
     """Minimise (1 - lam) beta' K beta + lam |gamma|², where beta = y gamma and K = sum_k K_k.
 
     The candidate gamma is not negative, and sums to 1 within each class. So it picks a point in
@@ -38,6 +36,7 @@ class EasyMKLProblem(Problem):
     """
 
     feasible_set = "a vector that is not negative, and that sums to 1 within each class"
+    _scratch = 4
 
     def __init__(self, kernels: ArrayLike, y: ArrayLike, *, lam: float = 0.1) -> None:
         self.stack = as_kernels(kernels)
@@ -57,7 +56,7 @@ class EasyMKLProblem(Problem):
     def weights(self, gamma: ArrayLike) -> Array:
         """Each kernel's share of the squared distance; equal shares if that distance is zero."""
         beta = self.y * self.repair(gamma)
-        least, most = half_form(beta, *self._products.quick(beta))
+        least, most = half_form(beta, self._products.quick(beta))
         shares = (least + most) if least.any() else np.ones(len(least))
         return shares / shares.sum()
 
@@ -74,14 +73,6 @@ class EasyMKLProblem(Problem):
     def costless_points(self, x: Array | None) -> list[Array]:
         """Without lam, the optimum is zero if the hulls meet."""
         return [] if self.lam or x is None else [x]
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return self.stack.caveats
-
-    def footprint(self) -> Footprint:
-        m, n, _ = self.stack.shape
-        return Footprint(4 * n * n, f"{m:,} kernels on {n:,} rows", "Use fewer of either.")
 
     def start(self) -> Array:
         return self.make_feasible(np.ones(self.shape))
@@ -100,24 +91,17 @@ class EasyMKLProblem(Problem):
             gamma[side] = part
         return gamma
 
-    def _form(self, beta: Array, *, sharp: bool) -> tuple[float, float, Array, Array]:
-        """Bounds on beta' Q beta; then Q beta and its error. Three roundings make each entry of
-        that product, and a fourth adds its allowance."""
-        ones, rest = np.ones(len(self.kernels)), 1 - self.lam
-        if sharp:
-            f, error = self._products.sharp_sum(ones, beta)
-        else:
-            f, error = self._products.quick_sum(ones, self.total, beta)
-        own, relative = self.lam * float(beta @ beta), rounding.gamma(len(beta) + 6)
-        least, most = (2 * rest * float(half) + own for half in half_form(beta, f, error))
-        error = rest * error + rounding.gamma(5) * (rest * np.abs(f) + self.lam * np.abs(beta))
-        return least * (1 - relative), most * (1 + relative), rest * f + self.lam * beta, error
+    def _product(self, beta: Array, sharp: bool) -> Ball:
+        """Q beta."""
+        f = self._products.product(np.ones(len(self.kernels)), self.total, beta, sharp)
+        return f * Ball.rounded(1 - self.lam) + Ball(beta) * self.lam
 
     def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
-        least, most, *_ = self._form(self.y * x, sharp=False)
-        if most - least > NEGLIGIBLE * most:
-            least, most, *_ = self._form(self.y * x, sharp=True)
-        return Score(most, (most - least) * (1 + rounding.gamma(2)))
+        for sharp in False, True:
+            least, most = map(float, half_form(self.y * x, self._product(self.y * x, sharp)))
+            if most - least <= NEGLIGIBLE * most:
+                break
+        return Score.between(2 * least, 2 * most)
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         """For any feasible b, b' Q beta is at least the margin. Cauchy-Schwarz does the rest."""
@@ -125,11 +109,12 @@ class EasyMKLProblem(Problem):
         if not 1e-60 < np.abs(beta).max() < 1e60:
             return 0.0, {"beta": frozen(np.zeros(self.shape))}
         for sharp in False, True:
-            _, most, f, error = self._form(beta, sharp=sharp)
-            margin = sum(float((self.y * f - error)[side].min()) for side in self._sides)
-            if error.max() <= NEGLIGIBLE * abs(margin):
+            f = self._product(beta, sharp)
+            margin = sum(float((f * self.y).low[side].min()) for side in self._sides)
+            if f.radius.max() <= NEGLIGIBLE * abs(margin):
                 break
-        value = margin * (margin / most) * (1 - rounding.gamma(6)) if margin > 0 < most else 0.0
+        most = 2 * float(half_form(beta, f)[1])
+        value = Ball.rounded(margin * (margin / most), 4).low if margin > 0 < most else 0.0
         return value, {"beta": frozen(beta)}
 
     def obstacles(self) -> tuple[str, ...]:
@@ -139,6 +124,3 @@ class EasyMKLProblem(Problem):
             f"Beside kernel entries of this size, lam={self.lam:g} is near rounding error. Raise "
             "it, or centre and scale the data behind the kernels.",
         )
-
-    def stored_arguments(self) -> dict[str, Any]:
-        return self.arguments() | {"kernels": self.stack}

@@ -5,8 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from um2l_cvx._base.checks import frozen, named_multiplier
+from um2l_cvx._base.checks import frozen
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
+from um2l_cvx.problems.composite import fenchel_bound
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Kernels, half_form, weighted_span
 from um2l_cvx.problems.kernels.stack import as_kernels
 from um2l_cvx.problems.kernels.svm_value import (
@@ -18,7 +19,6 @@ from um2l_cvx.problems.kernels.svm_value import (
     svm_values,
 )
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
-from um2l_cvx.problems.rounding import gamma
 
 #: From here, forming the combined kernel costs more than trying to do without.
 _MANY_ROWS = 1000
@@ -60,8 +60,7 @@ class GMKLProblem(WeightedSVM):
         penalty: str = "l1",
         lam: float = 1.0,
     ) -> None:
-        stack = as_kernels(kernels)
-        super().__init__(stack, y, task=task, C=C, epsilon=epsilon, penalty=penalty, lam=lam)
+        super().__init__(as_kernels(kernels), y, task, C, epsilon, penalty, lam)
 
     @property
     def kernels(self) -> Array:
@@ -79,49 +78,39 @@ class GMKLProblem(WeightedSVM):
         loss, products = self.svm_loss, self._products
         if loss.vanishes or not w.any():
             return constant_machine(loss)
-        sharp = partial(products.sharp_sum, w)
         if start is not None and len(start) >= _MANY_ROWS:
-            found = confirm_svm(loss, partial(products.quick_each, w), sharp, start)
+            found = confirm_svm(loss, partial(products.product, w, None), start)
             if found is not None:
                 return found
         K = self.combine(w, self.kernels)
-        return fit_svm(K, loss, partial(products.quick_sum, w, K), sharp, start)
+        return fit_svm(K, loss, partial(products.product, w, K), start)
 
     def primal_bound(self, w: Array, beta: Array) -> float:
         """An upper bound on the objective at w >= 0 from any coefficients, with no SVM solved."""
-        product = self._products.quick_each(w, beta)
+        product = self._products.product(w, None, beta, False)
         return self._with_penalty(w, 0.0, svm_values(self.svm_loss, beta, product).upper).value
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
-        trivial = 0.0, {"beta": frozen(np.zeros(len(self.y)))}
-        if not multipliers:
-            return trivial
-        beta = self.svm_loss.feasible(named_multiplier(multipliers, "beta", self.y.shape))
-        gain = self.svm_loss.gain(beta)
-        least, q = half_form(beta, *self._products.quick(beta))
-        value, shrink = self._dual_value(gain, q)
-        hoped = self._dual_value(gain, least)[0]
+        if not (beta := self.svm_loss.beta_of(multipliers)).any():
+            return 0.0, {"beta": beta}
+        gain, conjugate = self.svm_loss.gain(beta), self.weight_penalty.conjugate
+
+        def dual(q: Array) -> float:
+            """At the multiple of beta that the conjugate asks for. It falls as q grows."""
+            return fenchel_bound(lambda t: gain * t, conjugate(q))
+
+        least, q = half_form(beta, self._products.quick(beta))
+        value, hoped = dual(q), dual(least)
         if hoped - value > NEGLIGIBLE * hoped > 0:
             # Sharpen the fewest kernels that will do, the most doubtful of the largest first.
             order = np.argsort(-q * (q - least))
             for chosen in np.split(order, 2 ** np.arange(len(q).bit_length())):
-                q[chosen] = half_form(beta, *self._products.sharp(beta, chosen))[1]
-                least[chosen] = q[chosen]
-                value, shrink = self._dual_value(gain, q)
-                if self._dual_value(gain, least)[0] - value <= NEGLIGIBLE * hoped:
+                least[chosen] = q[chosen] = half_form(beta, self._products.sharp(beta, chosen))[1]
+                if dual(least) - (value := dual(q)) <= NEGLIGIBLE * hoped:
                     break
-        if not 0 < value < math.inf:
-            return trivial
-        return value, {"beta": frozen(self.svm_loss.feasible(shrink * beta))}
-
-    def _dual_value(self, gain: float, q: Array) -> tuple[float, float]:
-        """A lower bound on the dual at t beta, and that t, from bounds on the gain and q of beta.
-
-        The conjugate grows with q, so q is rounded up. t is chosen with some room to spare.
-        """
-        t = self.weight_penalty.shrinkage(q * (1 + gamma(24)))
-        cost = self.weight_penalty.conjugate(t * t * q * (1 + gamma(4)))
-        return (t * gain * (1 - gamma(3)) - cost) * (1 - gamma(3)), t
+        if not value > 0:
+            return self.bound({})
+        return value, {"beta": frozen(self.svm_loss.feasible(conjugate(q).scale * beta))}
 
     def obstacles(self) -> tuple[str, ...]:
         # No weight exceeds the one whose penalty equals the loss of a constant.

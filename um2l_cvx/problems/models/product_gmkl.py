@@ -6,7 +6,8 @@ from um2l_cvx._base.checks import require_symmetric
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import EPS, is_psd, symmetrize
-from um2l_cvx.problems.kernels.products import count_terms, single_kernel
+from um2l_cvx.problems.ball import Ball
+from um2l_cvx.problems.kernels.products import single_kernel
 from um2l_cvx.problems.kernels.stack import Checked, as_stack
 from um2l_cvx.problems.kernels.svm_value import Machine, constant_machine, fit_svm, loss_obstacles
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
@@ -49,6 +50,7 @@ class ProductGMKLProblem(WeightedSVM):
     convex, so it has no dual bound, and ``solve`` ends with the status ``stationary``.
     """
 
+    is_convex = False
     _scratch = 7
 
     def __init__(
@@ -63,15 +65,11 @@ class ProductGMKLProblem(WeightedSVM):
         lam: float = 1.0,
     ) -> None:
         stack = as_stack(distances, "distances", _as_distances)
-        super().__init__(stack, y, task=task, C=C, epsilon=epsilon, penalty=penalty, lam=lam)
+        super().__init__(stack, y, task, C, epsilon, penalty, lam)
 
     @property
     def distances(self) -> Array:
         return self.stack.matrices
-
-    @property
-    def is_convex(self) -> bool:
-        return False
 
     def fix(self, w: ArrayLike) -> Problem:
         """The convex SVM at the weights w, without their penalty.
@@ -99,20 +97,15 @@ class ProductGMKLProblem(WeightedSVM):
         K = self.combine(w, self.distances)
         K = np.minimum(K, K.T)
         sizes = sum(w[k] * np.abs(self.distances[k]) for k in np.flatnonzero(w))
-        doubt = np.minimum(gamma(count_terms(w)) * sizes, _LARGEST_EXPONENT)
+        doubt = np.minimum(gamma(np.count_nonzero(w)) * sizes, _LARGEST_EXPONENT)
         errors = K * (np.expm1(doubt) + gamma(8) * (sizes > 0))
         errors = 1.01 * np.where(K > 0, errors, np.exp(doubt - _LARGEST_EXPONENT))
-        kernel, one = single_kernel(K), np.ones(1)
+        rounded = single_kernel(K)
 
-        def quick(beta: Array) -> tuple[Array, Array]:
-            f, error = kernel.quick_sum(one, K, beta)
-            return f, error + errors @ np.abs(beta)
+        def product(beta: Array, sharp: bool) -> Ball:
+            return rounded(beta, sharp).widened(errors @ np.abs(beta))
 
-        def sharp(beta: Array) -> tuple[Array, Array]:
-            f, error = kernel.sharp_sum(one, beta)
-            return f, error + errors @ np.abs(beta)
-
-        return fit_svm(K, self.svm_loss, quick, sharp, start)
+        return fit_svm(K, self.svm_loss, product, start)
 
     def obstacles(self) -> tuple[str, ...]:
         return loss_obstacles(self.svm_loss, self.C)

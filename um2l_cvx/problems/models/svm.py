@@ -5,15 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_choice, as_psd, frozen, named_multiplier
+from um2l_cvx._base.checks import as_psd, frozen
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, half_form, single_kernel
 from um2l_cvx.problems.kernels.svm_loss import SVMLoss, as_svm_loss
 from um2l_cvx.problems.kernels.svm_value import loss_obstacles, svm_values
 from um2l_cvx.problems.problem import Problem, Score
-from um2l_cvx.problems.rounding import gamma
-
-_ONE = frozen(np.ones(1))
 
 
 class SVMProblem(Problem):
@@ -29,7 +26,7 @@ class SVMProblem(Problem):
         self.kernel = frozen(kernel if symmetric else np.minimum(kernel, kernel.T))
         self.svm_loss, self.classes = loss, loss.classes
         self.y, self.task, self.C, self.epsilon = loss.y, loss.task, loss.C, loss.epsilon
-        self._products = single_kernel(self.kernel)
+        self._product = single_kernel(self.kernel)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,10 +49,10 @@ class SVMProblem(Problem):
 
     def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
         loss, beta, b = self.svm_loss, x[:-1], float(x[-1]) - self.svm_loss.offset
-        values = svm_values(loss, beta, self._products.quick_sum(_ONE, self.kernel, beta), b)
+        values = svm_values(loss, beta, self._product(beta, False), b)
         if values.upper - values.lower > 2 * NEGLIGIBLE * values.upper:
-            values = svm_values(loss, beta, self._products.sharp_sum(_ONE, beta), b)
-        return Score(values.upper, (values.upper - values.lower) * (1 + gamma(2)))
+            values = svm_values(loss, beta, self._product(beta, True), b)
+        return Score.between(values.lower, values.upper)
 
     def violation(self, x: Array) -> float:
         return 0.0
@@ -64,16 +61,14 @@ class SVMProblem(Problem):
         return x
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
-        trivial = 0.0, {"beta": frozen(np.zeros(len(self.y)))}
-        if not multipliers:
-            return trivial
-        beta = self.svm_loss.feasible(named_multiplier(multipliers, "beta", self.y.shape))
+        if not (beta := self.svm_loss.beta_of(multipliers)).any():
+            return 0.0, {"beta": beta}
         gain = self.svm_loss.gain(beta)
-        least, most = half_form(beta, *self._products.quick_sum(_ONE, self.kernel, beta))
-        if most - least > 2 * NEGLIGIBLE * (gain - least) > 0:
-            most = half_form(beta, *self._products.sharp_sum(_ONE, beta))[1]
-        value = float(gain - most) * (1 - gamma(2))
-        return (value, {"beta": frozen(beta)}) if 0 < value < math.inf else trivial
+        least, most = half_form(beta, self._product(beta, False))
+        if most - least > 2 * NEGLIGIBLE * (gain.mid - least) > 0:
+            most = half_form(beta, self._product(beta, True))[1]
+        value = float((gain - most).low)
+        return (value, {"beta": beta}) if 0 < value < math.inf else self.bound({})
 
     def obstacles(self) -> tuple[str, ...]:
         loss = self.svm_loss
@@ -86,17 +81,16 @@ class SVMProblem(Problem):
         )
 
     def arguments(self) -> dict[str, Any]:
-        return {"kernel": self.kernel, **self.svm_loss.arguments()}
+        return self.stored_arguments() | {"y": self.y}
 
     def stored_arguments(self) -> dict[str, Any]:
-        return self.arguments() | {"y": self.svm_loss.labels}
+        return {"kernel": self.kernel, **self.svm_loss.arguments()}
 
     def replace(self, **changes: Any) -> Self:
-        options: dict[str, Any] = self.svm_loss.arguments() | {"y": self.svm_loss.labels}
-        for name in changes:
-            as_choice(name, "argument of SVMProblem", self.arguments())
-        if "kernel" in changes:
-            return self.from_arguments(options | changes)
+        """A kernel that stays is not tested again."""
+        options = self.svm_loss.arguments()
+        if changes.keys() - options.keys():
+            return super().replace(**changes)
         return type(self)(self.kernel, as_svm_loss(n=len(self.kernel), **options | changes))
 
     @classmethod

@@ -1,22 +1,22 @@
 """Learning the kernel matrix of labelled and unlabelled rows (Lanckriet et al., 2004)."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_flag, as_floats, as_number, frozen, named_multiplier
+from um2l_cvx._base.checks import as_flag, as_floats, as_number, frozen
 from um2l_cvx._base.errors import InfeasibleError, InputError
-from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import is_psd
+from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.kernels import products
 from um2l_cvx.problems.kernels.basis import Basis, basis_of, frobenius_norms
-from um2l_cvx.problems.kernels.stack import as_kernels
+from um2l_cvx.problems.kernels.stack import StackProblem, as_kernels
 from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
 from um2l_cvx.problems.kernels.svm_value import Machine, fit_svm, loss_obstacles
-from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, Score
+from um2l_cvx.problems.problem import FEASIBILITY_TOL, Score
 from um2l_cvx.problems.rounding import gamma
 
 # None of these can make a bound wrong for the problem with its ``ridge``.
@@ -28,7 +28,7 @@ _HALVINGS = 12
 _CANCELLING = 1e4
 
 
-class TransductiveMKLProblem(Problem):
+class TransductiveMKLProblem(StackProblem):
     """Minimise the SVM's optimal value on the labelled rows over the kernels K = sum_k w_k K_k
     that are PSD on all rows and have tr K = ``trace``.
 
@@ -63,6 +63,7 @@ class TransductiveMKLProblem(Problem):
     ) -> None:
         self.stack = as_kernels(kernels)
         self.kernels = self.stack.matrices
+        self._scratch = 5 * len(self.kernels) + 12
         self.y = _as_signs(y, self.kernels.shape[1])
         self.labelled = rows = np.flatnonzero(self.y)
         self.svm_loss = as_svm_loss(self.y[rows], len(rows), task="classification", C=C, epsilon=0)
@@ -103,10 +104,6 @@ class TransductiveMKLProblem(Problem):
         kind = "that are not negative" if self.nonnegative else "whose kernel is semidefinite"
         return f"weights {kind}, and that give the trace {self.trace:g}"
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self.kernels),)
-
     @cached_property
     def basis(self) -> Basis:
         return basis_of(self.kernels)
@@ -129,12 +126,6 @@ class TransductiveMKLProblem(Problem):
 
     # The feasible set
 
-    def footprint(self) -> Footprint:
-        m, n, _ = self.stack.shape
-        return Footprint(
-            (5 * m + 12) * n * n, f"{m:,} kernels on {n:,} rows", "Use fewer of either."
-        )
-
     def start(self) -> Array:
         """Each kernel has an equal share of the trace."""
         share = self.trace / np.count_nonzero(self.traces)
@@ -154,11 +145,8 @@ class TransductiveMKLProblem(Problem):
     def _stretch(self, w: Array) -> float:
         """Some multiple of w within this fraction of it has exactly the right trace."""
         found, doubt = self._trace_of(w)
-        miss = (
-            abs(found - self.trace)
-            + doubt
-            + max(self.stack.ridge, products.ridge(len(self.y))) * self.trace
-        )
+        covered = max(self.stack.ridge, products.ridge(len(self.y)))
+        miss = abs(found - self.trace) + doubt + covered * self.trace
         return 1.01 * miss / (self.trace - miss) if miss < self.trace else math.inf
 
     def margin(self, w: Array, ridge: float) -> float:
@@ -212,44 +200,32 @@ class TransductiveMKLProblem(Problem):
     def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
         """The SVM's primal value. The error reaches down to its dual value."""
         machine = self.fit(x, multipliers["beta"] if multipliers else None)
-        return Score(machine.upper, (machine.upper - machine.lower) * (1 + gamma(2)))
+        return Score.between(machine.lower, machine.upper)
 
     def fit(self, w: Array, start: Array | None) -> Machine:
         """The SVM of feasible weights, between bounds that also hold for their exact multiple."""
         K = np.tensordot(w, self._known.matrices, 1)
         ridged = K + self.ridge * np.eye(len(K)) if self.ridge else K
-        chosen, stretch = np.flatnonzero(w), self._stretch(w)
+        multiple = Ball(1.0, self._stretch(w))
 
-        def product(beta: Array, *, sharp: bool) -> tuple[Array, Array]:
-            if sharp:
-                each, errors = self._known.sharp(beta, chosen)
-                f = w[chosen] @ each
-                error = np.abs(w[chosen]) @ (errors + gamma(len(chosen)) * np.abs(each))
-            else:
-                f, error = self._known.quick_sum(np.abs(w), K, beta)
-            error += (stretch + gamma(2)) * (np.abs(f) + error + self.ridge * np.abs(beta))
-            return f + self.ridge * beta, error
+        def product(beta: Array, sharp: bool) -> Ball:
+            return self._known.product(w, K, beta, sharp) * multiple + Ball(beta) * self.ridge
 
-        quick, sharp = partial(product, sharp=False), partial(product, sharp=True)
-        return fit_svm(ridged, self.svm_loss, quick, sharp, start)
+        return fit_svm(ridged, self.svm_loss, product, start)
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         """The multipliers may also be scaled by any t <= 1, for t gain - t² cost."""
-        beta = np.zeros(len(self.labelled))
-        if multipliers:
-            beta = self.svm_loss.feasible(named_multiplier(multipliers, "beta", beta.shape))
-        repaired = {"beta": frozen(beta)}
+        repaired = {"beta": (beta := self.svm_loss.beta_of(multipliers))}
         if not self.nonnegative:
             repaired["root"] = frozen(self._root(multipliers))
-        if (gain := self.svm_loss.gain(beta)) <= 0:
+        if (gain := float(self.svm_loss.gain(beta).low)) <= 0:
             return 0.0, repaired
         with np.errstate(over="ignore", invalid="ignore"):
             cost = self._most_on_simplex(beta) if self.nonnegative else self._most(**repaired)
         if not 0 <= cost < math.inf:
             return 0.0, repaired
         t = 1.0 if 2 * cost <= gain else gain / (2 * cost)
-        value = t * gain * (1 - gamma(3)) - t * t * cost * (1 + gamma(4))
-        return max(value * (1 - gamma(2)), 0.0), repaired
+        return max(((gain - Ball(cost) * t) * t).low, 0.0), repaired
 
     def _root(self, multipliers: Multipliers) -> Array:
         n = len(self.y)
@@ -261,11 +237,11 @@ class TransductiveMKLProblem(Problem):
     def _most_on_simplex(self, beta: Array) -> float:
         """The most that beta' K beta / 2 can be: the whole trace goes to one kernel."""
         live = np.flatnonzero(self.traces)
-        least, most = (q[live] for q in products.half_form(beta, *self._known.quick(beta)))
+        least, most = (q[live] for q in products.half_form(beta, self._known.quick(beta)))
         scale = self.trace / self.traces[live]
         doubtful = most * scale > (1 + products.NEGLIGIBLE) * np.max(least * scale)
-        most[doubtful] = products.half_form(beta, *self._known.sharp(beta, live[doubtful]))[1]
-        return float(np.max(most * scale)) * (1 + gamma(4))
+        most[doubtful] = products.half_form(beta, self._known.sharp(beta, live[doubtful]))[1]
+        return Ball.rounded(float(np.max(most * scale)), 3).high
 
     def _most(self, beta: Array, root: Array) -> float:
         """The most that tr(A (K + ridge I)) can be, where A = G G' and G holds both multipliers.
@@ -320,9 +296,6 @@ class TransductiveMKLProblem(Problem):
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | {"ridge": self._given_ridge}
-
-    def stored_arguments(self) -> dict[str, Any]:
-        return self.arguments() | {"kernels": self.stack}
 
 
 def _as_signs(y: ArrayLike, n: int) -> Array:

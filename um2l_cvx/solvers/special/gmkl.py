@@ -125,7 +125,7 @@ class _Form(DualForm):
         return self.penalty.value(w)
 
     def shrinkage(self, q: Array) -> float:
-        return self.penalty.shrinkage(q)
+        return self.penalty.conjugate(q).scale
 
 
 @dual_form.register(L1)
