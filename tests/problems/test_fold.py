@@ -85,7 +85,7 @@ def test_the_sums_enclose_the_exact_ones(name, offset):
     (i, j), fit, basis = (
         problem.targets[target].T,
         margins.fit_of(fold.keys),
-        margins.regulariser.basis(0),
+        margins.basis(0),
     )
     X = exact(problem.X) if basis is None else exact(problem.X) @ exact(basis)
     near, far, slopes = X[i] - X[j], X[i] - X[impostor], exact(fold.slopes)

@@ -95,11 +95,13 @@ def as_floats(values: ArrayLike, name: str, *, ndim: int | None = None) -> Array
     return array
 
 
-def as_points(X: ArrayLike, name: str = "X") -> Array:
-    """A table with one point a row."""
+def as_points(X: ArrayLike, name: str = "X", *, d: int | None = None) -> Array:
+    """A table with one point a row; if they lie beside those of X, with its d columns."""
     points = as_floats(X, name, ndim=2)
     if 0 in points.shape:
         raise InputError(f"{name} needs rows and columns, but its shape is {points.shape}.")
+    if d not in (None, points.shape[1]):
+        raise InputError(f"{name} has {points.shape[1]} columns, but X has {d}.")
     size = np.abs(points).max(axis=0)
     extreme = np.flatnonzero((size > _LARGEST) | ((size > 0) & (size < _SMALLEST)))
     if extreme.size:
@@ -303,14 +305,18 @@ def named_multiplier(
     return values
 
 
-def _per_item(values: ArrayLike, name: str, count: int, item: str) -> Array:
+def as_vector(values: ArrayLike, name: str, count: int, item: str) -> Array:
     array = as_floats(values, name)
     if array.shape != (count,):
         raise InputError(
             f"{name} must hold one number for each of the {count} {item}, but its shape is "
             f"{array.shape}."
         )
-    if (array < 0).any():
+    return array
+
+
+def _per_item(values: ArrayLike, name: str, count: int, item: str) -> Array:
+    if ((array := as_vector(values, name, count, item)) < 0).any():
         at = int(array.argmin())
         raise InputError(f"{name} cannot be negative, but {name}[{at}] is {array[at]:g}.")
     if array.any() and not 1 / MAX_WEIGHT <= array.max() <= MAX_WEIGHT:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from um2l_cvx import checking
+from um2l_cvx._base.checks import as_choice
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Certificate, FactoredSolution, Factors, Solution, Status, Step
 from um2l_cvx._catalogue import learners, models, resolve
@@ -40,27 +41,28 @@ RECORDS: dict[str, Any] = {
     "LinearConstraint": LinearConstraint,
     "KernelRecipe": KernelRecipe,
 }
-_BIT_GENERATORS: dict[str, Any] = {
-    "MT19937": np.random.MT19937,
-    "PCG64": np.random.PCG64,
-    "PCG64DXSM": np.random.PCG64DXSM,
-    "Philox": np.random.Philox,
-    "SFC64": np.random.SFC64,
+_BIT_GENERATORS = "MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"
+
+
+def _generator(state: Any, *, legacy: bool = False) -> np.random.Generator | np.random.RandomState:
+    bits = getattr(np.random, as_choice(state["bit_generator"], "generator", _BIT_GENERATORS))()
+    if legacy:
+        (found := np.random.RandomState(bits)).set_state(state)
+        return found
+    bits.state = state
+    return np.random.Generator(bits)
+
+
+#: From their decoded fields, the values that are neither records nor models.
+_BUILDERS: dict[str, Callable[[dict[str, Any]], Any]] = {
+    "dict": dict,
+    "mapping": lambda fields: dict(zip(fields["keys"], fields["values"], strict=True)),
+    "objects": lambda fields: np.fromiter(fields["items"], dtype=object).reshape(fields["shape"]),
+    "RandomState": lambda fields: _generator(fields, legacy=True),
+    "Generator": _generator,
 }
-
-
 #: Names that the format itself uses, so that no model may.
-_RESERVED = {
-    "Status",
-    "float",
-    "tuple",
-    "dict",
-    "mapping",
-    "array",
-    "objects",
-    "RandomState",
-    "Generator",
-}
+_RESERVED = {"Status", "float", "tuple", "array", *_BUILDERS, *RECORDS}
 
 
 def _problems() -> dict[str, type[Problem]]:
@@ -122,7 +124,7 @@ class Encoder:
 
 def _parts(value: Any, name: str) -> dict[str, Any]:
     is_model = type(value) in (_problems().get(name), _estimator(name))
-    if is_model and (name in _RESERVED or name in RECORDS):
+    if is_model and name in _RESERVED:
         raise InputError(f"Saved files use the name {name!r} already. Give the model another.")
     if is_model and isinstance(value, Problem):
         return value.stored_arguments()
@@ -196,12 +198,8 @@ class Decoder:
 
 
 def _build(name: str, fields: dict[str, Any]) -> Any:
-    if name == "dict":
-        return fields
-    if name == "mapping":
-        return dict(zip(fields["keys"], fields["values"], strict=True))
-    if name == "objects":
-        return np.fromiter(fields["items"], dtype=object).reshape(fields["shape"])
+    if name in _BUILDERS:
+        return _BUILDERS[name](fields)
     if name in RECORDS:
         return RECORDS[name](**fields)
     if problem := _problems().get(name):
@@ -214,12 +212,4 @@ def _build(name: str, fields: dict[str, Any]) -> Any:
         if "reading" in fields:  # how the command line turned a file into the model's input
             model.reading_ = fields["reading"]
         return model.set_output(transform=fields["output"]) if fields["output"] else model
-    if name == "RandomState":
-        legacy = np.random.RandomState(_BIT_GENERATORS[fields["bit_generator"]]())
-        legacy.set_state(fields)
-        return legacy
-    if name == "Generator":
-        bits = _BIT_GENERATORS[fields["bit_generator"]]()
-        bits.state = fields
-        return np.random.Generator(bits)
     raise UnknownType(name)

@@ -1,5 +1,7 @@
 """The models: checked data, an objective and a dual bound for each."""
 
+from typing import TYPE_CHECKING
+
 from um2l_cvx.problems.kernels.base_kernels import (
     feature_distances,
     linear_kernel,
@@ -29,34 +31,5 @@ from um2l_cvx.problems.penalties.custom import Penalty
 from um2l_cvx.problems.penalties.data_terms import WeightedTrace
 from um2l_cvx.problems.problem import Problem
 
-__all__ = [
-    "BilinearProblem",
-    "ClassKappa",
-    "DMLEigProblem",
-    "EasyMKLProblem",
-    "GMKLProblem",
-    "GNMDSProblem",
-    "ITMLProblem",
-    "Kappa",
-    "LMNNProblem",
-    "LSMLProblem",
-    "LinearConstraint",
-    "LocalKappa",
-    "Loss",
-    "MMCProblem",
-    "PLMLProblem",
-    "PLMLWeightsProblem",
-    "PairProblem",
-    "Penalty",
-    "Problem",
-    "ProductGMKLProblem",
-    "SCMLProblem",
-    "SDMLProblem",
-    "TransductiveMKLProblem",
-    "UM2LProblem",
-    "WeightedTrace",
-    "feature_distances",
-    "linear_kernel",
-    "polynomial_kernel",
-    "rbf_kernel",
-]
+if not TYPE_CHECKING:
+    __all__ = sorted(name for name, each in globals().items() if callable(each))

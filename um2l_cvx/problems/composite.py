@@ -111,7 +111,7 @@ def fenchel_bound(gain: Callable[[float], Ball], conjugate: Conjugate) -> float:
 @dataclass(frozen=True, eq=False)
 class Terms:
     """The mathematics of a problem whose measured numbers can all be listed. ``Margins`` has the
-    same parts and the same bound, but finds its comparisons by a search."""
+    same bound, but finds its comparisons by a search."""
 
     measure: Measure
     fit: Fit

@@ -18,11 +18,6 @@ def _clipped(alpha: Array, most: float | Array) -> Array:
     return np.where(alpha > _TINY, np.minimum(alpha, most), 0.0)
 
 
-def _zero_if(holds: bool) -> Ball:
-    """The gain of a homogeneous fit: nothing, or else no bound at all."""
-    return Ball(0.0 if holds else -math.inf)
-
-
 def phi(s: Ball) -> Ball:
     """s - 1 - log s: the LogDet divergence of one number from 1."""
     return s.smooth(lambda t: t - 1.0 - t.log(), slope=(s - 1.0) / s)
@@ -47,7 +42,7 @@ class MeanHinge(Fit):
         return Ball(alpha) / self.count
 
     def gain(self, alpha: Array, scale: float) -> Ball:
-        return Ball(alpha).sum() * scale / self.count + _zero_if(scale <= 1)
+        return Ball(alpha).sum() * scale / self.count if scale <= 1 else Ball(-math.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +75,15 @@ class Slacks(Fit):
         return (Ball(-self.signs * alpha) * scale / self.gamma).log1p().sum() * self.gamma
 
 
+class _Homogeneous(Fit):
+    """Its minorants pass through zero."""
+
+    def gain(self, alpha: Array, scale: float) -> Ball:
+        return Ball(0.0 if scale == 1 else -math.inf)
+
+
 @dataclass(frozen=True, eq=False)
-class Residuals(Fit):
+class Residuals(_Homogeneous):
     """LSML's sum w [sqrt a - sqrt b]+², where m holds every a and then every b. For any s >= 0, a
     term is at least w (s a / (1 + s) - s b)."""
 
@@ -101,12 +103,9 @@ class Residuals(Fit):
         far = Ball(alpha) * self.weights
         return Ball.joined([-far / (Ball(alpha) + 1.0), far])
 
-    def gain(self, alpha: Array, scale: float) -> Ball:
-        return _zero_if(scale <= 1)
-
 
 @dataclass(frozen=True, eq=False)
-class AbsoluteValues(Fit):
+class AbsoluteValues(_Homogeneous):
     """sum prices |m|, which is at least <U, m> for any U within the prices. ``inside`` is such a U
     for which the whole problem has a finite bound."""
 
@@ -125,9 +124,6 @@ class AbsoluteValues(Fit):
 
     def slopes(self, alpha: Array) -> Ball:
         return Ball(-alpha)
-
-    def gain(self, alpha: Array, scale: float) -> Ball:
-        return _zero_if(scale <= 1)
 
 
 # The negatives of what a budget is spent on. ``apart`` says which distances can be other than 0.
@@ -163,7 +159,7 @@ class Roots(Fit):
 
 
 @dataclass(frozen=True, eq=False)
-class Total(Fit):
+class Total(_Homogeneous):
     """-sum m, which is its own minorant."""
 
     apart: BoolArray
@@ -181,12 +177,9 @@ class Total(Fit):
     def slopes(self, alpha: Array) -> Ball:
         return Ball(alpha)
 
-    def gain(self, alpha: Array, scale: float) -> Ball:
-        return _zero_if(scale == 1)
-
 
 @dataclass(frozen=True, eq=False)
-class Minimum(Fit):
+class Minimum(_Homogeneous):
     """DML-eig's -min m, which is at least minus any weighted mean. The distances that ``escape``
     can grow at no cost, and so get no weight."""
 
@@ -208,6 +201,3 @@ class Minimum(Fit):
 
     def slopes(self, alpha: Array) -> Ball:
         return Ball(alpha) / Ball(alpha).sum()
-
-    def gain(self, alpha: Array, scale: float) -> Ball:
-        return _zero_if(scale == 1)

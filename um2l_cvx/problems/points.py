@@ -26,16 +26,12 @@ class Points:
     """
 
     def __init__(self, X: Array, used: IntArray) -> None:
-        self._X, self.used = X, used
+        self.X, self.used = X, used
         self.n, self.d = X.shape
 
     @staticmethod
     def of(X: Array, pairs: IntArray) -> "Points":
         return Points(X, np.flatnonzero(np.bincount(pairs.ravel())))
-
-    @property
-    def X(self) -> Array:
-        return self._X
 
     @cached_property
     def centred(self) -> Array:
@@ -207,7 +203,7 @@ class Objects(Points):
         self.n, self.d, self.used = n, n, used
 
     @cached_property
-    def X(self) -> Array:
+    def X(self) -> Array:  # type: ignore[override]
         return np.eye(self.n)
 
     def distances(self, M: Array, pairs: IntArray) -> Array:

@@ -63,6 +63,9 @@ class Problem(ABC):
 
     def objective(self, x: ArrayLike) -> float:
         """Score a candidate. Rounding-sized infeasibility is repaired first; more is an error."""
+        return self.value(self._accepted(x))
+
+    def _accepted(self, x: ArrayLike) -> Array:
         candidate = self.as_candidate(x)
         violation = self.violation(candidate)
         if not violation <= FEASIBILITY_TOL:
@@ -71,7 +74,7 @@ class Problem(ABC):
                 f"{FEASIBILITY_TOL:g}): it must be {self.feasible_set}. "
                 "problem.repair(x) returns a feasible point near it."
             )
-        return self.value(self.make_feasible(candidate))
+        return self.make_feasible(candidate)
 
     def infeasibility(self, x: ArrayLike) -> float:
         """The relative distance from the feasible set, in coordinates that whiten the data."""

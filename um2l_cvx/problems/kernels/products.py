@@ -93,14 +93,15 @@ class Kernels:
             used = weighted_span(w)
             return w[used] @ Kernels(self.matrices[used], self.roots[used], self.needed).quick(beta)
         sizes = (np.abs(w) * (self.roots @ np.abs(beta))) @ self.roots
-        rounding = gamma(np.count_nonzero(beta) + np.count_nonzero(w)) * sizes
+        rounding = gamma(int(np.count_nonzero(beta) + np.count_nonzero(w))) * sizes
         return Ball(K @ beta, rounding + (np.abs(w) @ self.ridges) * np.abs(beta))
 
     def quick(self, beta: Array) -> Ball:
         """K_k beta, one row a kernel. The error is that of a sum, to which a zero adds nothing."""
         products = (self.matrices.reshape(-1, len(beta)) @ beta).reshape(-1, len(beta))
         sizes = self.roots * (self.roots @ np.abs(beta))[:, None]
-        return Ball(products, gamma(np.count_nonzero(beta)) * sizes + self.ridges * np.abs(beta))
+        rounding = gamma(int(np.count_nonzero(beta))) * sizes
+        return Ball(products, rounding + self.ridges * np.abs(beta))
 
     def sharp(self, beta: Array, chosen: IntArray) -> Ball:
         """``quick`` for the chosen kernels, with about the error of a single rounding.

@@ -13,6 +13,7 @@ from um2l_cvx._base.checks import (
     as_floats,
     as_labels,
     as_number,
+    as_vector,
     frozen,
     named_multiplier,
 )
@@ -135,7 +136,8 @@ def as_svm_loss(y: ArrayLike, n: int, *, task: str, C: float, epsilon: float) ->
         _require_two(classes)
         signs, rows = frozen(2.0 * codes - 1), frozen(np.arange(n))
         return SVMLoss(signs, classes, task, C, epsilon, 0.0, rows, signs, frozen(np.ones(n)))
-    targets = _as_targets(y, n)
+    given = as_floats(y, "y")
+    targets = frozen(as_vector(given[:, 0] if given.shape == (n, 1) else given, "y", n, "rows"))
     rows, signs = frozen(np.tile(np.arange(n), 2)), frozen(np.repeat([1.0, -1.0], n))
     # From the best constant, the margins that matter are no larger than the loss itself.
     offset = _best_shift(signs * targets[rows] - epsilon, signs)
@@ -160,12 +162,3 @@ def _require_two(classes: NDArray[Any]) -> None:
             f"y has {len(classes)} classes, but an SVM separates two. Solve one problem for each "
             "class against the rest, or pass task='regression' if y holds measurements."
         )
-
-
-def _as_targets(y: ArrayLike, n: int) -> Array:
-    targets = as_floats(y, "y")
-    if targets.shape not in ((n,), (n, 1)):
-        raise InputError(
-            f"y must hold one number for each of the {n} rows, but its shape is {targets.shape}."
-        )
-    return frozen(targets.reshape(n))

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx.problems.loss import Loss
@@ -36,13 +37,10 @@ class DataFit:
     spacing: float = 1.0  # a typical distance, which is the unit where there is no margin
     signs: Array | None = None
 
-    @classmethod
-    def mean(
-        cls, loss: Loss, count: int, weights: Array | None, margin: float | Array
-    ) -> "DataFit":
-        if weights is None:
-            return cls(loss, 1 / count, margin=margin)
-        return cls(loss, 1 / math.fsum(weights.tolist()), weights, margin, scale_roundings=2)
+    def mean(self, count: int) -> "DataFit":
+        """Over the total weight of so many comparisons."""
+        total = math.fsum(self.weights.tolist()) if isinstance(self.weights, np.ndarray) else count
+        return replace(self, scale=1 / total, scale_roundings=2)
 
     def with_threshold(self, signs: Array) -> "DataFit":
         return replace(self, signs=signs, scale_roundings=self.scale_roundings + _BALANCE_ROUNDINGS)
@@ -67,7 +65,7 @@ class DataFit:
         vars(chosen)["unit"] = self.unit
         return chosen
 
-    def weigh(self, values: Array) -> Array:
+    def weigh(self, values: NDArray[Any]) -> Array:
         is_one = isinstance(self.weights, float) and self.weights == 1
         return values if is_one else self.weights * values
 
@@ -150,6 +148,3 @@ class DataFit:
         (below, left), (above, right) = found[-1], found[1]
         mixed = left + (right - left) * (below / (below - above))
         return float(b), np.clip(mixed, 0, self.loss.cap)
-
-    def middle_threshold(self, shortfall: Array) -> float:
-        return (self.threshold(shortfall, 1.0)[0] + self.threshold(shortfall, -1.0)[0]) / 2

@@ -65,9 +65,8 @@ class LocalKappa:
 
         ``sigma`` defaults to the root mean square distance of the points to their nearest centre.
         """
-        points, middles = as_points(X), as_points(centers, "centers")
-        if middles.shape[1] != points.shape[1]:
-            raise InputError(f"centers has {middles.shape[1]} columns, X has {points.shape[1]}.")
+        points = as_points(X)
+        middles = as_points(centers, "centers", d=points.shape[1])
         squared = cdist(points, middles, "sqeuclidean")
         typical = squared.min(axis=1).mean() or 1.0
         variance = typical if sigma is None else as_number(sigma, "sigma") ** 2

@@ -13,9 +13,10 @@ from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.forms import overrides
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witness
+from um2l_cvx._base.workers import in_turn
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx.problems.ball import Ball
-from um2l_cvx.problems.composite import fenchel_bound
+from um2l_cvx.problems.composite import Conjugate, fenchel_bound
 from um2l_cvx.problems.cone import WHOLE, Support
 from um2l_cvx.problems.loss import LOSSES, Loss
 from um2l_cvx.problems.margins import multipliers as forms
@@ -25,16 +26,18 @@ from um2l_cvx.problems.margins.impostors import AllImpostors, Fold, Folding
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Constraint, DataTerm, PenaltyTerm
 from um2l_cvx.problems.penalties.constraints import Linear
-from um2l_cvx.problems.penalties.covers import sum_of
+from um2l_cvx.problems.penalties.covers import dominates, propose, sum_of
 from um2l_cvx.problems.penalties.custom import CustomTerm
-from um2l_cvx.problems.penalties.metrics import MetricPenalties, Scatters
+from um2l_cvx.problems.penalties.norms import Trace
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.problem import Score
 from um2l_cvx.problems.subspace import is_null
-from um2l_cvx.problems.whitened import Whitened, unpaid_part
+from um2l_cvx.problems.whitened import Whitened, keep_columns, unpaid_part
 
 _SAMPLE = 10_000  # pairs that are enough to set a unit
 _NO_LOSS = 1e-300  # the logistic loss is held above 1e-304, so that it is never understated
+#: S is computed again, more sharply, if its allowance may cost this share of the bound.
+_NOTICEABLE = 1e-9
 _NO_KEYS = np.zeros(0, dtype=np.int64)
 #: By their margins and their point, for as long as a solver holds them. A bound reuses them.
 _FOLDS: WeakValueDictionary[tuple["Margins", bytes], Fold] = WeakValueDictionary()
@@ -60,16 +63,11 @@ class Margins:
                 spacing = float(np.median(distances[distances > 0]))
                 object.__setattr__(self, "fit", replace(self.fit, spacing=spacing))
 
-    @cached_property
-    def regulariser(self) -> MetricPenalties:
-        near_pairs = self.comparisons.near_pairs
-        return MetricPenalties(self.penalties, self.points, self.support, near_pairs)
-
     def constraints(self, k: int) -> list[Constraint]:
-        return self.regulariser.constraints(k)
+        return [part for part in self.penalties[k].parts if isinstance(part, Constraint)]
 
     def fixes_trace(self, k: int) -> bool:
-        return any(constraint.fixes_trace for constraint in self.constraints(k))
+        return any(constraint.unit_trace for constraint in self.constraints(k))
 
     def fit_of(self, keys: IntArray) -> DataFit:
         """The fit of these rows."""
@@ -79,7 +77,11 @@ class Margins:
 
     def metrics(self, M: Array) -> list[Metric]:
         """For matrices that have been repaired."""
-        return self.regulariser.settle([Metric.of(each, self.rank, self.support.Q) for each in M])
+        metrics = [self.support.settle(Metric.of(each, self.rank, self.support.Q)) for each in M]
+        for k in range(len(metrics)):
+            for constraint in self.constraints(k):
+                metrics[k] = constraint.settle(metrics[k])
+        return metrics
 
     def scan(
         self, M: Array, reach: float | None = None, limit: int = 0, fold: IntArray | None = None
@@ -94,9 +96,7 @@ class Margins:
         else:
             assert isinstance(source, AllImpostors)
             view = self.whitened.get(0)
-            folding = Folding(
-                self.regulariser.basis(0), view.subspace.cells if view else None, fold
-            )
+            folding = Folding(self.basis(0), view.subspace.cells if view else None, fold)
             scan = source.scan(self.points, metrics, self.fit, reach, limit, folding)
             if isinstance(scan, Fold):
                 _FOLDS[self, M.tobytes()] = scan
@@ -109,7 +109,8 @@ class Margins:
     @np.errstate(all="ignore")
     def total(self, metrics: Sequence[Metric], scan: Scan) -> Score:
         loss = Ball.between(scan.least, scan.most) * self.fit.scale
-        low, high = (loss + self.regulariser.value(metrics)).ends()
+        both = zip(self.penalties, metrics, strict=True)
+        low, high = (loss + sum(g.score(metric) for g, metric in both)).ends()
         return Score.between(max(low, 0.0), high)
 
     def shift(self, given: Array, repaired: Array) -> float:
@@ -132,7 +133,8 @@ class Margins:
         if self.fit.signs is None:
             return 0.0
         rows = self.comparisons.rows(np.arange(self.comparisons.count))
-        return self.fit.middle_threshold(self.fit.margin - rows.margins(self.points, M))
+        shortfall = self.fit.margin - rows.margins(self.points, M)
+        return sum(self.fit.threshold(shortfall, lean)[0] for lean in (1.0, -1.0)) / 2
 
     def penalty(self, M: Array) -> float:
         return sum(g.value(metric) for g, metric in zip(self.penalties, M, strict=True))
@@ -156,9 +158,7 @@ class Margins:
         if not (self.losses_at_zero.any() or self.minimisers().any()):
             return 0.0
         typical, at_one = self.fit.loss.value(np.array([self.fit.unit, 1.0])).tolist()
-        weight = self.fit.scale * float(
-            self.fit.weigh(self.comparisons.counts().astype(float)).sum()
-        )
+        weight = self.fit.scale * float(self.fit.weigh(self.comparisons.counts()).sum())
         return typical * min(weight, 1 / at_one if at_one else math.inf)
 
     @cached_property
@@ -197,15 +197,37 @@ class Margins:
                     parts[k] = unpaid_part(M[k], sum_of(costs).gradient(M[k]))
         return parts
 
-    # The bound
+    # The coordinates of the bound
 
-    @property
+    @cached_property
     def whitened(self) -> dict[int, Whitened | None]:
-        return self.regulariser.whitened
+        """The coordinates of each metric whose penalty may be blind to some direction."""
+        views = {}
+        for k, penalty in enumerate(self.penalties):
+            each = [seen for part in penalty.parts if (seen := part.seen()) is not None]
+            if len(each) == len(penalty.parts):
+                matrices = [A for seen in each for A in seen]
+                views[k] = self._view(penalty, matrices, self.comparisons.near_pairs(k))
+        return views
+
+    def _view(self, penalty: PenaltyTerm, seen: list[Array], near: IntArray) -> Whitened | None:
+        support, d = self.support, self.points.d
+        # The points are zero in excluded columns, so a term that sees only them needs no more care.
+        handled = support.is_whole or not (support.diagonal or support.Q is not None or seen)
+        if isinstance(penalty, DataTerm) and handled:
+            return penalty.whiten(self.points, near)
+        Q = support.basis(d)  # leaving a column out must not lead off the support
+        paid = penalty.gradient(np.zeros((d, d)))
+        return keep_columns(self.points, near, [*seen, np.eye(d) - Q @ Q.T], paid, support.diagonal)
+
+    def basis(self, k: int) -> Array | None:
+        """In which S_k is judged, unless that is the caller's columns."""
+        view = self.whitened.get(k)
+        return view.basis if view and not view.is_plain else None
 
     def share_coordinates(self, other: Self) -> None:
         """Take ``whitened`` from margins that differ only in their limit on the rank."""
-        vars(self)["regulariser"] = other.regulariser
+        vars(self)["whitened"] = other.whitened
 
     @cached_property
     def has_free_directions(self) -> bool:
@@ -219,6 +241,8 @@ class Margins:
             for k, pairs in enumerate(rows.pairs)
         ]
         return rows.matrix @ np.concatenate(escapes).astype(float) > 0
+
+    # The bound
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         """scale * sum w (alpha margin - loss*(alpha)) - sum_k g_k*(S_k), for feasible multipliers
@@ -256,16 +280,50 @@ class Margins:
         witnesses, trivial = self.witnesses(multipliers), (0.0, self.pack(_NO_KEYS, np.zeros(0)))
         if (dual := self._dual_point(multipliers)) is None:
             return trivial
-        fit, totals, weight = dual.fit, dual.totals, self.fit.scale
-        size = weight * (fit.weigh(totals).sum() * self.fit.unit + abs(dual.rest)) + 1e-150
-        sums = [weight * each for each in dual.sums]
-        summed = None if dual.summed is None else weight * dual.summed
-        conjugate = self.regulariser.conjugate(Scatters(dual.pairs, sums, witnesses, size, summed))
-        value = fenchel_bound(lambda scale: dual.gain(scale) * weight, conjugate)
+        conjugate = self._conjugate(dual, witnesses)
+        value = fenchel_bound(lambda scale: dual.gain(scale) * self.fit.scale, conjugate)
         if value == -math.inf or (value < 0 and not multipliers):
             return trivial
         scaled = {n: A * conjugate.scale for n, A in dual.public.items() if n in ("alpha", "rest")}
         return value, {**dual.public, **scaled, **self.pack_witnesses(conjugate.witnesses)}
+
+    def _conjugate(self, dual: forms.DualPoint, witnesses: Sequence[Witness]) -> Conjugate:
+        """The multipliers shrink until each penalty has a cover of its S_k at a finite cost."""
+        if None in self.whitened.values():
+            return Conjugate(math.inf)
+        size = self.fit.scale * (dual.fit.weigh(dual.totals).sum() * self.fit.unit + abs(dual.rest))
+        sums = [self._matrix(k, dual, size + 1e-150) for k in in_turn(range(len(self.penalties)))]
+        if not all(np.isfinite(A).all() for _, A, _ in sums):
+            return Conjugate(math.inf)
+        both = in_turn(zip(sums, witnesses, strict=True))
+        proposals = [propose(g.parts, A, witness, support) for (g, A, support), witness in both]
+        if not (scale := 1 / max(1.0, *(needed for needed, _ in proposals))) > 0:
+            return Conjugate(math.inf)
+        witnesses = [{name: W * scale for name, W in each.items()} for _, each in proposals]
+        cost = Ball(0.0)
+        for (penalty, A, support), witness in zip(sums, witnesses, strict=True):
+            cover = penalty.cover(witness, len(A))
+            if not (cover.cost < math.inf and dominates(cover, A * scale, support)):
+                return Conjugate(math.inf)
+            cost += cover.cost
+        return Conjugate(cost.high, scale, witnesses)
+
+    def _matrix(
+        self, k: int, dual: forms.DualPoint, size: float
+    ) -> tuple[PenaltyTerm, Array, Support]:
+        """The penalty that judges S_k, a matrix above S_k despite rounding, and where M may lie.
+        ``size`` is roughly the bound, which says how sharp that matrix must be."""
+        penalty, support, view = self.penalties[k], self.support, self.whitened.get(k)
+        if view and view.is_plain:
+            support = support.without(view.left_out)
+        elif view:
+            penalty, support = Trace(view.costs), WHOLE
+        pairs, weights = dual.pairs[k], self.fit.scale * dual.sums[k]
+        A, allowance = self.points.scatter(pairs, weights, basis := self.basis(k))
+        if basis is None and (allowance > _NOTICEABLE * size * penalty.ridge(size)).any():
+            A, allowance = self.points.scatter(pairs, weights, sharp=True)
+        A.flat[:: len(A) + 1] += allowance
+        return penalty, A if dual.summed is None else A + self.fit.scale * dual.summed, support
 
     def _dual_point(self, multipliers: Multipliers) -> forms.DualPoint | None:
         if "shares" in multipliers and not self.has_free_directions:
@@ -319,11 +377,8 @@ class Margins:
             every = self.scan(at, 0.0, self.comparisons.n_keys, _NO_KEYS)[1]
             slopes = rest * every.slopes if isinstance(every, Fold) else np.zeros(len(every.keys))
             others = np.isin(every.keys, keys, assume_unique=True, invert=True)
-            listed = {
-                "index": np.r_[keys, every.keys[others]],
-                "alpha": np.r_[alpha, slopes[others]],
-            }
-            keys, alpha = forms.unpack_rows(self.comparisons, listed)
+            index, alpha = np.r_[keys, every.keys[others]], np.r_[alpha, slopes[others]]
+            keys, alpha = forms.unpack_rows(self.comparisons, {"index": index, "alpha": alpha})
         return keys, alpha, self._stacked(multipliers, "U") if "U" in multipliers else None
 
     @cached_property

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_flag, as_number, as_rank, frozen
+from um2l_cvx._base.checks import as_flag, as_margin, as_number, as_rank, as_weights, frozen
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.memory import Footprint, metric_footprint
-from um2l_cvx._base.types import Array, IntArray, Multipliers
+from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import tame
 from um2l_cvx.problems.cone import MetricCone, Support
-from um2l_cvx.problems.loss import LOSSES
-from um2l_cvx.problems.margins.comparisons import Comparisons
+from um2l_cvx.problems.loss import LOSSES, Loss, as_loss
+from um2l_cvx.problems.margins.comparisons import Comparisons, Listed
 from um2l_cvx.problems.margins.constraints import (
     LinearConstraint,
     as_constraints,
@@ -29,7 +29,7 @@ from um2l_cvx.problems.penalties.base import PenaltyTerm
 from um2l_cvx.problems.penalties.constraints import UnitTrace
 from um2l_cvx.problems.penalties.covers import sum_of
 from um2l_cvx.problems.penalties.custom import CustomTerm
-from um2l_cvx.problems.points import Points
+from um2l_cvx.problems.points import Objects, Points
 from um2l_cvx.problems.problem import Problem, Score
 from um2l_cvx.problems.whitened import obstacles_of
 
@@ -39,34 +39,55 @@ _ROUNDS = 5
 class MarginProblem(Problem):
     X: Array
     lam: float
+    #: Whether a candidate is a (K, d, d) stack, or else its one matrix.
+    _is_stack = True
 
     def __init__(self, margins: Margins, cone: MetricCone) -> None:
         self.margins, self.cone = margins, cone
 
+    # The steps of a model's constructor
+
+    def _data_fit(
+        self, loss: str | Loss, weights: ArrayLike | None, margin: ArrayLike, count: int, item: str
+    ) -> DataFit:
+        """The weighted sum of the losses of so many items. It keeps the three options."""
+        self.loss, self.weights = loss, as_weights(weights, count, item)
+        self.margin = as_margin(margin, count, item)
+        weighted = 1.0 if self.weights is None else self.weights
+        return DataFit(as_loss(loss), 1.0, weighted, self.margin)
+
     def _assemble(
-        self,
-        comparisons: Comparisons,
-        fit: DataFit,
-        used: IntArray,
-        diagonal: bool = False,
-        constraints: object = (),
-        rank: int | None = None,
+        self, source: Comparisons, fit: DataFit, diagonal: bool, constraints: Any, rank: int | None
     ) -> None:
-        """The rest of a constructor, for metrics on the ``used`` rows of X."""
-        d = self.X.shape[1]
+        """The rest, for metrics on the rows of X that may be given these three options."""
+        n, d = self.X.shape
         self.diagonal, self.rank = as_flag(diagonal, "diagonal"), as_rank(rank)
         self.constraints = as_constraints(constraints, d)
         support = find_support(self.constraints, d, self.diagonal)
-        points, limit = points_on(self.X, used, support), binding_rank(self.rank, support, d)
-        penalties, count = self._penalties(self.lam, support, points), len(self.constraints)
-        self.margins = Margins(points, comparisons, fit, penalties, support, limit, count)
-        self.cone = MetricCone(self.X[used], unit=1e-3 * self.margins.fit.unit)
-        warn_if_trivial(self.margins)
+        # No feasible metric sees an excluded column, so it may as well be zero.
+        X = self.X if support.excluded is None else frozen(self.X * ~support.excluded)
+        points = Points(X, source.used_points() if isinstance(source, Listed) else np.arange(n))
+        self._build(points, source, fit, support, binding_rank(self.rank, support, d))
+
+    def _build(
+        self, points: Points, source: Comparisons, fit: DataFit, support: Support, rank: int | None
+    ) -> None:
+        penalties = self._penalties(self.lam, support, points)
+        count = len(getattr(self, "constraints", ()))
+        self.margins = margins = Margins(points, source, fit, penalties, support, rank, count)
+        rows = None if isinstance(points, Objects) else self.X[points.used]
+        self.cone = MetricCone(rows, unit=1e-3 * margins.fit.unit)
+        if fit.loss.vanishes and not np.any(fit.margin) and not margins.minimisers().any():
+            warn(
+                "With margin=0 and a loss that vanishes, M = 0 has no loss and no penalty, so it "
+                "is optimal. Use a positive margin, the logistic loss, or a constraint that rules "
+                "out 0."
+            )
 
     @property
     def shape(self) -> tuple[int, ...]:
         d = self.margins.points.d
-        return len(self.margins.penalties), d, d
+        return (len(self.margins.penalties), d, d) if self._is_stack else (d, d)
 
     def footprint(self) -> Footprint:
         """The metrics, and the distances of listed comparisons under each."""
@@ -125,10 +146,8 @@ class MarginProblem(Problem):
     def violation(self, x: Array) -> float:
         margins, faults = self.margins, []
         for k, M in enumerate(self.stack(x)):
-            faults += [
-                self.cone.infeasibility(M),
-                *(g.violation(M) for g in margins.constraints(k)),
-            ]
+            faults.append(self.cone.infeasibility(M))
+            faults += [g.violation(M) for g in margins.constraints(k)]
             if margins.rank is not None or not margins.support.is_whole:
                 M = self.cone.repair(M)
                 faults.append(self.cone.distance(M, self._shaped(M)))
@@ -195,9 +214,8 @@ class MarginProblem(Problem):
             return
         for point in x, 2 * x:
             for _ in range(_ROUNDS):  # a constraint's repair may bring back a little of the cost
-                point = self.make_feasible(
-                    margins.costless_part(self.stack(point)).reshape(x.shape)
-                )
+                part = margins.costless_part(self.stack(point))
+                point = self.make_feasible(part.reshape(x.shape))
             yield point
         if self._own_penalties:  # which do not say where they are least
             yield self.make_feasible(np.broadcast_to(np.eye(x.shape[-1]), x.shape))
@@ -234,11 +252,6 @@ def binding_rank(rank: int | None, support: Support, d: int) -> int | None:
     return rank if support.is_whole or rank < support.basis(d).shape[1] else None
 
 
-def points_on(X: Array, used: IntArray, support: Support) -> Points:
-    """No feasible metric sees an excluded column, so it may as well be zero."""
-    return Points(X if support.excluded is None else frozen(X * ~support.excluded), used)
-
-
 def metric_penalty(
     terms: Sequence[PenaltyTerm],
     constraints: tuple[LinearConstraint, ...],
@@ -258,12 +271,3 @@ def metric_penalty(
                 linear = linear.as_only_cost(support)
             parts = [*(term for term in parts if not isinstance(term, UnitTrace)), linear]
     return sum_of(parts)
-
-
-def warn_if_trivial(margins: Margins) -> None:
-    fit = margins.fit
-    if fit.loss.vanishes and not np.any(fit.margin) and not margins.minimisers().any():
-        warn(
-            "With margin=0 and a loss that vanishes, M = 0 has no loss and no penalty, so it is "
-            "optimal. Use a positive margin, the logistic loss, or a constraint that rules out 0."
-        )

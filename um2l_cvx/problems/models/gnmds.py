@@ -5,25 +5,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from um2l_cvx._base.checks import (
-    as_comparisons,
-    as_count,
-    as_margin,
-    as_number,
-    as_rank,
-    as_weights,
-)
+from um2l_cvx._base.checks import as_comparisons, as_count, as_number, as_rank
 from um2l_cvx._base.errors import TooLargeError, warn
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import EPS, principal_factor, psd_factor
-from um2l_cvx.problems.cone import WHOLE, MetricCone
-from um2l_cvx.problems.loss import Loss, as_loss
+from um2l_cvx.problems.cone import WHOLE
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.comparisons import Listed
 from um2l_cvx.problems.margins.constraints import LinearConstraint, as_constraints, find_support
-from um2l_cvx.problems.margins.fit import DataFit
-from um2l_cvx.problems.margins.objective import Margins
-from um2l_cvx.problems.margins.problem import MarginProblem, warn_if_trivial
+from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import PenaltyTerm
 from um2l_cvx.problems.penalties.norms import Trace
@@ -53,6 +44,7 @@ class GNMDSProblem(MarginProblem):
     """
 
     feasible_set = "symmetric, positive semidefinite and centred (its rows sum to 0)"
+    _is_stack = False
 
     def __init__(
         self,
@@ -84,31 +76,20 @@ class GNMDSProblem(MarginProblem):
             shown = ", ".join(map(str, absent[:10])) + (", ..." if absent.size > 10 else "")
             fate = "" if self.constraints else ", and go to the origin"
             warn(f"{absent.size} objects are in no comparison{fate}: {shown}.")
-        self.loss, self.rank = loss, as_rank(rank)
-        self.weights = as_weights(weights, len(self.comparisons), "comparisons")
-        self.margin = as_margin(margin, len(self.comparisons), "comparisons")
-        fit = DataFit(
-            as_loss(loss), 1.0, 1.0 if self.weights is None else self.weights, self.margin
-        )
+        fit = self._data_fit(loss, weights, margin, len(self.comparisons), "comparisons")
+        self.rank = as_rank(rank)
         limit = self.rank if self.rank and self.rank < n - 1 else None  # centring takes one
         objects, support = Objects(n, self.listed.used_points()), WHOLE
         if self.constraints:  # without them, centring only lowers the trace, and needs no face
             centred = LinearConstraint(np.ones((n, n)), upper=0)
             support = find_support((*self.constraints, centred), n, diagonal=False)
-        penalties, count = self._penalties(self.lam, support, objects), len(self.constraints)
-        margins = Margins(objects, self.listed, fit, penalties, support, limit, count)
-        super().__init__(margins, MetricCone(None, unit=1e-3 * margins.fit.unit))
-        warn_if_trivial(margins)
+        self._build(objects, self.listed, fit, support, limit)
 
     def _terms(self, lam: float, points: Points) -> list[list[PenaltyTerm]]:
         return [[Trace(lam)]]
 
     def replace(self, **changes: Any) -> Self:
         return Problem.replace(self, **changes) if self.constraints else super().replace(**changes)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return super().shape[1:]
 
     def embedding(self, x: ArrayLike, n_components: int | None = None) -> Array:
         """The objects' coordinates on the leading axes of the Gram matrix x; all by default."""

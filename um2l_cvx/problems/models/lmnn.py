@@ -1,6 +1,7 @@
 """Large-margin nearest neighbours (Weinberger and Saul, 2009)."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +13,8 @@ from um2l_cvx._base.checks import (
     as_floats,
     as_indices,
     as_labels,
-    as_margin,
     as_number,
     as_points,
-    as_weights,
     frozen,
 )
 from um2l_cvx._base.errors import DataWarning, InputError, muted, warn
@@ -23,7 +22,7 @@ from um2l_cvx._base.triplets import class_targets, require_two_classes
 from um2l_cvx._base.types import ArrayLike, IntArray
 from um2l_cvx._numerics.pairs import distinct_rows, pair_differences
 from um2l_cvx.problems.loss import Loss, as_loss
-from um2l_cvx.problems.margins.comparisons import Comparisons, Listed
+from um2l_cvx.problems.margins.comparisons import Listed
 from um2l_cvx.problems.margins.constraints import LinearConstraint
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.impostors import AllImpostors
@@ -63,6 +62,7 @@ class LMNNProblem(MarginProblem):
     triplets: IntArray | None  # None for from_labels
     y: IntArray | None  # class numbers, for from_labels
     wanted_targets: int | IntArray  # of from_labels: how many of each row, or which pairs
+    _is_stack = False
 
     def __init__(
         self,
@@ -82,9 +82,9 @@ class LMNNProblem(MarginProblem):
         self.X, self.y = as_points(X), None
         self.triplets = as_comparisons(triplets, "triplets", size=len(self.X))
         self.targets = frozen(distinct_rows(self.triplets[:, :2], len(self.X)))
-        self.weights = as_weights(weights, len(self.triplets), "triplets")
-        self.margin = as_margin(margin, len(self.triplets), "triplets")
-        self._pose(Listed.of(self.triplets), mu, loss, penalty, lam, diagonal, constraints, rank)
+        fit = self._data_fit(loss, weights, margin, len(self.triplets), "triplets")
+        fit = self._weigh_terms(fit, mu, penalty, lam)
+        self._assemble(Listed.of(self.triplets), fit, diagonal, constraints, rank)
 
     @classmethod
     def from_labels(
@@ -127,44 +127,24 @@ class LMNNProblem(MarginProblem):
                 f"{what} needs listed triplets, since from_labels never visits those beyond the "
                 "margin. Use LMNNProblem(X, make_triplets(X, y), ...)."
             )
-        self.weights = as_weights(weights, len(self.X), "rows of X")
-        self.margin = as_margin(margin, 1, "triplets")
-        impostors = AllImpostors(self.targets, self.y)
-        self._pose(impostors, mu, loss, penalty, lam, diagonal, constraints, rank)
+        fit = self._data_fit(loss, weights, margin, len(self.X), "rows of X")
+        fit = self._weigh_terms(fit, mu, penalty, lam)
+        self._assemble(AllImpostors(self.targets, self.y), fit, diagonal, constraints, rank)
         return self._freeze()
 
-    def _pose(
-        self,
-        comparisons: Comparisons,
-        mu: float,
-        loss: str | Loss,
-        penalty: PenaltyChoice | None,
-        lam: float,
-        diagonal: bool,
-        constraints: Any,
-        rank: int | None,
-    ) -> None:
-        self.mu, self.loss = as_number(mu, "mu", high=1.0), loss
+    def _weigh_terms(self, fit: DataFit, mu: float, penalty: Any, lam: float) -> DataFit:
+        self.mu = as_number(mu, "mu", high=1.0)
         self.penalty, self.lam = as_penalty(penalty), as_number(lam, "lam")
-        weights = 1.0 if self.weights is None else self.weights
-        fit = DataFit(as_loss(loss), self.mu, weights, self.margin)
         if penalty is None and not pair_differences(self.X, self.targets).any():
             warn(
                 "The pull term is empty: every target is a duplicate of its anchor, so nothing "
                 "limits the size of M. Drop repeated rows, or use more neighbours."
             )
-        used = (
-            comparisons.used_points() if isinstance(comparisons, Listed) else np.arange(len(self.X))
-        )
-        self._assemble(comparisons, fit, used, diagonal, constraints, rank)
+        return replace(fit, scale=self.mu)
 
     def _terms(self, lam: float, points: Points) -> list[list[PenaltyTerm]]:
         terms = [] if self.penalty is None else penalty_terms(self.penalty, lam, points.d)
         return [[Pull(points, self.targets, 1 - self.mu), *terms]]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return super().shape[1:]
 
     @property
     def n_triplets(self) -> int:
@@ -178,7 +158,7 @@ class LMNNProblem(MarginProblem):
         count = int(np.bincount(self.targets[:, 0]).max())
         if not (changes.keys() & {"n_neighbors", "targets"} or self._are_nearest(self.y, count)):
             return super().replace(**changes)
-        arguments = self.arguments() | {"targets": None, "n_neighbors": count}
+        arguments: Any = self.arguments() | {"targets": None, "n_neighbors": count}
         for name in changes:
             as_choice(name, "argument of LMNNProblem", arguments)
         return self.from_labels(**arguments | changes)

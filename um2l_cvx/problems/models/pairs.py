@@ -6,21 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import (
-    MAX_WEIGHT,
-    as_floats,
-    as_margin,
-    as_number,
-    as_pairs,
-    as_points,
-    as_weights,
-    shared,
-)
+from um2l_cvx._base.checks import MAX_WEIGHT, as_number, as_pairs, as_points, as_vector, shared
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.forms import overrides
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._numerics.pairs import distinct_pairs
-from um2l_cvx.problems.loss import Loss, as_loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.margins.constraints import LinearConstraint
 from um2l_cvx.problems.margins.fit import DataFit
@@ -48,6 +39,8 @@ class PairProblem(MarginProblem):
     scaled down until it is.
     """
 
+    _is_stack = False
+
     def __init__(
         self,
         X: ArrayLike,
@@ -66,10 +59,8 @@ class PairProblem(MarginProblem):
         self.X = as_points(X)
         self.pairs = as_pairs(pairs, "pairs", size=len(self.X))
         self.signs = _as_signs(signs, count := len(self.pairs))
-        self.loss, self.penalty, self.lam = loss, as_penalty(penalty), as_number(lam, "lam")
-        self.weights = as_weights(weights, count, "pairs")
-        self.margin = as_margin(margin, count, "pairs")
-        fit = DataFit.mean(as_loss(loss), count, self.weights, self.margin)
+        self.penalty, self.lam = as_penalty(penalty), as_number(lam, "lam")
+        fit = self._data_fit(loss, weights, margin, count, "pairs").mean(count)
         if threshold is None:
             self.threshold, fit = None, fit.with_threshold(self.signs)
             _require_a_best_threshold(fit, self.signs)
@@ -80,14 +71,10 @@ class PairProblem(MarginProblem):
         distinct, position = distinct_pairs(*self.pairs.T)
         near, far = (Side(position, weights=1.0 * (self.signs == s)[:, None]) for s in (1, -1))
         self.listed = Listed(distinct, near, far, 1)
-        self._assemble(self.listed, fit, self.listed.used_points(), diagonal, constraints)
+        self._assemble(self.listed, fit, diagonal, constraints, None)
 
     def _terms(self, lam: float, points: Points) -> list[list[PenaltyTerm]]:
         return [penalty_terms(self.penalty, lam, points.d)]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return super().shape[1:]
 
     def best_threshold(self, x: ArrayLike) -> float:
         """The b at which x is scored; the middle one, where several are best. A pair is called
@@ -97,14 +84,9 @@ class PairProblem(MarginProblem):
 
 
 def _as_signs(signs: ArrayLike, count: int) -> Array:
-    values = as_floats(signs, "signs")
     if not count:
         raise InputError("There are no pairs.")
-    if values.shape != (count,):
-        raise InputError(
-            f"signs must hold one number for each of the {count} pairs, but its shape is "
-            f"{values.shape}."
-        )
+    values = as_vector(signs, "signs", count, "pairs")
     for at in np.flatnonzero(np.abs(values) != 1)[:1]:
         raise InputError(
             f"signs[{at}] is {values[at]:g}, but it must be 1 for a similar pair and -1 for any "

@@ -6,11 +6,10 @@ from um2l_cvx._base.checks import as_comparisons, as_number, as_points, frozen
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import ArrayLike
 from um2l_cvx._numerics.pairs import distinct_rows
-from um2l_cvx.problems.cone import WHOLE, MetricCone, Support
+from um2l_cvx.problems.cone import WHOLE, Support
 from um2l_cvx.problems.loss import LOSSES
 from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.margins.fit import DataFit
-from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties.base import PenaltyTerm
 from um2l_cvx.problems.penalties.covers import Sum
@@ -63,9 +62,7 @@ class PLMLProblem(MarginProblem):
         near, far = (Side(side.pair, weights=own) for side in (single.near, single.far))
         self.listed = Listed(single.pairs, near, far, W.shape[1])
         points = Points(self.X, single.used_points())
-        penalties = self._penalties(self.lam, WHOLE, points)
-        margins = Margins(points, self.listed, DataFit(LOSSES["hinge"], 1.0), penalties)
-        super().__init__(margins, MetricCone(self.X[points.used]))
+        self._build(points, self.listed, DataFit(LOSSES["hinge"], 1.0), WHOLE, None)
 
     def _penalties(self, lam: float, support: Support, points: Points) -> tuple[PenaltyTerm, ...]:
         pulls = (

@@ -62,11 +62,8 @@ class PLMLWeightsProblem(Problem):
         locality: float = 1.0,
         smoothness: float = 1.0,
     ) -> None:
-        self.X, self.anchors = as_points(X), as_points(anchors, "anchors")
-        if self.anchors.shape[1] != self.X.shape[1]:
-            raise InputError(
-                f"anchors has {self.anchors.shape[1]} columns, but X has {self.X.shape[1]}."
-            )
+        self.X = as_points(X)
+        self.anchors = as_points(anchors, "anchors", d=self.X.shape[1])
         self.links = as_pairs(links, "links", size=len(self.X))
         self.similarities = _as_similarities(similarities, len(self.links))
         self.locality = as_number(locality, "locality")

@@ -97,7 +97,7 @@ class ProductGMKLProblem(WeightedSVM):
         K = self.combine(w, self.distances)
         K = np.minimum(K, K.T)
         sizes = sum(w[k] * np.abs(self.distances[k]) for k in np.flatnonzero(w))
-        doubt = np.minimum(gamma(np.count_nonzero(w)) * sizes, _LARGEST_EXPONENT)
+        doubt = np.minimum(gamma(int(np.count_nonzero(w))) * sizes, _LARGEST_EXPONENT)
         errors = K * (np.expm1(doubt) + gamma(8) * (sizes > 0))
         errors = 1.01 * np.where(K > 0, errors, np.exp(doubt - _LARGEST_EXPONENT))
         rounded = single_kernel(K)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_flag, as_floats, as_number, frozen
+from um2l_cvx._base.checks import as_flag, as_floats, as_number, as_vector, frozen
 from um2l_cvx._base.errors import InfeasibleError, InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import is_psd
@@ -118,11 +118,6 @@ class TransductiveMKLProblem(StackProblem):
         machine, coefficients = self.fit(self._accepted(w), None), np.zeros(len(self.y))
         coefficients[self.labelled] = machine.beta
         return coefficients, machine.intercept
-
-    def _accepted(self, w: ArrayLike) -> Array:
-        if not self.infeasibility(w) <= FEASIBILITY_TOL:
-            raise InfeasibleError(f"These must be {self.feasible_set}. problem.repair(w) is.")
-        return self.repair(w)
 
     # The feasible set
 
@@ -299,12 +294,7 @@ class TransductiveMKLProblem(StackProblem):
 
 
 def _as_signs(y: ArrayLike, n: int) -> Array:
-    signs = as_floats(y, "y")
-    if signs.shape != (n,):
-        raise InputError(
-            f"y must have an entry for each of the {n} rows of the kernels, with 0 for a row "
-            f"without a label, but its shape is {signs.shape}."
-        )
+    signs = as_vector(y, "y", n, "rows of the kernels, with 0 for a row without a label")
     values = np.unique(signs).tolist()
     if values not in ([-1, 1], [-1, 0, 1]):
         raise InputError(

@@ -7,22 +7,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from um2l_cvx._base.checks import (
-    as_comparisons,
-    as_count,
-    as_indices,
-    as_margin,
-    as_number,
-    as_points,
-    as_weights,
-)
+from um2l_cvx._base.checks import as_comparisons, as_count, as_indices, as_number, as_points
 from um2l_cvx._base.errors import DataWarning, InputError, TooLargeError, muted
 from um2l_cvx._base.memory import metric_footprint
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers
-from um2l_cvx.problems.loss import Loss, as_loss
+from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.margins.constraints import LinearConstraint
-from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.kappa import AnyKappa, Kappa, as_kappa, make_side
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties import PenaltyChoice, as_penalty, penalty_terms
@@ -98,10 +89,8 @@ class UM2LProblem(MarginProblem):
             penalty = "unit_trace" if self.resolved_kappa in _VETOES else "l21"
         listed = isinstance(penalty, list | tuple)
         self.penalty: Any = tuple(map(as_penalty, penalty)) if listed else as_penalty(penalty)  # type: ignore[arg-type]
-        T = len(self.triplets)
-        self.loss, self.weights = loss, as_weights(weights, T, "triplets")
-        self.margin, self.lam = as_margin(margin, T, "triplets"), as_number(lam, "lam")
-        fit = DataFit.mean(as_loss(loss), T, self.weights, self.margin)
+        T, self.lam = len(self.triplets), as_number(lam, "lam")
+        fit = self._data_fit(loss, weights, margin, T, "triplets").mean(T)
         self.n_metrics = K = self._count_metrics(n_metrics)
         #: The metric that ``fix`` gave each triplet's side, or None where kappa still decides.
         self.near: IntArray | None = None
@@ -111,7 +100,7 @@ class UM2LProblem(MarginProblem):
         near = make_side(self.resolved_kappa, "near", single.near.pair, self.triplets[:, 1], K)
         far = make_side(self.resolved_kappa, "far", single.far.pair, self.triplets[:, -1], K)
         self.listed = Listed(single.pairs, near, far, K)
-        self._assemble(self.listed, fit, single.used_points(), diagonal, constraints, rank)
+        self._assemble(self.listed, fit, diagonal, constraints, rank)
 
     def _terms(self, lam: float, points: Points) -> list[list[PenaltyTerm]]:
         choices = self.penalty_choices
@@ -166,17 +155,13 @@ class UM2LProblem(MarginProblem):
     def has_bound(self) -> bool:
         return not self.non_convex_sides or self.collapses
 
-    @property
+    @cached_property
     def far_pairs_alone(self) -> "UM2LProblem | None":
         """Where a metric of zero costs nothing and zeroes every near side: the problem that is left
         for one other metric, with the same score."""
         free = self.near is None and self.far is None and self.n_metrics > 1
         if not (free and self.resolved_kappa in _VETOES and self.shares_penalty):
             return None
-        return self._far_pairs_alone
-
-    @cached_property
-    def _far_pairs_alone(self) -> "UM2LProblem | None":
         d, penalty = self.X.shape[1], self.margins.penalties[0]
         if any(g.minimiser(d if self.constraints else 1).any() for g in penalty.parts):
             return None

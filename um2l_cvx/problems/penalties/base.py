@@ -112,6 +112,8 @@ class PenaltyTerm(ABC):
 class Constraint(PenaltyTerm):
     """A penalty that is 0 on a set and infinite outside it, and so comes with a way into it."""
 
+    unit_trace: bool  # whether it asks for tr M = 1, which a solver's start can meet by scaling
+
     @abstractmethod
     def violation(self, M: Array) -> float:
         """How far a PSD M is from the set, as a fraction."""
@@ -130,11 +132,6 @@ class Constraint(PenaltyTerm):
     def value(self, M: Array) -> float:
         return 0.0
 
-    @property
-    def fixes_trace(self) -> bool:
-        """Whether it asks for tr M = 1, which a solver's start can meet by scaling."""
-        return False
-
 
 class DataTerm(PenaltyTerm):
     """tr(M B) for a B that may be singular or badly conditioned. Alone, it is bounded in
@@ -142,6 +139,25 @@ class DataTerm(PenaltyTerm):
 
     slack = Slack.FIXED
 
+    @property
+    @abstractmethod
+    def scatter(self) -> tuple[Array, Array | float]:
+        """B with its weight, and a diagonal that is above its error, beyond one rounding."""
+
     @abstractmethod
     def whiten(self, points: Points, near: IntArray) -> Whitened | None:
         """Those coordinates, given the near pairs; None if there are none to be had."""
+
+    def cover(self, witness: Witness, d: int) -> Cover:
+        """|B_ij| <= sqrt(B_ii B_jj), so d times the diagonal is above any share of B's entries."""
+        B, allowance = self.scatter
+        return Cover(B, allowance + gamma(COVER_ROUNDINGS) * d * B.diagonal(), 0.0)
+
+    def value(self, M: Array) -> float:
+        return float((self.scatter[0] * M).sum(axis=1).sum())
+
+    def gradient(self, M: Array) -> Array:
+        return self.scatter[0]
+
+    def ridge(self, share: float) -> Array:
+        return self.scatter[0].diagonal() / share

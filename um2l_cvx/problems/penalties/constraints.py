@@ -24,6 +24,7 @@ class UnitTrace(Constraint):
 
     witnesses = ("tau",)
     slack = Slack.LEVEL
+    unit_trace = True
 
     def violation(self, M: Array) -> float:
         return abs(float(np.trace(M)) - 1)
@@ -47,10 +48,6 @@ class UnitTrace(Constraint):
 
     def take(self, witness: Witness, excess: Array, level: float) -> Witness:
         return {**witness, "tau": np.asarray(witness.get("tau", 0.0) + level)}
-
-    @property
-    def fixes_trace(self) -> bool:
-        return True
 
     def minimiser(self, d: int) -> Array:
         return np.eye(d) / d
@@ -256,10 +253,6 @@ class Linear(Constraint):
 
     def seen(self) -> list[Array]:
         return list(self.A[self.live])
-
-    @property
-    def fixes_trace(self) -> bool:
-        return self.unit_trace
 
     def ridge(self, share: float) -> float:
         return float(self.unit_trace)

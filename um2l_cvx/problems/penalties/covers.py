@@ -29,7 +29,11 @@ class Sum(PenaltyTerm):
         return sum((term.score(metric) for term in self.terms), Ball(0.0))
 
     def cover(self, witness: Witness, d: int) -> Cover:
-        return total_cover(self.terms, witness, d)
+        """The witness splits S among the terms, and each pays for its own part."""
+        covers = [term.cover(witness, d) for term in self.terms]
+        Z, slop, costs = (np.array(each) for each in zip(*covers, strict=True))
+        cost = costs.sum() + gamma(len(costs) + 1) * np.abs(costs).sum()
+        return Cover(Z.sum(axis=0), slop.sum(axis=0), float(cost))
 
     def value(self, M: Array) -> float:
         return sum(term.value(M) for term in self.terms)
@@ -45,18 +49,8 @@ class Sum(PenaltyTerm):
         return next(filter(np.any, (term.minimiser(d) for term in self.terms)), np.zeros((d, d)))
 
 
-def sum_of(terms: list[PenaltyTerm]) -> PenaltyTerm:
+def sum_of(terms: Sequence[PenaltyTerm]) -> PenaltyTerm:
     return terms[0] if len(terms) == 1 else Sum(tuple(terms))
-
-
-def total_cover(terms: Sequence[PenaltyTerm], witness: Witness, d: int) -> Cover:
-    """A sum's witness splits S among its terms, and each pays for its own part."""
-    covers = [term.cover(witness, d) for term in terms]
-    if len(covers) == 1:
-        return covers[0]
-    Z, slop, costs = (np.array(each) for each in zip(*covers, strict=True))
-    cost = costs.sum() + gamma(len(costs) + 1) * np.abs(costs).sum()
-    return Cover(Z.sum(axis=0), slop.sum(axis=0), float(cost))
 
 
 def dominates(cover: Cover, S: Array, support: Support, *, room: float = 1.0) -> bool:
@@ -81,7 +75,7 @@ def propose(
     def gauge(each: Witness) -> float:
         return max(term.gauge(each) for term in terms)
 
-    cover = total_cover(terms, witness, d)
+    cover = sum_of(terms).cover(witness, d)
     if slack != Slack.LEVEL and dominates(cover, S, support, room=2):
         return gauge(witness), witness
     options = []
@@ -92,9 +86,9 @@ def propose(
     if fixed and slack < Slack.LEVEL and not (options and options[0][0] == 1):
         rest = S
         if others := [term for term in terms if term not in fixed]:
-            theirs = total_cover(others, witness, d)
+            theirs = sum_of(others).cover(witness, d)
             rest = S - theirs.Z + np.diag(2 * theirs.slop)
-        least = least_multiple(total_cover(fixed, witness, d), rest, support, at_least=1.0)
+        least = least_multiple(sum_of(fixed).cover(witness, d), rest, support, at_least=1.0)
         options.append((max(least, gauge(witness)), witness))
     return min(options, key=lambda option: option[0], default=(math.inf, witness))
 
@@ -114,7 +108,7 @@ def _raise(
         raised, more = witness, excess + pad * np.eye(len(S))
         for term, share in zip(takers, shares / shares.sum(), strict=True):
             raised = term.take(raised, share * more, share * (level + pad) if values.size else 0.0)
-        if dominates(total_cover(terms, raised, len(S)), S, support, room=2):
+        if dominates(sum_of(terms).cover(raised, len(S)), S, support, room=2):
             break
         pad *= 4
     return raised

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 
 from um2l_cvx._base.checks import as_psd
-from um2l_cvx._base.types import Array, IntArray, Witness
+from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.linalg import EPS, gram_factor, is_psd
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.metric import Metric
-from um2l_cvx.problems.penalties.base import COVER_ROUNDINGS, Cover, DataTerm
+from um2l_cvx.problems.penalties.base import DataTerm
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.rounding import gamma
 from um2l_cvx.problems.whitened import Whitened, whiten_matrix, whiten_pairs
@@ -35,14 +35,10 @@ class Pull(DataTerm):
 
     def score_matrix(self, M: Array) -> Ball:
         """A quicker and rougher enclosure of tr(M B), for M alone, from the rounded B."""
-        B, allowance = self._scatter
+        B, allowance = self.scatter
         root = np.sqrt(np.abs(M.diagonal()))
         error = gamma(2 * len(M) + 2) * (root @ np.sqrt(B.diagonal())) ** 2 + allowance @ root**2
-        return Ball(float((B * M).sum(axis=1).sum()), float(error))
-
-    def cover(self, witness: Witness, d: int) -> Cover:
-        B, allowance = self._scatter
-        return Cover(B, allowance + gamma(COVER_ROUNDINGS) * d * B.diagonal(), 0.0)
+        return Ball(self.value(M), float(error))
 
     def seen(self) -> list[Array]:
         return []
@@ -52,18 +48,9 @@ class Pull(DataTerm):
         return whiten_pairs(self.points, self.pairs, self.weight) if self.shares is None else None
 
     @cached_property
-    def _scatter(self) -> tuple[Array, Array]:
+    def scatter(self) -> tuple[Array, Array]:
         shares = np.ones(len(self.pairs)) if self.shares is None else self.shares
         return self.points.scatter(self.pairs, self.weight * shares, sharp=self.sharp)
-
-    def value(self, M: Array) -> float:
-        return float(np.vdot(self._scatter[0], M))
-
-    def gradient(self, M: Array) -> Array:
-        return self._scatter[0]
-
-    def ridge(self, share: float) -> Array:
-        return self._scatter[0].diagonal() / share
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,22 +86,12 @@ class WeightedTraceTerm(DataTerm):
         error = 1.01 * (metric.defect + metric.stretch + gamma(2 * len(self.B) + 3)) * size
         return Ball(max(self.value(metric.M), 0.0), error)
 
-    def cover(self, witness: Witness, d: int) -> Cover:
-        """|B_ij| <= sqrt(B_ii B_jj), so d times the diagonal is above any share of B's entries."""
-        B = self.lam * self.B
-        return Cover(B, gamma(COVER_ROUNDINGS) * d * B.diagonal(), 0.0)
+    @property
+    def scatter(self) -> tuple[Array, float]:
+        return self.lam * self.B, 0.0
 
     def seen(self) -> list[Array]:
         return [self.B]
 
     def whiten(self, points: Points, near: IntArray) -> Whitened | None:
         return whiten_matrix(points, near, self.B, self.lam)
-
-    def value(self, M: Array) -> float:
-        return self.lam * float((self.B * M).sum(axis=1).sum())
-
-    def gradient(self, M: Array) -> Array:
-        return self.lam * self.B
-
-    def ridge(self, share: float) -> Array:
-        return self.lam * self.B.diagonal() / share

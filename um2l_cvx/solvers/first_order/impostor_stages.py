@@ -104,7 +104,7 @@ class ImpostorStages(Stages):
         beta[new] = np.where(chances[new] == 1, self.beta[old], beta[new])
         self.keys, self.beta, self.tenure = keys, beta, np.zeros(len(keys), dtype=np.int64)
         axes = self.frames[0].basis  # the bound's own coordinates, if it has any
-        S = axes.T @ fold.S @ axes if self.margins.regulariser.basis(0) is None else fold.S
+        S = axes.T @ fold.S @ axes if self.margins.basis(0) is None else fold.S
         self.working = self.working_set(keys)
         self.sample = self.working.reweighted(1 / chances)
         for each in self.working, self.sample:
