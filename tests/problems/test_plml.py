@@ -102,7 +102,10 @@ def test_poor_weights_are_not_mistaken_for_a_metric(K):
         (lambda: um.PLMLProblem(X, T, W, lam=0), "lam must be a positive"),
         (lambda: um.PLMLWeightsProblem(X, X[:2, :2], []), "anchors has 2 columns"),
         (lambda: um.PLMLWeightsProblem(X, X[:2], [[0, 18]]), "out of range"),
-        (lambda: um.PLMLWeightsProblem(X, X[:2], [[0, 1]], similarities=[1, 1]), "for 1 links"),
+        (
+            lambda: um.PLMLWeightsProblem(X, X[:2], [[0, 1]], similarities=[1, 1]),
+            "each of the 1 links",
+        ),
         (lambda: um.PLMLWeightsProblem(X, X[:2], [[0, 1]], similarities=[-1]), "negative"),
     ],
 )

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.tables.comparisons import read_frame
-from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed, Sparse
+from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray, Seed, Sparse
 
 A = TypeVar("A", bound=NDArray[Any])
 
@@ -171,11 +171,15 @@ def as_comparisons(
         return rows
     a, b, c, d = rows.T[[0, 1, 0, 2]] if rows.shape[1] == 3 else rows.T
     same_pair = ((a == c) & (b == d)) | ((a == d) & (b == c))
-    repeats = np.flatnonzero((a == b) | (c == d) | same_pair)
-    if repeats.size:
+    return _warn_of_repeats(rows, (a == b) | (c == d) | same_pair, name, name)
+
+
+def _warn_of_repeats(rows: IntArray, repeats: BoolArray, name: str, what: str) -> IntArray:
+    if repeats.any():
         warn(
-            f"{repeats.size} of {len(rows)} {name} repeat an object, such as {name}[{repeats[0]}] "
-            f"= {rows[repeats[0]].tolist()}. They are scored as written."
+            f"{repeats.sum()} of {len(rows)} {what} repeat an object, such as "
+            f"{name}[{repeats.argmax()}] = {rows[repeats.argmax()].tolist()}. They are scored as "
+            "written."
         )
     return rows
 
@@ -282,13 +286,7 @@ def as_pairs(values: ArrayLike, name: str, *, size: int) -> IntArray:
     if as_floats(values, name).size == 0:
         return frozen(np.zeros((0, 2), dtype=np.int64))
     pairs = as_indices(values, name, size=size, widths=(2,))
-    repeats = np.flatnonzero(pairs[:, 0] == pairs[:, 1])
-    if repeats.size:
-        warn(
-            f"{repeats.size} of {len(pairs)} {name} pairs repeat an object, such as "
-            f"{name}[{repeats[0]}] = {pairs[repeats[0]].tolist()}. They are scored as written."
-        )
-    return pairs
+    return _warn_of_repeats(pairs, pairs[:, 0] == pairs[:, 1], name, f"{name} pairs")
 
 
 def named_multiplier(
@@ -315,19 +313,24 @@ def as_vector(values: ArrayLike, name: str, count: int, item: str) -> Array:
     return array
 
 
-def _per_item(values: ArrayLike, name: str, count: int, item: str) -> Array:
+def as_amounts(values: ArrayLike, name: str, count: int, item: str) -> Array:
+    """One number for each item, and none negative."""
     if ((array := as_vector(values, name, count, item)) < 0).any():
         at = int(array.argmin())
         raise InputError(f"{name} cannot be negative, but {name}[{at}] is {array[at]:g}.")
+    return shared(values, array)
+
+
+def _in_range(array: Array, name: str) -> Array:
     if array.any() and not 1 / MAX_WEIGHT <= array.max() <= MAX_WEIGHT:
         raise InputError(f"The largest of {name} is {array.max():.1e}. Rescale them towards 1.")
-    return shared(values, array)
+    return array
 
 
 def as_weights(weights: ArrayLike | None, count: int, item: str) -> Array | None:
     if weights is None:
         return None
-    checked = _per_item(weights, "weights", count, item)
+    checked = _in_range(as_amounts(weights, "weights", count, item), "weights")
     if not checked.any():
         raise InputError("The weights are all zero, so no comparison counts.")
     return checked
@@ -337,7 +340,7 @@ def as_margin(margin: ArrayLike, count: int, item: str) -> float | Array:
     if np.asarray(margin).ndim == 0:
         number = margin.item() if isinstance(margin, np.ndarray) else margin
         return as_number(number, "margin", closed=True, high=MAX_WEIGHT)
-    return _per_item(margin, "margin", count, item)
+    return _in_range(as_amounts(margin, "margin", count, item), "margin")
 
 
 def as_rank(rank: Any) -> int | None:

@@ -11,18 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from um2l_cvx._base.errors import DataWarning, InputError, TooLargeError, muted, warn
-from um2l_cvx.files._codec import Decoder, Encoder, UnknownType
+from um2l_cvx.files._codec import Decoder, Encoder, Refused
 from um2l_cvx.files.disk import MAX_ARRAY_BYTES, PathLike, refuse_above, replacing
 
 FORMAT, FORMAT_VERSION = "um2l-cvx", 2
 
 _MANIFEST = "manifest.json"
 _OTHER_FORMATS = (".json", ".mat", ".npy", ".npz", ".csv", ".xlsx", ".pkl", ".dat-s", ".cbf")
-_UPGRADE = "Upgrade um2l-cvx to open it."
-
-
-class _Refused(InputError):
-    """The file is whole, but this release cannot open it."""
 
 
 def save(thing: object, path: PathLike) -> None:
@@ -58,13 +53,10 @@ def load(path: PathLike) -> Any:
     with open(path, "rb") as file:
         try:
             return _read(file, path)
-        except (_Refused, TooLargeError, MemoryError, ImportError):
+        except (TooLargeError, MemoryError, ImportError):
             raise
-        except UnknownType as error:
-            raise InputError(
-                f"{path} holds the unknown type {error.args[0]!r}. {_UPGRADE} If the model is "
-                "your own, call register_model first."
-            ) from None
+        except Refused as error:
+            raise InputError(f"{path} {error}") from None
         except Exception as error:  # damage shows as anything from a bad checksum to a missing key
             raise InputError(
                 f"{path} is damaged, or was not written by um2l_cvx.save "
@@ -79,9 +71,9 @@ def _read(file: BinaryIO, path: PathLike) -> Any:
         if manifest["format"] != FORMAT or manifest["version"] < 1:
             raise ValueError("it names another format")
         if manifest["version"] > FORMAT_VERSION:
-            raise _Refused(
-                f"{path} is in the newer format version {manifest['version']}, and this release "
-                f"reads up to version {FORMAT_VERSION}. {_UPGRADE}"
+            raise Refused(
+                f"is in the newer format version {manifest['version']}, and this release "
+                f"reads up to version {FORMAT_VERSION}. Upgrade um2l-cvx to open it."
             )
         with muted(DataWarning):  # given when the problem was first built
             decoder = Decoder(lambda at: _array(archive, f"arrays/{at}.npy"))

@@ -159,8 +159,8 @@ def _why_not(value: object) -> str:
     )
 
 
-class UnknownType(Exception):
-    """The file names a type that this release does not have."""
+class Refused(InputError):
+    """The file is whole, but this release cannot open it. The message follows its path."""
 
 
 class Decoder:
@@ -212,4 +212,7 @@ def _build(name: str, fields: dict[str, Any]) -> Any:
         if "reading" in fields:  # how the command line turned a file into the model's input
             model.reading_ = fields["reading"]
         return model.set_output(transform=fields["output"]) if fields["output"] else model
-    raise UnknownType(name)
+    raise Refused(
+        f"holds the unknown type {name!r}. Upgrade um2l-cvx to open it. If the model is your own, "
+        "call register_model first."
+    )

@@ -6,6 +6,7 @@ that was pickled with all that it had derived from its arguments. Those derived 
 
 from functools import partial
 from importlib import import_module
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from inspect import isabstract, signature
 from types import ModuleType
@@ -64,11 +65,8 @@ def _find(package: str, name: str) -> Any:
     raise AttributeError(name)
 
 
-class _StandIn:
+class _StandIn(Loader):
     """Loads a module that is gone, as one that finds its classes where they now are."""
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
 
     def exec_module(self, module: ModuleType) -> None:
         package = ".".join(module.__name__.split(".")[:-1][:2])
@@ -77,9 +75,8 @@ class _StandIn:
 
 def find_spec(name: str) -> ModuleSpec | None:
     package, _, module = name.removeprefix("um2l_cvx").rpartition(".")
-    loader: Any = _StandIn()
     known = module in _MODULES.get(package, "").split()
-    return ModuleSpec(name, loader, is_package=True) if known else None
+    return ModuleSpec(name, _StandIn(), is_package=True) if known else None
 
 
 def migrated(kind: type, state: dict[str, Any], subclass: type) -> dict[str, Any]:

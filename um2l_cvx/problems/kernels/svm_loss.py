@@ -20,8 +20,10 @@ from um2l_cvx._base.checks import (
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers
 from um2l_cvx.problems.ball import Ball
+from um2l_cvx.problems.kernels.products import NEGLIGIBLE, ridge
 
 TASKS = ("classification", "regression")
+_NARROW = 1e-9  # a tube below this fraction of the targets' range is named as an obstacle
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +123,23 @@ class SVMLoss:
         """The dual's linear part at a feasible beta."""
         alpha = self.alpha(beta)
         return Ball.rounded(self.margins[alpha > 0]) @ alpha[alpha > 0]
+
+    def obstacles(self, rounded: float) -> tuple[str, ...]:
+        """Why the gap may stay open. ``rounded`` is C times the kernel's largest entry."""
+        notes = []
+        if self.task == "regression" and self.epsilon < _NARROW * self.unit:
+            notes.append(
+                f"With epsilon={self.epsilon:g} there is no room inside the tube, so each "
+                f"rounding error of a prediction costs C={self.C:g} times its size. Raise epsilon "
+                "or lower C."
+            )
+        if rounded * ridge(len(self.y)) > NEGLIGIBLE * self.unit:
+            notes.append(
+                f"With C={self.C:g} and kernel entries of this size, the kernels' own rounding "
+                "errors can move the objective. Lower C, or centre and scale the data behind the "
+                "kernels."
+            )
+        return tuple(notes)
 
     def arguments(self) -> dict[str, Any]:
         """With y as the caller named it."""

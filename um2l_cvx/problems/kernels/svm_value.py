@@ -12,13 +12,11 @@ from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Product, half_form, ridge
 from um2l_cvx.problems.kernels.svm_loss import SVMLoss
 
-# These end a search or choose a note. None can affect validity.
+# These end a search. None can affect validity.
 #: The search ends after so many candidates whose gap was within so many of their own allowances,
 _PATIENCE, _ALLOWANCES = 16, 3
 #: or at a gap of this many times the ridge's own effect.
 _RIDGES = 4
-#: A tube below this fraction of the targets' range is named as an obstacle.
-_NARROW = 1e-9
 
 
 class Values(NamedTuple):
@@ -91,28 +89,8 @@ def fit_svm(K: Array, loss: SVMLoss, product: Product, start: Array | None = Non
         if values.upper < upper:
             best, upper = beta, values.upper
         lower = max(lower, values.dual)
-        closed = upper - lower <= NEGLIGIBLE * upper + _RIDGES * _ridge_effect(K, best)
+        ridge_effect = ridge(len(K)) * float(best**2 @ np.abs(np.diag(K)))  # on beta' K beta
+        closed = upper - lower <= NEGLIGIBLE * upper + _RIDGES * ridge_effect
         if closed or late or rounded == _PATIENCE:
             break
     return Machine(best, loss.least(K @ best)[1] + loss.offset, lower, upper)
-
-
-def _ridge_effect(K: Array, beta: Array) -> float:
-    """How far the ridge of ``products`` moves beta' K beta."""
-    return ridge(len(K)) * float(beta**2 @ np.abs(np.diag(K)))
-
-
-def loss_obstacles(loss: SVMLoss, rounded: float) -> tuple[str, ...]:
-    """Why the gap may stay open. ``rounded`` is C times the kernel's largest entry."""
-    notes = []
-    if loss.task == "regression" and loss.epsilon < _NARROW * loss.unit:
-        notes.append(
-            f"With epsilon={loss.epsilon:g} there is no room inside the tube, so each rounding "
-            f"error of a prediction costs C={loss.C:g} times its size. Raise epsilon or lower C."
-        )
-    if rounded * ridge(len(loss.y)) > NEGLIGIBLE * loss.unit:
-        notes.append(
-            f"With C={loss.C:g} and kernel entries of this size, the kernels' own rounding errors "
-            "can move the objective. Lower C, or centre and scale the data behind the kernels."
-        )
-    return tuple(notes)

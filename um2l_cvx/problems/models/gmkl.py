@@ -15,7 +15,6 @@ from um2l_cvx.problems.kernels.svm_value import (
     confirm_svm,
     constant_machine,
     fit_svm,
-    loss_obstacles,
     svm_values,
 )
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
@@ -116,4 +115,4 @@ class GMKLProblem(WeightedSVM):
         # No weight exceeds the one whose penalty equals the loss of a constant.
         budget = self.svm_loss.at_zero / self.lam
         largest = max(budget, math.sqrt(2 * budget)) * float(self._products.roots.max()) ** 2
-        return loss_obstacles(self.svm_loss, self.C * largest)
+        return self.svm_loss.obstacles(self.C * largest)

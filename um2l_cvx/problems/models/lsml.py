@@ -27,9 +27,6 @@ class LSMLProblem(CompositeProblem):
     the share by which the near distance, not squared, exceeds the far one. For any s the loss is at
     least s d_M(a, b) / (1 + s) - s d_M(c, d). With A the matrix of those terms' weighted sum, the
     bound is lam log det(I + P A / lam).
-
-    Solvers may use ``Z`` (the near differences, then the far ones), ``counts`` (the weights, even
-    if none were given) and ``root`` (a lower triangular V for which V' V is near P⁻¹).
     """
 
     def __init__(
@@ -49,7 +46,7 @@ class LSMLProblem(CompositeProblem):
         self.prior = as_prior(prior, self.X.shape[1])
         self._divergence = LogDet(self.prior, self.lam)
         measure = Distances(self.X, np.vstack([rows[:, :2], rows[:, 2:]]))
-        self.root, self.Z = self._divergence.root, measure.differences
+        self._root, self._Z = self._divergence.root, measure.differences
         cone = DefiniteCone(self.X[np.unique(rows[self.counts > 0])], unit=1e-300)
         super().__init__(Terms(measure, Residuals(self.counts), self._divergence, cone), self.prior)
 
@@ -59,7 +56,7 @@ class LSMLProblem(CompositeProblem):
 
     def obstacles(self) -> tuple[str, ...]:
         notes = self._divergence.obstacles()
-        squares = np.sum((self.Z @ np.linalg.inv(self.root)) ** 2, axis=1).reshape(2, -1)
+        squares = np.sum((self._Z @ np.linalg.inv(self._root)) ** 2, axis=1).reshape(2, -1)
         stiffness = self.counts * squares.max(axis=0) / self.lam
         if stiffness.max() > ILL_CONDITIONED:
             notes.append(

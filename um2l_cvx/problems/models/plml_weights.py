@@ -7,17 +7,10 @@ from itertools import product
 import numpy as np
 from scipy import sparse
 
-from um2l_cvx._base.checks import (
-    as_floats,
-    as_number,
-    as_pairs,
-    as_points,
-    named_multiplier,
-    shared,
-)
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.checks import as_amounts, as_number, as_pairs, as_points, named_multiplier
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import blocks, project_rows
+from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.problem import Problem, Score
 from um2l_cvx.problems.rounding import gamma
 
@@ -65,7 +58,8 @@ class PLMLWeightsProblem(Problem):
         self.X = as_points(X)
         self.anchors = as_points(anchors, "anchors", d=self.X.shape[1])
         self.links = as_pairs(links, "links", size=len(self.X))
-        self.similarities = _as_similarities(similarities, len(self.links))
+        given = np.ones(len(self.links)) if similarities is None else similarities
+        self.similarities = as_amounts(given, "similarities", len(self.links), "links")
         self.locality = as_number(locality, "locality")
         self.smoothness = as_number(smoothness, "smoothness", closed=True)
         self.stiffness = self.smoothness * self.similarities  # rounded once
@@ -106,16 +100,14 @@ class PLMLWeightsProblem(Problem):
             term = x[rows, k, None] * (self.X[rows] - u)
             residuals[rows] += term
             doubt[rows] += np.abs(term)
-        size, doubt = np.abs(residuals), gamma(K + 2) * doubt
-        differences = x[self.links[:, 0]] - x[self.links[:, 1]]
-        rest = (x * self.costs).sum(axis=1).sum()
-        rest += self.stiffness @ np.square(differences).sum(axis=1)
-        least, most = (
-            float(np.square(r).sum(axis=1).sum() + rest)
-            for r in (np.maximum(size - doubt, 0), size + doubt)
-        )
-        growth = gamma(max(n, len(self.links)) + d + K + 8)  # no term is negative
-        return Score(most * (1 + growth), most * (1 + growth) - least * (1 - 2 * growth))
+        differences = Ball.rounded(x[self.links[:, 0]] - x[self.links[:, 1]])
+        squares = self._squares(Ball(residuals, gamma(K + 2) * doubt), differences)
+        low, high = (squares + (Ball.rounded(self.costs, d + 3) * x).sum()).ends()
+        return Score.between(max(low, 0.0), high)
+
+    def _squares(self, residuals: Ball, differences: Ball) -> Ball:
+        links = differences.squared_norms() * Ball.rounded(self.stiffness)
+        return residuals.square().sum() + links.sum()
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         (n, d), K = self.X.shape, len(self.anchors)
@@ -139,17 +131,5 @@ class PLMLWeightsProblem(Problem):
             sizes[rows, k] += 2 * np.abs(products).sum(axis=1)
         degrees = np.bincount(self.links.ravel(), minlength=n)
         best = (slopes - gamma(1) * (d + degrees[:, None] + 6) * sizes).min(axis=1)
-
-        squares = np.square(R).sum(axis=1).sum() + self.stiffness @ np.square(Q).sum(axis=1)
-        slip = gamma(max(n, len(self.links)) + d + K + 6)
-        value = float(best.sum() - squares - slip * (np.abs(best).sum() + squares))
+        value = float((Ball.rounded(best).sum() - self._squares(Ball(R), Ball(Q))).low)
         return (max(value, 0.0) if math.isfinite(value) else 0.0), found
-
-
-def _as_similarities(given: ArrayLike | None, count: int) -> Array:
-    values = np.ones(count) if given is None else as_floats(given, "similarities", ndim=1)
-    if len(values) != count:
-        raise InputError(f"similarities has {len(values)} entries, for {count} links.")
-    if (values < 0).any():
-        raise InputError(f"similarities[{values.argmin()}] is negative. Each must be at least 0.")
-    return shared(given, values)

@@ -9,7 +9,7 @@ from um2l_cvx._numerics.linalg import EPS, is_psd, symmetrize
 from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.kernels.products import single_kernel
 from um2l_cvx.problems.kernels.stack import Checked, as_stack
-from um2l_cvx.problems.kernels.svm_value import Machine, constant_machine, fit_svm, loss_obstacles
+from um2l_cvx.problems.kernels.svm_value import Machine, constant_machine, fit_svm
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
 from um2l_cvx.problems.models.svm import SVMProblem
 from um2l_cvx.problems.problem import Problem
@@ -108,7 +108,7 @@ class ProductGMKLProblem(WeightedSVM):
         return fit_svm(K, self.svm_loss, product, start)
 
     def obstacles(self) -> tuple[str, ...]:
-        return loss_obstacles(self.svm_loss, self.C)
+        return self.svm_loss.obstacles(self.C)
 
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         return 0.0, {}

@@ -9,7 +9,7 @@ from um2l_cvx._base.checks import as_psd, frozen
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, half_form, single_kernel
 from um2l_cvx.problems.kernels.svm_loss import SVMLoss, as_svm_loss
-from um2l_cvx.problems.kernels.svm_value import loss_obstacles, svm_values
+from um2l_cvx.problems.kernels.svm_value import svm_values
 from um2l_cvx.problems.problem import Problem, Score
 
 
@@ -72,7 +72,7 @@ class SVMProblem(Problem):
 
     def obstacles(self) -> tuple[str, ...]:
         loss = self.svm_loss
-        notes = loss_obstacles(loss, self.C * float(np.diag(self.kernel).max()))
+        notes = loss.obstacles(self.C * float(np.diag(self.kernel).max()))
         if np.spacing(abs(loss.offset)) <= NEGLIGIBLE * loss.unit:
             return notes
         return (

@@ -15,7 +15,7 @@ from um2l_cvx.problems.kernels import products
 from um2l_cvx.problems.kernels.basis import Basis, basis_of, frobenius_norms
 from um2l_cvx.problems.kernels.stack import StackProblem, as_kernels
 from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
-from um2l_cvx.problems.kernels.svm_value import Machine, fit_svm, loss_obstacles
+from um2l_cvx.problems.kernels.svm_value import Machine, fit_svm
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Score
 from um2l_cvx.problems.rounding import gamma
 
@@ -276,7 +276,7 @@ class TransductiveMKLProblem(StackProblem):
         return tuple(notes)
 
     def obstacles(self) -> tuple[str, ...]:
-        notes = list(loss_obstacles(self.svm_loss, self.C * self.trace / len(self.y)))
+        notes = list(self.svm_loss.obstacles(self.C * self.trace / len(self.y)))
         if self.nonnegative:
             return tuple(notes)
         if self.basis.reach == math.inf or self.basis.errors.max() > _CANCELLING * gamma(8):

@@ -69,7 +69,7 @@ class PenaltyTerm(ABC):
 
     def take(self, witness: Witness, excess: Array, level: float) -> Witness:
         """Propose a witness whose cover is higher by the PSD ``excess``, or else by level I."""
-        return witness
+        return {**witness, self.witnesses[0]: witness.get(self.witnesses[0], 0.0) + excess}
 
     def gauge(self, witness: Witness) -> float:
         """Propose the least s >= 1 for which witness / s has a finite cost."""
@@ -125,6 +125,9 @@ class Constraint(PenaltyTerm):
     @abstractmethod
     def settle(self, metric: Metric) -> Metric:
         """The metric of a repaired matrix, widened to cover a PSD matrix exactly in the set."""
+
+    def take(self, witness: Witness, excess: Array, level: float) -> Witness:
+        return {**witness, "tau": np.asarray(witness.get("tau", 0.0) + level)}
 
     def score(self, metric: Metric) -> Ball:
         return Ball(0.0)

@@ -46,9 +46,6 @@ class UnitTrace(Constraint):
         tau = float(witness.get("tau", 0.0))
         return cover_of(tau * np.eye(d), tau)
 
-    def take(self, witness: Witness, excess: Array, level: float) -> Witness:
-        return {**witness, "tau": np.asarray(witness.get("tau", 0.0) + level)}
-
     def minimiser(self, d: int) -> Array:
         return np.eye(d) / d
 
@@ -249,7 +246,7 @@ class Linear(Constraint):
     def take(self, witness: Witness, excess: Array, level: float) -> Witness:
         if self.ceiling is not None:
             return {**witness, "nu": self.multipliers(witness) + max(level, 0) * self.ceiling}
-        return {**witness, "tau": np.asarray(witness.get("tau", 0.0) + level)}
+        return super().take(witness, excess, level)
 
     def seen(self) -> list[Array]:
         return list(self.A[self.live])

@@ -79,9 +79,6 @@ class CustomTerm(PenaltyTerm):
         Z = witness.get("Z", np.zeros((d, d)))
         return cover_of(Z, self._cost(Z))
 
-    def take(self, witness: Witness, excess: Array, level: float) -> Witness:
-        return {**witness, "Z": witness.get("Z", 0.0) + excess}
-
     def gauge(self, witness: Witness) -> float:
         """Since g >= 0, its conjugate is finite at 0, and so on a segment towards it."""
         if "Z" not in witness or math.isfinite(self._cost(witness["Z"])):

@@ -29,31 +29,32 @@ def as_prior(prior: ArrayLike | None, d: int) -> Array:
     return frozen(np.eye(d)) if prior is None else as_psd(prior, "prior", size=d)
 
 
-def _factor_of(prior: Array) -> Factor:
-    definite = prior.diagonal().min() > 0 and is_psd(prior, slack=-8 * len(prior) * EPS)
-    if not definite or (factor := definite_factor(prior)) is None:
-        raise InputError(
-            "prior is singular, but it must be positive definite. Add a small multiple of "
-            "the identity."
-        )
-    return factor
+@dataclass(frozen=True, eq=False)
+class _FromPrior(Regulariser):
+    prior: Array
+
+    @cached_property
+    def factor(self) -> Factor:
+        prior = self.prior
+        definite = prior.diagonal().min() > 0 and is_psd(prior, slack=-8 * len(prior) * EPS)
+        if not definite or (factor := definite_factor(prior)) is None:
+            raise InputError(
+                "prior is singular, but it must be positive definite. Add a small multiple of "
+                "the identity."
+            )
+        return factor
 
 
 @dataclass(frozen=True, eq=False)
-class LogDet(Regulariser):
+class LogDet(_FromPrior):
     """lam times the divergence."""
 
-    prior: Array
     lam: float = 1.0
-
-    @cached_property
-    def _factor(self) -> Factor:
-        return _factor_of(self.prior)
 
     @property
     def root(self) -> Array:
         """A lower triangular V for which V'V is near P⁻¹. Raises if the prior is singular."""
-        return self._factor.V
+        return self.factor.V
 
     def value(self, point: Factor) -> Ball:
         if np.array_equal(point.M, self.prior):
@@ -68,7 +69,7 @@ class LogDet(Regulariser):
         Ostrowski's theorem the two sets differ by factors within k of 1, which moves each phi by at
         most k |s - 1| + k². And |s - 1| is at most 2 phi(s) + sqrt(2 phi(s)).
         """
-        d, squares, spread = len(T.mid), T.square(), spread + self._factor.inverse_spread
+        d, squares, spread = len(T.mid), T.square(), spread + self.factor.inverse_spread
         D = phi(squares.diagonal()).sum() + squares[np.tri(d, k=-1, dtype=bool)].sum()
         k, most = spread / (1 - spread), D.high
         if not (0 <= k <= 0.5 and most < math.inf):
@@ -86,7 +87,7 @@ class LogDet(Regulariser):
         a, Z = (Ball(-S.weights[live]) / self.lam).low, S.differences[live]
         if not np.isfinite(a).all() or (L := inverse_factor(self.root, Z, a)) is None:
             return Conjugate(math.inf)
-        L, spread = np.tril(L), self._factor.inverse_spread
+        L, spread = np.tril(L), self.factor.inverse_spread
         Y, T = Ball.rounded(Z) @ L, Ball(self.root) @ L
         F = T.gram(np.ones(len(L))) + Y.gram(a) - np.eye(len(L))
         misfit = F.square().sum().sqrt().widened(T.square().sum().high * spread / (1 - spread))
@@ -107,18 +108,13 @@ class LogDet(Regulariser):
 
 
 @dataclass(frozen=True, eq=False)
-class TiltedLogDet(Regulariser):
+class TiltedLogDet(_FromPrior):
     """The divergence plus sum weights d_M over some pairs, which is
     <tilt, M> - log det M + log det P - d for tilt = P⁻¹ + sum weights zz'."""
 
-    prior: Array
     X: Array
     pairs: IntArray
     weights: Array
-
-    @cached_property
-    def factor(self) -> Factor:
-        return _factor_of(self.prior)
 
     @cached_property
     def tilt(self) -> Ball:

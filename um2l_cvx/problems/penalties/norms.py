@@ -112,9 +112,6 @@ class _GroupNorm(PenaltyTerm):
         W = witness.get(self.witnesses[0], np.zeros((d, d)))
         return cover_of(W, 0.0 if self._longest(W) <= self.lam else math.inf)
 
-    def take(self, witness: Witness, excess: Array, level: float) -> Witness:
-        return {**witness, self.witnesses[0]: witness.get(self.witnesses[0], 0.0) + excess}
-
     def gauge(self, witness: Witness) -> float:
         """With room for the norms to be computed again."""
         W = witness.get(self.witnesses[0], np.zeros((1, 1)))
