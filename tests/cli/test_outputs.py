@@ -11,8 +11,8 @@ from cli.running import refusal, run
 from helpers import blobs
 
 import um2l_cvx as um
-from um2l_cvx.cli.evaluation import run as folds
-from um2l_cvx.cli.page import document
+from um2l_cvx.cli import _evaluation as folds
+from um2l_cvx.cli import _page as document
 
 X, y = blobs(0, spread=2)
 TABLE = pd.DataFrame(X, columns=[*"abcd"]).assign(kind=np.array(["=x()", "y", "z"])[y])

@@ -13,7 +13,7 @@ from scipy.spatial.distance import cdist
 from sklearn.metrics import balanced_accuracy_score
 
 import um2l_cvx as um
-from um2l_cvx.cli.evaluation.retrieval import ranking
+from um2l_cvx.cli._trials import ranking
 
 X, y = blobs(0, spread=2)
 KINDS, NAMES = np.array([*"uvw"])[y], np.array([f"item{j}" for j in range(30)])

@@ -9,14 +9,7 @@ import numpy as np
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.tables.cells import near_twins
 from um2l_cvx.cli import _fitted, _options
-from um2l_cvx.cli._options import (
-    SourceOptions,
-    TableOptions,
-    argument,
-    given,
-    option,
-    refuse_options,
-)
+from um2l_cvx.cli._options import SourceOptions, TableOptions, argument, given, option
 from um2l_cvx.cli._outputs import Outputs, table_kind
 from um2l_cvx.cli._report import Report, summary, tell
 from um2l_cvx.cli._sample import Dataset, digest
@@ -209,7 +202,7 @@ def _rows(model: Any, data: Path, table: TableOptions) -> Any:
     from um2l_cvx._base.tables.preparation import Schema
     from um2l_cvx.cli.tables.dataset import read_dataset
 
-    refuse_options(given(table).keys() & _options.FOR_COMPARISONS, "rows of features")
+    _options.refuse_options(given(table).keys() & _options.FOR_COMPARISONS, "rows of features")
     names = vars(model).pop("feature_names_in_", None)
     schema = Schema.of(model.reading_, names, model.n_features_in_)
     if table.missing == "impute" and schema.fills is None:

@@ -43,14 +43,13 @@ def demo() -> Report:
         # From the usual annealed start the loop has nothing left to show, so begin plainly.
         alternate_columns = [np.diag(np.arange(X.shape[1]) % 2 == k) for k in range(2)]
         check = checking.crosscheck(problem, init=alternate_columns, max_iter=10)
-    report = _comparison_report([check])
     introduction = (
         f"UM2L (ADS) on scikit-learn's wine data: {len(X)} rows, {X.shape[1]} features, "
         f"{len(triplets)} triplets, {problem.n_metrics} metrics.\n"
         "Each step fixes the metric that measures each near pair, which leaves a convex problem.\n"
         "Two independent solvers attack it, and both answers are rescored and bounded.\n\n"
     )
-    return Report(report.fields, introduction + report.text, report.passed)
+    return _comparison_report([check], introduction)
 
 
 def crosscheck(
@@ -214,7 +213,7 @@ def _pose(
     return problems, column_units(holder, problems[0].shape)
 
 
-def _comparison_report(checks: list[checking.CrossCheck]) -> Report:
+def _comparison_report(checks: list[checking.CrossCheck], introduction: str = "") -> Report:
     steps: list[dict[str, Any]] = []
     for s in (step for check in checks for step in check.steps):
         answers = {"fast": described(s.fast), "oracle": described(s.oracle)}
@@ -237,4 +236,4 @@ def _comparison_report(checks: list[checking.CrossCheck]) -> Report:
     lines.append(f"\nEnded with status {status} at objective {objective:.9g}.")
     lines.append(f"The solvers {'agree' if agree else 'DO NOT agree'}.")
     fields = {"agree": agree, "status": status, "objective": objective, "steps": steps}
-    return Report(fields, "\n".join(lines), agree)
+    return Report(fields, introduction + "\n".join(lines), agree)

@@ -77,7 +77,7 @@ def fit(
       um2l-cvx fit ste triplets.csv --subject worker --out maps.um2l
       um2l-cvx fit gmkl concrete.csv --label strength --task regression
     """
-    from um2l_cvx.cli.page.document import write_page  # these load pandas and scikit-learn
+    from um2l_cvx.cli._page import write_page  # these load pandas and scikit-learn
     from um2l_cvx.cli.tables.write import write_matrix, write_table
 
     report, interrupt = page.report, None
@@ -128,7 +128,7 @@ def fit(
         **_fitted.outcome(fitted),
         **written,
     }
-    features = {"features": getattr(task.sample, "feature_names", None)}
+    features = {"features": task.sample.feature_names}
     return Report(fields | features, summary(fields), errors=files.errors, interrupt=interrupt)
 
 
@@ -143,8 +143,8 @@ def _save(fitted: Any, task: Task, path: Path, interrupted: bool) -> None:
     """With what reads later files alike. The caller's model goes on taking bare rows."""
     model, sample = copy(fitted), task.sample
     model.reading_ = sample.reading | ({"interrupted": True} if interrupted else {})
-    if names := getattr(sample, "feature_names", None):
-        model.feature_names_in_ = np.array(names, dtype=object)
+    if sample.feature_names:
+        model.feature_names_in_ = np.array(sample.feature_names, dtype=object)
     save(model, path)
 
 
@@ -184,8 +184,8 @@ def evaluate(
       um2l-cvx evaluate um2l items.csv --id name --triplets judgements.csv --json
       um2l-cvx evaluate tste triplets.csv --folds 10
     """
-    from um2l_cvx.cli.evaluation.run import cross_validate  # these load scikit-learn
-    from um2l_cvx.cli.page.document import write_page
+    from um2l_cvx.cli._evaluation import cross_validate  # these load scikit-learn
+    from um2l_cvx.cli._page import write_page
 
     (files := Outputs(force, data, *vars(stated.source).values())).require(page.report, PAGE)
     task = prepare(name, data, stated, replace(fitting, n_jobs=None))

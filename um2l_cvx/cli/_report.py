@@ -58,11 +58,7 @@ def described(found: Any) -> dict[str, Any]:
     """The fields of a solution or a verdict, which are empty if there is none."""
     if found is None:
         return {"status": None, "objective": None, **bounds(None), "notes": []}
-    fields = {
-        "status": str(found.status),
-        "objective": found.objective,
-        **bounds(found.certificate),
-    }
+    fields = {"status": found.status, "objective": found.objective, **bounds(found.certificate)}
     solved = {"solver": found.solver, "seconds": found.elapsed} if hasattr(found, "solver") else {}
     return fields | solved | {"notes": list(found.notes)}
 

@@ -23,6 +23,7 @@ class Sample:
     subjects: NDArray[Any] | None = None
     listed: dict[str, "Sample"] = field(default_factory=dict)  # comparisons of rows, by their role
     reading: dict[str, Any] = field(default_factory=dict)  # saved, to read later files alike
+    feature_names: list[str] | None = None
     encoding: str | None = None  # of the file, if it is text
     lines: list[int] | None = None  # of each comparison, unless each line gave exactly one
 
@@ -68,10 +69,6 @@ class Dataset(Sample):
     kept: BoolArray  # the file's rows that X holds
     gaps: BoolArray  # by row of X, and by column before its preparation
     unlabeled: Any  # the mark of a row without a class, as y spells it
-
-    @property
-    def feature_names(self) -> list[str] | None:
-        return self.schema.feature_names
 
     def in_place(self, values: NDArray[Any]) -> list[Any]:
         """An entry for each row of the file, so that they line up: None for one left out."""

@@ -2,7 +2,6 @@
 
 import math
 import os
-import zipfile
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -64,9 +63,7 @@ def open_arrays(path: PathLike) -> Arrays | None:
 
 def _open_npz(path: str) -> Arrays:
     npy, shapes = np.lib.format, {}
-    with zipfile.ZipFile(path) as archive:
-        size = sum(entry.file_size for entry in archive.infolist())
-        disk.refuse_above(size, disk.MAX_ARRAY_BYTES, path)
+    with containers.open_zip(path, path, disk.MAX_ARRAY_BYTES) as archive:
         for name in archive.namelist():
             with archive.open(name) as member:
                 first = npy.read_magic(member) == (1, 0)

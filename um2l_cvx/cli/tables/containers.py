@@ -1,6 +1,7 @@
 """What the readers share: what is sought, choosing a part of a file, and why a library failed."""
 
 import os
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.tables.cells import listed, quoted
 from um2l_cvx.cli._options import TableOptions
-from um2l_cvx.files.disk import PathLike
+from um2l_cvx.files.disk import PathLike, refuse_above
 
 #: The usual names of the array or sheet of features.
 FEATURES = ("X", "data", "features", "fea")
@@ -57,6 +58,13 @@ def reading(path: PathLike, kind: str, remedy: str = "Save or copy it again.") -
             f"{path} is damaged, or is no {kind} that can be read "
             f"({type(error).__name__}: {error}). {remedy}"
         ) from error
+
+
+def open_zip(file: Any, path: str, limit: int) -> zipfile.ZipFile:
+    """zipfile never gives more of a member than its declared size, so this bounds the work."""
+    archive = zipfile.ZipFile(file)
+    refuse_above(sum(entry.file_size for entry in archive.infolist()), limit, path)
+    return archive
 
 
 def choose_part(path: PathLike, kind: str, names: list[str], asked: str | None, usual: Any) -> str:

@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ from numpy.random import Generator
 from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.metrics import r2_score, recall_score, roc_auc_score
+from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances
 from sklearn.neighbors import NearestNeighbors
 from sklearn.svm import SVC, SVR
 
@@ -18,10 +20,10 @@ from um2l_cvx._base.checks import as_count
 from um2l_cvx._base.errors import InputError, warn
 from um2l_cvx._base.triplets import linked_sets
 from um2l_cvx._base.types import Array, BoolArray, IntArray
+from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._numerics.stress import as_quadruplets
 from um2l_cvx.cli._sample import Dataset, Sample
 from um2l_cvx.cli._task import Task
-from um2l_cvx.cli.evaluation.retrieval import search_scores
 from um2l_cvx.estimators._base import column_scales
 from um2l_cvx.estimators._folds import Split, row_blocks, split_comparisons, split_rows
 from um2l_cvx.estimators._votes import vote
@@ -31,6 +33,7 @@ Result: TypeAlias = tuple[Any, dict[str, Any]]
 
 _MANY_CLASSES, _SMALL_CLASS = 30, 10  # the second is for the median
 _PLAIN = "standardised Euclidean distance"
+_MOST_QUERIES = 2000
 
 
 class Trial(ABC):
@@ -196,7 +199,7 @@ class OfClasses(_OfRows):
         def relevance(rows: IntArray) -> Array:
             return np.where(copies[rows, None] == copies, np.nan, y[rows, None] == y)
 
-        return model, search_scores(model, test.X, test.X, relevance, test.weights, seed)
+        return model, _search_scores(model, test.X, test.X, relevance, test.weights, seed)
 
 
 class _OfListed(Trial):
@@ -280,7 +283,7 @@ class OfQueries(_OfListed):
         places = np.searchsorted(queries, asked), np.searchsorted(documents, wanted)
         links = sparse.csr_array((np.ones(len(asked)), places), (len(queries), len(documents)))
         sets = self.X[queries], self.X[documents]
-        return model, search_scores(model, *sets, lambda q: links[q].sign().toarray(), None, seed)
+        return model, _search_scores(model, *sets, lambda q: links[q].sign().toarray(), None, seed)
 
 
 class OfMap(Trial):
@@ -320,3 +323,49 @@ class OfMap(Trial):
             lead = np.sum((c - d) ** 2 - (a - b) ** 2, axis=1)
         plain = np.average((1 + np.sign(lead)) / 2, weights=test.weights)
         return model, {"score": model.score(**test.arguments), "baseline": plain}
+
+
+def _search_scores(
+    model: Any,
+    queries: Array,
+    items: Array,
+    relevance: Callable[[IntArray], Array],
+    weights: Array | None,
+    seed: int,
+) -> dict[str, float]:
+    """MAP@R and precision at 1, averaged over the queries that have something to find.
+
+    For some queries, ``relevance`` marks each item: 1 to find, 0 not, and NaN to pass over.
+    """
+    asked = np.random.default_rng(seed).permutation(len(queries))[:_MOST_QUERIES]
+    found = []
+    for part in blocks(len(asked), len(items), entries=2**22):
+        marks, some = relevance(asked[part]), queries[asked[part]]
+        scores = _similarity(model, some, items), cosine_similarity(some, items)
+        found.append(np.hstack([ranking(each, marks) for each in scores]))
+    values = np.vstack(found)
+    if not (counted := ~np.isnan(values[:, 0])).any():
+        raise InputError("No held-out row has another of its class to find. Pass --no-retrieval.")
+    means = np.average(values[counted], 0, None if weights is None else weights[asked[counted]])
+    names = "score", "precision_at_1", "baseline", "baseline_precision_at_1"
+    return dict(zip(names, means.tolist(), strict=True))
+
+
+def _similarity(model: Any, queries: Array, items: Array) -> Array:
+    if hasattr(model, "similarity"):
+        return model.similarity(queries, items)
+    if getattr(model, "n_metrics_", 1) == 1:
+        return -euclidean_distances(model.transform(queries), model.transform(items))
+    pairs = (np.stack(np.broadcast_arrays(query, items), axis=1) for query in queries)
+    return np.array([model.pair_score(each) for each in pairs])
+
+
+def ranking(scores: Array, marks: Array) -> Array:
+    """Each query's average precision over as many places as it has items to find, and whether its
+    first is one of those (Musgrave, Belongie and Lim, 2020). A tie goes against the search."""
+    wanted = (marks == 1).sum(axis=1)
+    order = np.lexsort((marks, np.where(np.isnan(marks), np.inf, -scores)))[:, : wanted.max() or 1]
+    places = np.arange(1, order.shape[1] + 1)
+    hits = (np.take_along_axis(marks, order, axis=1) == 1) & (places <= wanted[:, None])
+    precision = (hits * hits.cumsum(axis=1) / places).sum(axis=1) / np.where(wanted, wanted, np.nan)
+    return np.column_stack([precision, hits[:, 0]])

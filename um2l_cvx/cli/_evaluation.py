@@ -1,4 +1,4 @@
-"""Run the folds, and say what their scores show."""
+"""Cross-validation of any model, beside a baseline that learns no metric."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from um2l_cvx._base.types import Array
 from um2l_cvx._base.workers import as_jobs
 from um2l_cvx.cli._fitted import outcome
 from um2l_cvx.cli._task import Task
-from um2l_cvx.cli.evaluation.trials import Trial, trial_for
+from um2l_cvx.cli._trials import Trial, trial_for
 from um2l_cvx.estimators._folds import Split
 
 _MEASURES = {"r2": "R²", "auc": "area under the ROC curve", "map_at_r": "MAP@R"}

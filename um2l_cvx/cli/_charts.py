@@ -25,18 +25,13 @@ _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 408, 10, 200
 
 
 def tag(name: str, /, *children: Child, **attributes: object) -> Element:
-    """An attribute is spelt ``class_`` for ``class``, and ``text_anchor`` for ``text-anchor``."""
+    """It holds text or elements. ``class_`` spells class, and ``text_anchor`` text-anchor."""
     node = Element(name)
+    node.text = printable("".join(child for child in children if isinstance(child, str)))
+    node.extend(child for child in children if isinstance(child, Element))
     for key, value in attributes.items():
         spelt = f"{value:.1f}" if isinstance(value, float) else str(value)
         node.set(key.rstrip("_").replace("_", "-"), spelt)
-    for child in children:
-        if isinstance(child, Element):
-            node.append(child)
-        elif len(node):
-            node[-1].tail = (node[-1].tail or "") + printable(child)
-        else:
-            node.text = (node.text or "") + printable(child)
     return node
 
 

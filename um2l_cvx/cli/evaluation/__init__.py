@@ -1,1 +1,0 @@
-"""Cross-validation of any model, beside a baseline that learns no metric."""

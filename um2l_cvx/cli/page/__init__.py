@@ -1,1 +1,0 @@
-"""``--report``: one page of HTML, with no script and nothing to fetch."""
