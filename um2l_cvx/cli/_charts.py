@@ -112,6 +112,7 @@ def bars(caption: str, names: Sequence[str], weights: Array, most: int = 12) -> 
         return figure(caption, tag("p", "Every weight is zero."))
     shares = weights / np.abs(weights).sum()
     order = np.argsort(-np.abs(shares), kind="stable")
+    most += len(order) == most + 1  # a single other might as well be named
     rows: list[list[Child]] = []
     for j in order[:most]:
         bar = tag("div", class_="bar", style=f"width:{abs(shares[j] / shares[order[0]]):.1%}")

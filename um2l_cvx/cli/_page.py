@@ -31,7 +31,8 @@ h1 { font-size: 1.6rem; margin-bottom: 0 }
 h2 { font-size: 1.2rem; margin-top: 2.2rem; border-bottom: 1px solid #ccc }
 section { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: .92rem }
-th, td { text-align: left; vertical-align: top; padding: .15rem 1.4rem .15rem 0 }
+th, td { text-align: left; vertical-align: top; padding: .15rem 1.4rem .15rem 0;
+  white-space: pre-wrap }
 th { border-bottom: 1px solid #ccc }
 figure { margin: 0; break-inside: avoid }
 figcaption { font-weight: 600; font-size: .92rem }
