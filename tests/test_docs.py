@@ -84,6 +84,7 @@ def run_command(line):
             assert line in CI, "Neither this test nor .ci/run runs this command."
 
 
+@pytest.mark.filterwarnings("ignore:.* found in sys.modules")  # one experiment imports another
 @each_page
 def test_samples_run_in_order_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
