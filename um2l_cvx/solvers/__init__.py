@@ -1,4 +1,7 @@
-"""Solvers in NumPy and SciPy. Internal: reach them through ``um2l_cvx.solve``."""
+"""Solvers in NumPy and SciPy. Internal: reach them through ``um2l_cvx.solve``.
+
+They only propose. The run judges every point afresh, so no constant here can affect a bound.
+"""
 
 from collections.abc import Callable
 from typing import Any

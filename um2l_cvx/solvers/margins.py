@@ -22,7 +22,6 @@ from um2l_cvx.solvers.interior.finish import can_finish, finish, finish_work
 from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
-# Tuning. None of it can affect validity.
 _MAX_FINISHES = 3
 _NEARLY_THERE = 30  # a gap within this many tolerances is likely to close without a finish
 _FAR_PATIENCE, _NEAR_PATIENCE = 0.7, 3.0  # the stages' work before a finish, in finishes

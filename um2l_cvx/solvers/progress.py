@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 
 from um2l_cvx._run import Run
 
-# Tuning. None of it can affect validity.
 #: A point is judged when its estimated gap has shrunk by this factor; within tol, by the second.
 _REPORT, _RESCORE = 0.03, 0.5
 _FINAL_PATIENCE = 3  # points that seem within tol and gain nothing, after which rounding has won

@@ -20,7 +20,6 @@ from um2l_cvx.solvers.first_order.factor_descent import Curvature, Iterate, mini
 from um2l_cvx.solvers.first_order.losses import smooth_loss
 from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 
-# Tuning. None of it can affect validity.
 _MOST_PAIRS = 2**23  # inside the margin, at a point that is worth a visit
 _BAND, _TILE = 512, 512  # the rows and the columns of one product
 _STEPS, _MAX_STAGES = 15, 12

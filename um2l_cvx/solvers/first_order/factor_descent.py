@@ -19,7 +19,6 @@ from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.first_order.penalties import Reward, SmoothPenalty, SmoothSum, smooth_penalty
 from um2l_cvx.solvers.presolve.framed import Framed
 
-# Tuning. None of it can affect validity, since the run judges every point afresh.
 _SAMPLE = 4000  # pairs that are enough to estimate a preconditioner
 _SQUEEZED = 1e-2  # a column goes once its weight is this small beside the slack along it
 _NEW_COLUMN = 0.3  # a new column starts this share of the way to its best size
@@ -115,10 +114,10 @@ def minimise_stage(
 
     start = np.concatenate([each.start.ravel() for each in scaled]) / np.where(scale, scale, 1)
     fresh = np.concatenate([each.fresh_entries() for each in scaled])
-    for _ in range(8 if fresh.any() else 0):  # new columns must not make matters worse
+    for count in range(12 if fresh.any() else 0):  # new columns must not make matters worse
         if function(start)[0] <= before + 1e-12 * abs(before):
             break
-        start[fresh] *= 0.2
+        start[fresh] *= 0.2 ** max(count - 2, 1)
     root = hessian_root(scaled) if hessian_root and start.size else None
     if root is None:
         return unpack(method.minimise(function, start))

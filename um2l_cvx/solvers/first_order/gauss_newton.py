@@ -13,7 +13,6 @@ from um2l_cvx.solvers.first_order.factor_descent import Scaled
 from um2l_cvx.solvers.first_order.penalties import SmoothPenalty
 from um2l_cvx.solvers.first_order.working_set import RowLoss
 
-# Tuning. None of it can affect validity.
 _MAX_ENTRIES = 1e7  # of the Jacobian
 _DAMPING = 1e-3  # of the diagonal preconditioner, for rows that are about to gain curvature
 

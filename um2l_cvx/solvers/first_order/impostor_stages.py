@@ -20,7 +20,6 @@ from um2l_cvx.solvers.first_order.initialisation import nearest_impostor_rows, o
 from um2l_cvx.solvers.first_order.stages import LEAST_REACH, TENURE, HessianRoot, Round, Stages
 from um2l_cvx.solvers.first_order.working_set import Astray
 
-# Tuning. None of it can affect validity, since the run judges every point on every row.
 _OPENING_RHO, _OPENING_REACH = 0.16, 0.15  # after a start that was chosen with care
 _WIDE = 48  # columns from which the first descent does without a working set
 _SPARSE = 0.02  # with fewer rows than this for each point, the classes count as far apart
@@ -47,6 +46,9 @@ class ImpostorStages(Stages):
         super().__init__(problem, run)
         if run.request.expired():
             return
+        if not (self.scan.complete or self.fold):  # without its rows at the kink, a step collapses
+            self.limit *= 2
+            self.admit(self.judge(self.factors))
         if self.is_wide and not self.fold:  # that descent has done the work of a first stage
             distances = self.working.distances(self.factors)
             loss = self.smoothing(self.working, distances, self.working.sizes(distances))

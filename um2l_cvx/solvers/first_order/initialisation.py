@@ -13,7 +13,6 @@ from um2l_cvx._numerics.pairs import Coordinates, pair_differences, pair_operato
 from um2l_cvx.problems.margins.impostors import AllImpostors
 from um2l_cvx.problems.margins.objective import Margins
 
-# Tuning. None of it can affect validity.
 _SIDE = 1000  # the most target pairs in the sample, and the most impostors
 _QUANTILES = 200  # margins that stand for the sample
 _SIZES = 2.0 ** np.arange(-8, 12, 1 / 3)  # mean near distances to try, in margins

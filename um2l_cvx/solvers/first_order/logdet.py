@@ -24,7 +24,6 @@ from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_first_order
 
-# Tuning. None of it can affect validity.
 _STEPS, _MOST_STEPS = 30, 200  # that each round may take beyond the last; in one round
 _FIRST_RHO, _NARROWING = 1 / 30, 1 / 3  # a fit may curve 1 / rho times as much as the divergence
 _PATIENCE = 20  # rounds without progress

@@ -18,7 +18,6 @@ from um2l_cvx.solvers.first_order.losses import smooth_loss
 from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.progress import Progress
 
-# Tuning. None of it can affect validity, since the run judges every point afresh.
 _MANY_ROWS = 2_000_000  # from which this method serves any problem of its kind
 _SHARED_ROWS, _SHARING = 10_000, 1.5  # and a rough one, if so many triplets share each pair
 _STEPS, _PATIENCE = 20, 40  # steps in one stage; stages without progress

@@ -18,7 +18,6 @@ from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.first_order.penalties import SmoothPenalty
 from um2l_cvx.solvers.first_order.working_set import RowLoss, WorkingSet
 
-# Tuning. None of it can affect validity, since the run judges every point on every row.
 _MAX_ROWS = 2**23  # of those that are not listed anyway
 _STEPS, _MAX_STEPS = 10, 100  # that each stage may take beyond the last; in one stage
 _FEW_ROWS, _MANY_ROWS = 1000, 200_000  # too few to screen; too many to take a whole margin of
@@ -29,6 +28,7 @@ _LEAST_SLOPE = 1e-9  # the smoothing follows the multipliers' size down to here
 _REDUCTION, _NEWTON_REDUCTION, _DEEPEST = 0.1, 0.02, 3e-3
 _TIGHT, _HEAD_START = 1e-5, 4  # a warm solve to this tol skips so many of the first, short stages
 _MATCHED, _NEARLY_MATCHED = 2.0, 6.0  # mismatches, in tolerances: rho stays; stages go deep
+_NEAR = 0.03  # and from this gap they may also be long
 _COMPACT = 1e3  # near distances from the centre, within which points may be summed before pairs
 _BLIND = 0.2  # a stage is blind if rows outside the working set cost this share of the gap
 TENURE = 3  # stages that a row stays after its multiplier has gone; more as the solve goes on
@@ -196,7 +196,8 @@ class Stages(Iterate):
         method.steps, method.reduction = _STEPS * (1 + _HEAD_START * self.is_warm), reduction
         if self.mismatch < _NEARLY_MATCHED * tol:
             needed = max(0.3 * tol / max(min(run.gap, self.unsettled), tol), _NEWTON_REDUCTION)
-            method.steps, method.reduction = _MAX_STEPS, min(reduction, needed)
+            method.reduction = min(reduction, needed)
+            method.steps = _MAX_STEPS if min(run.gap, self.unsettled) < _NEAR else method.steps
         term = RowLoss(working, loss)
         root = partial(hessian_root, term, self.penalties) if hessian_root else None
         factors = minimise_stage(self, term, method, root)
@@ -225,7 +226,7 @@ class Stages(Iterate):
         self, start: list[Array], previous: float, found: Round, close: IntArray
     ) -> IntArray:
         """Try again from the same point, with the close rows in sight."""
-        self.factors, self.objective = start, previous
+        self.factors, self.objective, self.rounding = start, previous, 0.0
         return close
 
     def stage(self, hessian_root: HessianRoot | None = None) -> float:

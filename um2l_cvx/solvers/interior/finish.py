@@ -17,7 +17,6 @@ from um2l_cvx.solvers.interior.blocks import Block, newton_block
 from um2l_cvx.solvers.interior.cones import entries_of, margin_cone
 from um2l_cvx.solvers.presolve.framed import Framed
 
-# Tuning. None of it can affect validity, since the run judges every point afresh.
 _MAX_ENTRIES = 3e7  # of the dense matrices
 _LEAST_START = 0.03  # the first gap, as a share of the loss at zero, if the objective is smaller
 _INSIDE = 0.03  # the share of a typical metric that is added to make the start definite

@@ -21,7 +21,6 @@ from um2l_cvx.problems.models.svm import SVMProblem
 from um2l_cvx.solvers.outer.starts import descend
 from um2l_cvx.solvers.special.gmkl import dual_form
 
-# These steer the search. None can affect the objective that is reported, or an SVM's certificate.
 _ROUNDS = 2000
 #: Each SVM is solved to this fraction of tol.
 _INNER = 0.01

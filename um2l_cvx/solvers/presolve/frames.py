@@ -89,9 +89,6 @@ class Frame:
             n: self.cobasis @ W @ self.cobasis.T if W.ndim == 2 else W for n, W in witness.items()
         }
 
-    def lift_symmetric(self, N: Array) -> Array:
-        return self.lift(gram_factor(N))
-
 
 @singledispatch
 def frame_for(penalty: PenaltyTerm, points: Points) -> Frame:
@@ -120,11 +117,11 @@ def kept_frame(penalty: PenaltyTerm, view: Whitened, support: Support, points: P
 @frame_for.register(UnitTrace)
 def span_frame(penalty: PenaltyTerm, points: Points) -> Frame:
     """The span of the data, for a penalty that no rotation changes."""
-    return orthonormal_frame(penalty, data_axes(points, spare=isinstance(penalty, UnitTrace)))
-
-
-def is_rotation_invariant(penalty: PenaltyTerm) -> bool:
-    return frame_for.dispatch(type(penalty)) is span_frame
+    axes = data_axes(points, spare=isinstance(penalty, UnitTrace))
+    if isinstance(penalty, Frobenius) and penalty.centre and axes.shape[1] < len(axes):
+        unseen = np.eye(len(axes)) - axes @ axes.T
+        return Frame(axes, axes, penalty, rest=unseen @ unseen.T)
+    return Frame(axes, axes, penalty)
 
 
 def data_axes(points: Points, *, spare: bool) -> Array:
@@ -177,13 +174,6 @@ def _span_of(points: Points) -> Array:
 def _is_wild(rows: Array, tamed_rows: Array) -> bool:
     """Whether some value is so far out that it could hide a direction."""
     return bool((np.ptp(rows, axis=0) > 2 * np.ptp(tamed_rows, axis=0)).any())
-
-
-def orthonormal_frame(penalty: PenaltyTerm, axes: Array) -> Frame:
-    if isinstance(penalty, Frobenius) and penalty.centre and axes.shape[1] < len(axes):
-        unseen = np.eye(len(axes)) - axes @ axes.T
-        return Frame(axes, axes, penalty, rest=unseen @ unseen.T)
-    return Frame(axes, axes, penalty)
 
 
 @frame_for.register(L21)

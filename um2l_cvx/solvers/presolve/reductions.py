@@ -16,10 +16,9 @@ from um2l_cvx.problems.models.lmnn import LMNNProblem
 from um2l_cvx.problems.models.pairs import PairProblem
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.penalties import penalty_terms
-from um2l_cvx.problems.penalties.constraints import UnitTrace
 from um2l_cvx.problems.problem import Problem
 from um2l_cvx.problems.twin import Twin, has_twin
-from um2l_cvx.solvers.presolve.frames import data_axes, is_rotation_invariant, orthonormal_frame
+from um2l_cvx.solvers.presolve.frames import data_axes
 
 #: From this many columns, a problem with fewer rows is judged without any d × d matrix.
 WIDE = 1000
@@ -51,16 +50,15 @@ def reduction_of(problem: Problem) -> Reduction | None:
 
 @reduction_of.register
 def _(problem: UM2LProblem) -> Reduction | None:
-    return (
-        _into_twin(problem) or _into_span(problem) or _into_one_metric(problem) or collapse(problem)
-    )
+    return _into_twin(problem) or _into_one_metric(problem) or collapse(problem)
 
 
 @reduction_of.register(LMNNProblem)
 @reduction_of.register(PairProblem)
 def _into_twin(problem: MarginProblem) -> Reduction | None:
     margins, points = problem.margins, problem.margins.points
-    if points.d < max(WIDE, len(points.used) + 1) or not has_twin(margins):
+    least = 0 if isinstance(problem, UM2LProblem) else WIDE  # its outer loop judges many points
+    if points.d < max(least, len(points.used) + 1) or not has_twin(margins):
         return None
     spare = any(map(margins.fixes_trace, range(len(margins.penalties))))
     if not (axes := data_axes(points, spare=spare)).size:
@@ -76,27 +74,6 @@ def _into_twin(problem: MarginProblem) -> Reduction | None:
         lift_multipliers=lambda multipliers: multipliers,
         note=_SPAN_NOTE.format(axes.shape[1]),
         twin=twin,
-    )
-
-
-def _into_span(problem: UM2LProblem) -> Reduction | None:
-    """With more columns than rows, work in the span of the data if the penalties allow."""
-    points, penalties = problem.margins.points, problem.margins.penalties
-    shaped = problem.constraints or problem.diagonal or problem.rank is not None
-    if points.d <= len(points.used) or shaped or not all(map(is_rotation_invariant, penalties)):
-        return None
-    axes = data_axes(points, spare=any(isinstance(g, UnitTrace) for g in penalties))
-    if not 0 < axes.shape[1] < points.d:
-        return None
-    X = points.centred @ axes
-    X[:, np.abs(X).max(axis=0) < 1e-59] = 0  # below what a problem accepts
-    smaller, frames = problem.replace(X=X), [orthonormal_frame(g, axes) for g in penalties]
-    return Reduction(
-        smaller,
-        restrict=lambda x: smaller.make_feasible(axes.T @ x @ axes),
-        lift=lambda x: np.stack([f.lift_symmetric(N) for f, N in zip(frames, x, strict=True)]),
-        lift_multipliers=lambda multipliers: multipliers,
-        note=_SPAN_NOTE.format(axes.shape[1]),
     )
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx._numerics.linalg import blocks, gram_factor, medians, symmetrize
-from um2l_cvx._numerics.pairs import pair_differences
+from um2l_cvx._numerics.linalg import blocks, gram_factor, medians
+from um2l_cvx._numerics.pairs import ManyPairs, pair_differences
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.bilinear import BilinearProblem
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
@@ -30,11 +30,7 @@ def _axes(rows: Array) -> tuple[Array, Array]:
 
 def _differences_root(points: Array, pairs: IntArray) -> Array:
     """A square matrix with the scatter of the pairs' differences, which are not formed."""
-    n, d = points.shape
-    links = sparse.csr_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(n, n))
-    degrees = np.bincount(pairs.ravel(), minlength=n)[:, None]
-    scatter = points.T @ (degrees * points - (links + links.T) @ points)
-    L = gram_factor(symmetrize(scatter))
+    L, d = gram_factor(ManyPairs(points, pairs).scatter(np.ones(len(pairs)))), points.shape[1]
     return np.pad(L.T, ((0, d - L.shape[1]), (0, 0)))
 
 

@@ -20,7 +20,6 @@ from um2l_cvx.solvers.presolve.frames import whitened_frame
 from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_first_order
 
-# Tuning. None of it can affect validity.
 _ROUNDS, _PATIENCE = 200, 25
 _FIRST_RANK = 20
 _LEAST_RHO = 1 / 300  # the shortfall that moves a multiplier by a typical one

@@ -16,7 +16,6 @@ from um2l_cvx.solvers.first_order.fista import accelerated
 from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
-# None of these can affect validity.
 _PIVOTS = 25
 #: The C that stands for a hard margin, when the kernel's diagonal is about 1.
 _HARD = 1e11

@@ -21,7 +21,6 @@ from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast
 from um2l_cvx.solvers.special.kernel_weights import weight_steps
 
-# None of these can affect validity.
 #: Rounding has won after more exact scores in a row than this, each leaving this much of the gap.
 _PATIENCE, _PROGRESS = 2, 0.9
 #: From here, an n x n factorisation in each step of the path costs more than a whole SVM.

@@ -73,7 +73,6 @@ class Graph:
         return S @ L
 
 
-# Tuning. None of it can affect validity.
 _SMALL = 30  # up to this many objects, the general method and its Newton finish are quicker,
 _MANY, _DENSE = 200, 20  # and below this many, if each pair is in so many comparisons
 _FIRST_RANK = 0.8  # times the root of the number of comparisons

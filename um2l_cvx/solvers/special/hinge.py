@@ -17,7 +17,6 @@ from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.interior.cones import MarginCone
 from um2l_cvx.solvers.progress import Progress, checkpoints
 
-# Tuning. None of it can affect validity.
 _CLEARANCE = 1 + 1e-9  # beyond the rounding of a lead
 _EVERY, _NEAR = 5, 10  # until the gap is within so many tolerances, one round in so many is offered
 _ROUNDS, _PATIENCE = 150, 125

@@ -16,7 +16,6 @@ from um2l_cvx.solvers.presolve.frames import whitened_frame
 from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_first_order
 
-# Tuning. None of it can affect validity, since the run judges every point afresh.
 _FIRST_RANK = 4
 _ROUNDS = 60
 _TINY = 1e-150

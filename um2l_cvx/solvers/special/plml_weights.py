@@ -18,7 +18,6 @@ from um2l_cvx.solvers.first_order.fista import accelerated
 from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
-# Tuning. None of it can affect validity.
 _STEPS = 50  # between two certificates
 _PATIENCE = 40  # rounds without progress
 _MOST_FOR_NEWTON = 20_000  # weights; beyond it the factor of the Hessian may fill the memory

@@ -19,7 +19,6 @@ from um2l_cvx.solvers.special.hinge import (
     multiplier_method,
 )
 
-# Tuning. None of it can affect validity.
 _BATCH = 60  # directions that join the working set at a time, or half as many as it has
 _PRUNED_ROUNDS, _IDLE = 12, -0.05  # in these, a direction leaves if its excess is below this
 _ROUGH = 5e-2  # from this gap on, the multipliers say which directions are missing

@@ -12,7 +12,6 @@ from um2l_cvx.problems.models.sdml import SDMLProblem
 from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 
-# None of these can affect validity.
 _NEWTON_STEPS = 60
 #: ADMM's steps between two offers, its relaxation, and the offers without progress that end it.
 _ROUND, _RELAXATION, _PATIENCE = 20, 1.7, 100

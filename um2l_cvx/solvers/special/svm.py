@@ -18,7 +18,6 @@ from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 from um2l_cvx.solvers.special.gmkl import dual_form
 
-# Tuning. None of it can affect validity.
 _STEPS, _REDUCTION = 300, 0.05  # of one round
 _PATIENCE = 30  # rounds without progress
 #: Passing a wall by lam raises its price by this many times the price's own size.

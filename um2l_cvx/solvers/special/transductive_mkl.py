@@ -16,7 +16,6 @@ from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
 from um2l_cvx.solvers.special.transductive_path import TransductiveSystem, WeightSpace, weight_space
 
-# None of these can affect validity.
 #: The planes for which the gap may stand still, for each coordinate.
 _IDLE_PLANES = 10
 #: A step with weights of any sign costs so many matrix products, and so many more for each kernel.
