@@ -10,8 +10,7 @@ import um2l_cvx as um
 from um2l_cvx import compat
 from um2l_cvx.estimators import _base
 from um2l_cvx.estimators.embedding import descent
-from um2l_cvx.estimators.metric import um2l_classifier
-from um2l_cvx.estimators.tuning import lmnn
+from um2l_cvx.estimators.metric import lmnn, um2l_classifier
 
 X, y = blobs(0, n=45, spread=1.0)
 T = um.make_triplets(X, y, n_neighbors=2, n_impostors=3)

@@ -13,7 +13,7 @@ from um2l_cvx._base import memory, workers
 from um2l_cvx.estimators import _base, _limits
 from um2l_cvx.estimators.metric import base as metric
 from um2l_cvx.estimators.metric import um2l
-from um2l_cvx.estimators.tuning import task
+from um2l_cvx.estimators.tuning import folds
 from um2l_cvx.solvers.special import transductive_mkl
 
 X, y = load_iris(return_X_y=True)
@@ -42,7 +42,7 @@ def test_the_solve_gets_what_posing_left(monkeypatch):
 
 def test_the_classifier_keeps_its_first_triplets_if_it_cannot_mine_again(monkeypatch):
     first = um.UM2LClassifier(remine=False).pose(X[::3], y[::3]).triplets
-    monkeypatch.setattr(task, "spread", lambda task, parts, *_: [None] * len(parts))
+    monkeypatch.setattr(folds, "spread", lambda task, parts, *_: [None] * len(parts))
     assert np.array_equal(um.UM2LClassifier().pose(X[::3], y[::3]).triplets, first)
 
 

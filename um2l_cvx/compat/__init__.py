@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from um2l_cvx._base import forms as _forms
 from um2l_cvx.compat._cblearn import CKL, GNMDS, SOE, STE, TSTE
 from um2l_cvx.compat._easy_mkl import Combination, EasyMKL, _Task
-from um2l_cvx.compat._from_labels import LFDA, LMNN, RCA, Constraints, RCA_Supervised, wrap_pairs
 from um2l_cvx.compat._from_tuples import (
     ITML,
     LSML,
@@ -21,6 +20,7 @@ from um2l_cvx.compat._from_tuples import (
     SCML_Supervised,
     SDML_Supervised,
 )
+from um2l_cvx.compat._metric_learn import LFDA, LMNN, RCA, Constraints, RCA_Supervised, wrap_pairs
 
 if not TYPE_CHECKING:
     _PUBLISHED = _forms.publish(__name__, globals().values())

@@ -13,8 +13,13 @@ from um2l_cvx._base.checks import as_choice, as_floats, as_number, as_weights
 from um2l_cvx._base.errors import InputError, UnboundedError, warn
 from um2l_cvx._base.types import Array, ArrayLike, Seed
 from um2l_cvx.compat._adapter import Adapter, seed, their_options
-from um2l_cvx.compat._from_labels import UNKNOWN, with_one_marker
-from um2l_cvx.compat._metric_learn import LabelAdapter, PairAdapter, TupleAdapter
+from um2l_cvx.compat._metric_learn import (
+    UNKNOWN,
+    LabelAdapter,
+    PairAdapter,
+    TupleAdapter,
+    with_one_marker,
+)
 from um2l_cvx.estimators._comparisons import as_signs, as_tuples
 
 _PAIRS_PER_SQUARED_CLASS = 20  # metric-learn's default number of constraints

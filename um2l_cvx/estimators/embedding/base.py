@@ -20,7 +20,7 @@ from um2l_cvx.estimators._base import Estimator, mean_score
 from um2l_cvx.estimators._comparisons import Weighted, as_signs
 from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators.embedding import descent
-from um2l_cvx.estimators.tuning.scoring import comparison_splits
+from um2l_cvx.estimators.tuning.folds import comparison_splits
 from um2l_cvx.estimators.tuning.search import Deadline, Marks, Search, Setting, Trial, as_grid
 
 _DIMENSIONS = 1, 2, 3, 4, 6, 8, 12, 16, 24  # under n_components="auto"

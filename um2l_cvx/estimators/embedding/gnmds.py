@@ -25,11 +25,7 @@ from um2l_cvx.estimators.embedding import descent
 from um2l_cvx.estimators.embedding.base import Answers, Embedding, MapFold, choose_dimension
 from um2l_cvx.estimators.embedding.descent import leading_coordinates, upright
 from um2l_cvx.estimators.tuning.base import Tuned
-from um2l_cvx.estimators.tuning.search import (
-    FOLD_TOL,
-    SEARCH_ATTRIBUTES,
-    as_grid,
-)
+from um2l_cvx.estimators.tuning.search import FOLD_TOL, SEARCH_ATTRIBUTES, as_grid
 from um2l_cvx.problems.loss import Hinge, Loss, as_loss
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
 

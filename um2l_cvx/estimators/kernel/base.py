@@ -25,12 +25,12 @@ from um2l_cvx.estimators._base import (
     require_room,
 )
 from um2l_cvx.estimators._limits import time_left
+from um2l_cvx.estimators.metric.kernel_map import read_kernel
 from um2l_cvx.problems.kernels.base_kernels import KernelRecipe, Spec, base_matrices
 
 Kernels: TypeAlias = str | Sequence[str | Mapping[str, Any]]
 
 BANKS = ("auto", "per_feature", "product", "precomputed", "pairwise")
-_PARAMETERS = {"linear": (), "polynomial": ("degree",), "rbf": ("sigma",)}
 _WIDTHS = (0.25, 0.5, 1.0, 2.0)  # times the root mean square distance of the rows from their mean
 
 
@@ -55,6 +55,8 @@ class KernelMachine(Estimator, SolverOptions):
     #: Whether rows without a target are kept, and count for z-scores and default widths.
     _keeps_all_rows: ClassVar[bool] = False
     _rescales = False
+    _copies: ClassVar[Any] = 1  # about how many stacks of kernels a fit holds at once
+    _solving_share: ClassVar[Any] = 1.0  # of ``max_time``; the rest is for what follows the solves
 
     kernels: Kernels = "auto"
     standardize: bool = True
@@ -128,16 +130,6 @@ class KernelMachine(Estimator, SolverOptions):
         self.problems_, self.solutions_ = tuple(problems), tuple(solutions)
         worst = max(range(len(problems)), key=lambda k: _shortfall(solutions[k]))
         self._keep(data, problems[worst], solutions[worst])
-
-    @property
-    def _copies(self) -> int:
-        """About how many stacks of kernels a fit holds at once."""
-        return 1
-
-    @property
-    def _solving_share(self) -> float:
-        """Of ``max_time``; the rest is for what follows the solves."""
-        return 1.0
 
     @abstractmethod
     def _targets(self, y: Any, n_rows: int, X: Array | None) -> tuple[IntArray, list[NDArray[Any]]]:
@@ -242,10 +234,7 @@ def _spread(Z: Array) -> float:
 
 
 def _spec(entry: object, Z: Array, names: list[str]) -> Spec:
-    given = dict(entry) if isinstance(entry, Mapping) else {"kernel": entry}
-    kind = as_choice(given.get("kernel"), "kernel", _PARAMETERS)
-    for key in given:
-        as_choice(key, f"option of the {kind} kernel", ("kernel", "columns", *_PARAMETERS[kind]))
+    kind, given = read_kernel(entry, "columns")
     columns = given.get("columns")
     if columns is not None:
         positions = [_position(column, names) for column in np.array(columns, dtype=object).flat]

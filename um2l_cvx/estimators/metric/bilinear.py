@@ -28,7 +28,7 @@ from um2l_cvx.estimators._limits import time_left
 from um2l_cvx.estimators._votes import Neighbours, Voter, nearest
 from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.tuning.base import MetricFold
-from um2l_cvx.estimators.tuning.scoring import TripletExam, exams_of
+from um2l_cvx.estimators.tuning.folds import Ruler, Task, TripletExam, exams_of
 from um2l_cvx.estimators.tuning.search import (
     FOLD_TOL,
     Deadline,
@@ -37,7 +37,6 @@ from um2l_cvx.estimators.tuning.search import (
     Setting,
     clearly_positive,
 )
-from um2l_cvx.estimators.tuning.task import Ruler, Task
 from um2l_cvx.problems.measures import unit_rows
 from um2l_cvx.problems.models.bilinear import BilinearProblem
 

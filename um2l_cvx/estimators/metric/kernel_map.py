@@ -31,14 +31,19 @@ _FAINTEST = 1e-7
 _NO_VARIANCE = 1e-12
 
 
-def fit_map(kernel: KernelChoice, X: Array, *, standardize: bool, seed: Seed) -> KernelMap:
-    """The map for the rows X. ``standardize`` applies unless the kernel's own options say."""
+def read_kernel(kernel: object, *further: str) -> tuple[str, dict[str, Any]]:
+    """A kernel's name, and its options, among which may be these further ones."""
     given = dict(kernel) if isinstance(kernel, Mapping) else {"kernel": kernel}
     also = "a mapping such as {'kernel': 'rbf', 'sigma': 2}"
     kind = as_choice(given.get("kernel"), "kernel", _PARAMETERS, also=also)
-    allowed = "kernel", "n_landmarks", "standardize", *_PARAMETERS[kind]
     for key in given:
-        as_choice(key, f"option of the {kind} kernel", allowed)
+        as_choice(key, f"option of the {kind} kernel", ("kernel", *further, *_PARAMETERS[kind]))
+    return kind, given
+
+
+def fit_map(kernel: KernelChoice, X: Array, *, standardize: bool, seed: Seed) -> KernelMap:
+    """The map for the rows X. ``standardize`` applies unless the kernel's own options say."""
+    kind, given = read_kernel(kernel, "n_landmarks", "standardize")
     count = min(as_count(given.get("n_landmarks", _LANDMARKS), "n_landmarks"), len(X))
     require_room(len(X) * count, f"{count:,} landmarks for {len(X):,} rows", "Lower n_landmarks.")
     scaled = as_flag(given.get("standardize", standardize), "standardize")

@@ -13,13 +13,7 @@ from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx._numerics import neighbours
 from um2l_cvx._numerics.linalg import blocks, gram_factor
 from um2l_cvx._numerics.pairs import distinct_pairs
-from um2l_cvx.estimators._base import (
-    SolverOptions,
-    column_scales,
-    cut_short,
-    options,
-    require_room,
-)
+from um2l_cvx.estimators._base import SolverOptions, column_scales, cut_short, options, require_room
 from um2l_cvx.estimators._comparisons import squared_distances
 from um2l_cvx.estimators._limits import time_left
 from um2l_cvx.estimators._votes import Neighbours, Voter, nearest

@@ -1,14 +1,16 @@
-"""Unified multi-metric learning as a transformer."""
+"""Unified multi-metric learning, from all the data at once or from a stream of batches."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from um2l_cvx._base.checks import as_choice, as_flag
+from um2l_cvx._base.checks import as_choice, as_flag, as_generator
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.solution import Solution, point_of
+from um2l_cvx._base.solution import Solution, Status, point_of
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx._numerics.pairs import distinct_rows
 from um2l_cvx._numerics.threads import product_seconds
@@ -16,17 +18,21 @@ from um2l_cvx.estimators._base import options
 from um2l_cvx.estimators._comparisons import Constraints, Weighted
 from um2l_cvx.estimators._labels import Labels, require_classes
 from um2l_cvx.estimators._limits import set_aside
-from um2l_cvx.estimators.metric import stream
 from um2l_cvx.estimators.metric.base import Combine, MetricLearner, SolvedMetricOptions
 from um2l_cvx.estimators.metric.supervision import Supervision, sides_of
 from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, AnyKappa, ClassKappa, Kappa, LocalKappa
 from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.penalties import PenaltyChoice
+from um2l_cvx.solvers.first_order.stochastic import MetricStream
 
 _UNLABELLED_METRICS = 3
 _CLOSING = 25  # matrix products that it takes to score, factor and calibrate a metric
 _OVERRUN = 0.3  # seconds by which that may pass max_time
+#: What ``partial_fit`` carries from batch to batch, as plain data that can be saved.
+StreamState: TypeAlias = dict[str, Any]
+_FIELDS = ("metrics", "average", "radius", "n_steps", "squared_gradients")
+_STEPS_OF_A_FIT = 1000
 
 
 class MultiMetricLearner(MetricLearner):
@@ -199,7 +205,7 @@ class UM2L(UM2LLearner):
 
     _tuple_sizes = 3, 4
 
-    stream_: stream.StreamState
+    stream_: StreamState
 
     def fit(
         self,
@@ -252,7 +258,7 @@ class UM2L(UM2LLearner):
                 X, y, triplets=triplets, links=links, sample_weight=sample_weight
             )
             batch = self._pose(data)
-            self.stream_, solution = stream.advance(self._stream_so_far(batch), batch)
+            self.stream_, solution = advance_stream(self._stream_so_far(batch), batch)
             self._keep(data, batch, solution)
         except BaseException:  # a batch that is refused must not cost the stream so far
             self.__dict__ = before
@@ -268,15 +274,83 @@ class UM2L(UM2LLearner):
             earlier = Labels(self.classes_, *self.train_labels_.T)
         else:
             earlier = Labels(self.classes_, np.arange(len(points)), self.train_classes_)
-        data = stream.with_voters(self._read(X, y, **arguments), points, earlier)
+        data = with_voters(self._read(X, y, **arguments), points, earlier)
         assert data.labels is not None
         require_classes(data.labels, self.unlabeled)
         self._keep_rows(data)
         return data
 
-    def _stream_so_far(self, batch: UM2LProblem) -> stream.StreamState:
+    def _stream_so_far(self, batch: UM2LProblem) -> StreamState:
         if hasattr(self, "stream_"):
             return self.stream_
         if self.__sklearn_is_fitted__():
-            return stream.begin(self.problem_, self.random_state, self.solution_.x)
-        return stream.begin(batch, self.random_state)
+            return begin_stream(self.problem_, self.random_state, self.solution_.x)
+        return begin_stream(batch, self.random_state)
+
+
+def begin_stream(
+    problem: UM2LProblem, random_state: Seed, solved: Array | None = None
+) -> StreamState:
+    """A new stream; or one that goes on from the solution ``solved`` of ``problem``.
+
+    A stream's first steps are long enough to undo a solution, so a solution counts as many steps
+    already taken.
+    """
+    rng = as_generator(random_state)
+    stream = MetricStream.start(problem, rng, solved)
+    if solved is not None:
+        stream.sweep(problem, rng)
+        steps = max(stream.n_steps, _STEPS_OF_A_FIT)
+        stream.squared_gradients *= steps / stream.n_steps
+        stream.metrics, stream.average, stream.n_steps = solved, solved, steps
+    return _state(stream, int(rng.integers(2**63)))
+
+
+def advance_stream(state: StreamState, batch: UM2LProblem) -> tuple[StreamState, Solution]:
+    """One pass over a batch. The solution is scored on that batch, and claims nothing."""
+    started = perf_counter()
+    stream = MetricStream(**{name: state[name] for name in _FIELDS})
+    stream.sweep(batch, np.random.default_rng([state["seed"], stream.n_steps]))
+    x = batch.repair(stream.average)
+    solution = Solution(
+        x=x,
+        objective=batch.objective(x),
+        status=Status.ITERATION_LIMIT,
+        certificate=None,
+        solver="stochastic",
+        n_iter=stream.n_steps,
+        elapsed=perf_counter() - started,
+    )
+    return _state(stream, state["seed"]), solution
+
+
+def _state(stream: MetricStream, seed: int) -> StreamState:
+    return {name: getattr(stream, name) for name in _FIELDS} | {"seed": seed}
+
+
+def with_voters(batch: Supervision, points: Array, earlier: Labels) -> Supervision:
+    """The batch, followed by as many of the latest voters as keep every class at its size.
+
+    Those of a class that the batch lacks also take part in its triplets; the others only vote.
+    """
+    assert batch.labels is not None
+    new, n = batch.labels, len(batch.X)
+    classes = np.union1d(earlier.classes, new.classes)
+    codes = [np.searchsorted(classes, each.classes)[each.codes] for each in (earlier, new)]
+    before, now = (np.bincount(each, minlength=len(classes)) for each in codes)
+    latest = [earlier.rows[codes[0] == k][:count] for k, count in enumerate((before - now).clip(0))]
+    kept = np.unique(np.concatenate(latest))
+    theirs = np.isin(earlier.rows, kept)
+    rows = n + np.searchsorted(kept, earlier.rows[theirs])
+    idle = np.arange(n + len(kept)) >= n
+    idle[rows[now[codes[0][theirs]] == 0]] = False
+    weights = batch.row_weights
+    return replace(
+        batch,
+        X=np.vstack([batch.X, points[kept]]),
+        rows=np.r_[batch.rows, batch.n_given + np.arange(len(kept))],
+        n_given=batch.n_given + len(kept),
+        labels=Labels(classes, np.r_[new.rows, rows], np.r_[codes[1], codes[0][theirs]]),
+        row_weights=None if weights is None else np.pad(weights, (0, len(kept)), "mean"),
+        idle=idle,
+    )

@@ -29,7 +29,7 @@ from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators._limits import share_of_time, time_left, wind_up
 from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.metric.um2l import UM2LLearner
-from um2l_cvx.estimators.tuning.task import Ruler, Task, never_zero
+from um2l_cvx.estimators.tuning.folds import Ruler, Task, never_zero
 from um2l_cvx.problems import Penalty
 from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, ClassKappa

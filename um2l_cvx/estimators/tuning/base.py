@@ -16,7 +16,7 @@ from um2l_cvx.estimators._limits import time_left
 from um2l_cvx.estimators._votes import pooled
 from um2l_cvx.estimators.metric.base import MetricLearner
 from um2l_cvx.estimators.metric.supervision import Supervision
-from um2l_cvx.estimators.tuning.scoring import Exam, standard_scales
+from um2l_cvx.estimators.tuning.folds import Exam, Ruler, Task, standard_scales
 from um2l_cvx.estimators.tuning.search import (
     SEARCH_ATTRIBUTES,
     Deadline,
@@ -28,7 +28,6 @@ from um2l_cvx.estimators.tuning.search import (
     as_grid,
     clearly_positive,
 )
-from um2l_cvx.estimators.tuning.task import Ruler, Task
 
 _VOTES = 3, 1, 5, 9, 15, 25, 41
 _SEARCH_SHARE = 0.6  # of max_time; the rest is for the refit

@@ -28,9 +28,17 @@ from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.metric.um2l import MultiMetricLearner, class_kappa
 from um2l_cvx.estimators.metric.um2l_classifier import UM2LClassifier, target_count
 from um2l_cvx.estimators.tuning.base import MetricFold, TunedMetric, votes_right
-from um2l_cvx.estimators.tuning.scoring import SOFT_VOTE, exams_of
+from um2l_cvx.estimators.tuning.folds import (
+    ROTATABLE,
+    SOFT_VOTE,
+    TARGETS,
+    Ruler,
+    Span,
+    Task,
+    exams_of,
+    never_zero,
+)
 from um2l_cvx.estimators.tuning.search import FOLD_TOL, Deadline, Search, Setting, Trial, as_grid
-from um2l_cvx.estimators.tuning.task import ROTATABLE, TARGETS, Ruler, Span, Task, never_zero
 from um2l_cvx.problems.loss import Loss
 from um2l_cvx.problems.margins.kappa import NAMED_KAPPAS, ClassKappa, Kappa
 from um2l_cvx.problems.models.um2l import UM2LProblem
