@@ -23,7 +23,7 @@ from um2l_cvx.problems import Problem
 
 #: Beyond this many coefficients, CVXPY compiles a program sooner with SciPy than by its default.
 _LARGE_NONZEROS = 100_000
-_FAIR_DIGITS = 2.5  # by which the variables of a program in fair units may differ from 1
+_FAIR_DIGITS = 3.5  # by which the variables of a program in fair units may differ from 1
 
 
 class Formulation(ABC):

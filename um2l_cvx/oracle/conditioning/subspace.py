@@ -61,6 +61,8 @@ def subspace(X: Array, terms: MetricTerms, used: IntArray) -> SearchSpace:
     else:
         rows = np.vstack([Q.T[:0], *(g.rows for g in terms.penalties if g.rows is not None)])
         seen, unseen = row_space(X, used, rows @ Q)
+        spread = (X[used] @ seen).std(axis=0).max(initial=0)  # in units of which N is about I
+        seen = seen / (spread or 1.0)
         space = SearchSpace(seen)
         if len(live):
             space = SearchSpace(np.hstack([seen, unseen]), unseen=unseen.shape[1])
