@@ -8,7 +8,7 @@ from mutations.planting import PAIRS, TRIPLETS, X, Y, assert_disagree, distort
 
 import um2l_cvx as um
 from um2l_cvx.problems import fits, measures
-from um2l_cvx.problems.penalties import budget, entrywise, logdet
+from um2l_cvx.problems.penalties import budget, logdet, norms
 
 KERNELS = [um.linear_kernel(X), um.rbf_kernel(X)]
 SHARES = np.random.default_rng(0).dirichlet([1, 1], len(X))
@@ -41,9 +41,9 @@ def assert_healthy(name):
     [
         ("scml", measures.BasisLeads, "__call__"),
         ("scml", fits.MeanHinge, "value"),
-        ("scml", entrywise.WeightSum, "value"),
+        ("scml", norms.WeightSum, "value"),
         ("bilinear", measures.SimilarityLeads, "__call__"),
-        ("bilinear", entrywise.FromIdentity, "value"),
+        ("bilinear", norms.FromIdentity, "value"),
         ("itml", measures.Distances, "__call__"),
         ("itml", fits.Slacks, "value"),
         ("lsml", fits.Residuals, "value"),
@@ -69,7 +69,7 @@ def cheaper(conjugate):
     [
         ("scml", measures.BasisLeads, "adjoint", lambda S: S * 1e-3),
         ("scml", fits.MeanHinge, "gain", lambda gain: gain * 1.01),
-        ("bilinear", entrywise.FromIdentity, "conjugate", cheaper),
+        ("bilinear", norms.FromIdentity, "conjugate", cheaper),
         ("itml", fits.Slacks, "gain", lambda gain: gain + 0.01),
         ("lsml", logdet.LogDet, "conjugate", cheaper),
         ("sdml", logdet.TiltedLogDet, "conjugate", cheaper),

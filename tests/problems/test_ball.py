@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.fits import phi
+from um2l_cvx.problems.rounding import Ball
 
 exact = np.vectorize(Fraction, otypes=[object])
 GROUPS = np.array([0, 2, 2, 0, 2])

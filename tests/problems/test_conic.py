@@ -8,10 +8,10 @@ from flint import fmpq, fmpq_mat
 from scipy import sparse
 
 from um2l_cvx.check_proof import in_cone, precision
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.conic.cones import Cones
 from um2l_cvx.problems.conic.equations import Equations
 from um2l_cvx.problems.conic.faces import presolve
+from um2l_cvx.problems.rounding import Ball
 
 
 def exact(values):

@@ -12,7 +12,7 @@ from um2l_cvx._numerics.pairs import Coordinates, FewPairs, ManyPairs
 from um2l_cvx._run import Request, Run
 from um2l_cvx.problems.cone import WHOLE
 from um2l_cvx.problems.penalties import PENALTIES
-from um2l_cvx.problems.penalties.covers import propose
+from um2l_cvx.problems.penalties.base import propose
 from um2l_cvx.problems.points import Points
 from um2l_cvx.solvers.first_order import impostor_stages
 from um2l_cvx.solvers.first_order import soft_minimum as _crowded

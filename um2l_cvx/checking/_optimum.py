@@ -25,9 +25,9 @@ from um2l_cvx._run import Request
 from um2l_cvx._solve import formulate, make_request, solve, solve_quietly, usual_solver
 from um2l_cvx.checking._candidates import read_candidate
 from um2l_cvx.problems import LinearConstraint, Problem, UM2LProblem, fits
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.margins.problem import MarginProblem
+from um2l_cvx.problems.rounding import Ball
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -84,9 +84,8 @@ def _array(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
     npy = np.lib.format
     with archive.open(name) as member:
         first = npy.read_magic(member) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(
-            member
-        )
+        read_header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+        shape, _, dtype = read_header(member)
         if member.tell() + math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size:
             raise ValueError(f"{name} has the wrong size")
         member.seek(0)

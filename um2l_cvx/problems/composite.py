@@ -19,9 +19,9 @@ import numpy as np
 
 from um2l_cvx._base.checks import frozen, named_multiplier
 from um2l_cvx._base.types import Array, Multipliers, Witness
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.cone import Cone
 from um2l_cvx.problems.problem import Problem, Score
+from um2l_cvx.problems.rounding import Ball
 
 #: Multipliers without a finite bound are tried at these shares of their distance from the centre.
 _SHARES = 1 - 1e-6, 0.99, 0.5, 0.01, 0.0

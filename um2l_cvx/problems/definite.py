@@ -14,8 +14,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from um2l_cvx._base.types import Array
-from um2l_cvx.problems.ball import Ball
-from um2l_cvx.problems.rounding import gamma, split_product
+from um2l_cvx.problems.rounding import Ball, gamma, split_product
 
 # These choose between valid answers.
 #: A factor is refined if Cholesky's own error bound leaves a wider spread than this.

@@ -7,8 +7,8 @@ import numpy as np
 
 from um2l_cvx._base.types import Array, BoolArray
 from um2l_cvx._numerics.linalg import EPS, symmetrize
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import Fit
+from um2l_cvx.problems.rounding import Ball
 
 #: Multipliers stay between these, or are 0, so that their products stay in the range of a float.
 _TINY, _HUGE = 1e-100, 1e100
@@ -126,30 +126,32 @@ class AbsoluteValues(_Homogeneous):
         return Ball(-alpha)
 
 
-# The negatives of what a budget is spent on. ``apart`` says which distances can be other than 0.
-
-
 @dataclass(frozen=True, eq=False)
-class Roots(Fit):
+class _Spread(Fit):
+    """The negative of what a budget is spent on."""
+
+    apart: BoolArray  # which distances can be other than 0
+
+    def centre(self) -> Array:
+        return self.apart.astype(float)
+
+    def slopes(self, alpha: Array) -> Ball:
+        return Ball(alpha)
+
+
+class Roots(_Spread):
     """MMC's -sum sqrt m. For any h > 0, sqrt m <= h m + 1 / (4 h)."""
 
-    apart: BoolArray
     multiplier = "weights"
 
     def value(self, measured: Ball) -> Ball:
         return -measured.sqrt().sum()
-
-    def centre(self) -> Array:
-        return self.apart.astype(float)
 
     def project(self, alpha: Array) -> Array:
         given = alpha[self.apart & (alpha > 0)]
         if len(given) < np.count_nonzero(self.apart):
             alpha = np.where(alpha > 0, alpha, np.median(given) if given.size else 1.0)
         return np.clip(alpha, _TINY, _HUGE) * self.apart
-
-    def slopes(self, alpha: Array) -> Ball:
-        return Ball(alpha)
 
     def gain(self, alpha: Array, scale: float) -> Ball:
         return Ball.rounded(1 / alpha[self.apart]).sum() / (-4 * scale)
@@ -158,32 +160,23 @@ class Roots(Fit):
         return math.sqrt(np.sum(1 / alpha[self.apart]) / (4 * cost)) if cost > 0 else 1.0
 
 
-@dataclass(frozen=True, eq=False)
-class Total(_Homogeneous):
+class Total(_Spread, _Homogeneous):
     """-sum m, which is its own minorant."""
 
-    apart: BoolArray
     multiplier = None
 
     def value(self, measured: Ball) -> Ball:
         return -measured.sum()
 
-    def centre(self) -> Array:
-        return self.apart.astype(float)
-
     def project(self, alpha: Array) -> Array:
         return self.centre()
 
-    def slopes(self, alpha: Array) -> Ball:
-        return Ball(alpha)
-
 
 @dataclass(frozen=True, eq=False)
-class Minimum(_Homogeneous):
+class Minimum(_Spread, _Homogeneous):
     """DML-eig's -min m, which is at least minus any weighted mean. The distances that ``escape``
     can grow at no cost, and so get no weight."""
 
-    apart: BoolArray
     escapes: BoolArray
     multiplier = "weights"
 

@@ -11,11 +11,11 @@ from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._base.workers import in_turn
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._numerics.pairs import distinct_pairs, pair_differences
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import Measure
 from um2l_cvx.problems.definite import Factor
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.points import Points
+from um2l_cvx.problems.rounding import Ball
 
 _BLOCK = 256  # terms in one product of an adjoint, since its radius grows with their number
 

@@ -17,7 +17,7 @@ from um2l_cvx._base.errors import DataWarning, InfeasibleError, InputError, mute
 from um2l_cvx._base.memory import Footprint
 from um2l_cvx._base.solution import ZERO_TOL, Certificate
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx.problems.ball import Ball
+from um2l_cvx.problems.rounding import Ball
 
 #: A candidate further than this from the feasible set is refused rather than repaired.
 FEASIBILITY_TOL = 1e-6
@@ -206,13 +206,11 @@ class Problem(ABC):
 
     def require_convex(self, wanted: str) -> None:
         if not self.is_convex:
+            remedy = "Take a convex subproblem with problem.fix(...)."
+            if self.has_bound and getattr(self, "rank", None):
+                remedy = "problem.replace(rank=None) is its convex relaxation."
             raise InputError(
-                f"{wanted} needs a convex problem, and this {type(self).__name__} is not. "
-                + (
-                    "problem.replace(rank=None) is its convex relaxation."
-                    if self.has_bound and getattr(self, "rank", None)
-                    else "Take a convex subproblem with problem.fix(...)."
-                )
+                f"{wanted} needs a convex problem, and this {type(self).__name__} is not. {remedy}"
             )
 
     def as_candidate(self, x: ArrayLike) -> Array:

@@ -94,15 +94,13 @@ class Twin:
             wide.append(Metric.of_factor(F, metric.stretch and metric.stretch + 2 * moved))
             root = metric.root if metric.root.any() else np.full(r, float(padded))
             if moved:
-                metric = replace(
-                    metric, root=root, defect=metric.defect + moved / float(root @ root)
-                )
+                defect = metric.defect + moved / float(root @ root)
+                metric = replace(metric, root=root, defect=defect)
             near.append(metric)
             if padded:  # the most by which the padding, and its rounding, can change a distance
                 rounding = 1.01 * gamma(r + 3) * (trace + r + 1)
-                hidden = max(
-                    hidden, 1.01 * (self.miss**2 + (3 * self.skew + rounding) * self.length**2)
-                )
+                change = self.miss**2 + (3 * self.skew + rounding) * self.length**2
+                hidden = max(hidden, 1.01 * change)
         fit = own.fit
         if hidden:
             margin = fit.margin + _sides(own) * hidden

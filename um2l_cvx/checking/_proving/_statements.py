@@ -18,7 +18,7 @@ from um2l_cvx.checking._proving._rationals import exact_list, exact_matrix
 from um2l_cvx.files._export_arguments import describe
 from um2l_cvx.problems import cone, fits, measures
 from um2l_cvx.problems.composite import CompositeProblem
-from um2l_cvx.problems.penalties import budget, entrywise, logdet
+from um2l_cvx.problems.penalties import budget, logdet, norms
 
 #: ``statement(problem)``: the ``problem`` and ``args`` of its proof file, with arrays or lists.
 #: ``statement(term, shape)``: that term of a composite problem, as the checker reads it.
@@ -106,7 +106,7 @@ _form(fits.Roots, exact.Roots)
 _form(fits.Total, exact.Total)
 _form(fits.Minimum, exact.Minimum)
 _form(logdet.LogDet, exact.LogDet, "lam", "prior")
-_form(entrywise.FromIdentity, exact.Quadratic, "lam", centre=1)
+_form(norms.FromIdentity, exact.Quadratic, "lam", centre=1)
 _form(cone.Cone, exact.Free)
 _form(cone.Orthant, exact.Orthant)
 _form(cone.MetricCone, exact.Semidefinite)
@@ -137,8 +137,8 @@ def _budget(penalty: budget.Budget, shape: exact.Pair) -> Json:
     return exact.budget(penalty.X.tolist(), penalty.pairs.tolist())
 
 
-@statement.register(entrywise.WeightSum)
-def _weight_sum(penalty: entrywise.WeightSum, shape: exact.Pair) -> Json:
+@statement.register(norms.WeightSum)
+def _weight_sum(penalty: norms.WeightSum, shape: exact.Pair) -> Json:
     return term(exact.Linear, B=np.full(shape, penalty.lam))
 
 

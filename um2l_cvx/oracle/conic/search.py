@@ -21,9 +21,9 @@ from um2l_cvx.oracle.conic.backends import Answer, Effort, call, importable
 from um2l_cvx.oracle.conic.refinement import Refinement, ladder, within_limits
 from um2l_cvx.oracle.conic.scaling import natural_units
 from um2l_cvx.oracle.conic.size import Size, affordable
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.conic.faces import on_face
 from um2l_cvx.problems.conic.program import ConicProgram, Point, cost
+from um2l_cvx.problems.rounding import Ball
 
 _FACES = 4  # the most steps of facial reduction
 _PATIENCE = 60.0  # seconds of Clarabel, beyond which SCS may go first

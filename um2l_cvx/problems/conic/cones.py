@@ -9,8 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from um2l_cvx._base.types import Array, BoolArray, IntArray
-from um2l_cvx.problems.ball import Ball
-from um2l_cvx.problems.rounding import gamma, proves_psd
+from um2l_cvx.problems.rounding import Ball, gamma, proves_psd
 
 
 @dataclass(frozen=True, eq=False)

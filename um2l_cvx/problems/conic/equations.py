@@ -9,8 +9,7 @@ from scipy import linalg, sparse
 
 from um2l_cvx._base.memory import require_memory
 from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx.problems.ball import Ball
-from um2l_cvx.problems.rounding import gamma, proves_psd
+from um2l_cvx.problems.rounding import Ball, gamma, proves_psd
 
 #: Factors below this are counted as this large in a radius, which so covers every underflow.
 _TINY = 1e-140

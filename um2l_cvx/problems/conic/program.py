@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 
 from um2l_cvx._base.types import Array, BoolArray
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.conic.cones import Cones
 from um2l_cvx.problems.conic.equations import Affine, Equations
 from um2l_cvx.problems.problem import Score
+from um2l_cvx.problems.rounding import Ball
 
 _SHARES = np.r_[0, 2.0 ** np.arange(-52, 1)]
 

@@ -17,8 +17,7 @@ from scipy.linalg import lapack, solve_triangular
 
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.linalg import blocks, is_psd
-from um2l_cvx.problems.ball import Ball
-from um2l_cvx.problems.rounding import UNIT, gamma, split_product
+from um2l_cvx.problems.rounding import UNIT, Ball, gamma, split_product
 
 #: From beta, and whether to take longer for a sharper answer, to K beta.
 Product = Callable[[Array, bool], Ball]

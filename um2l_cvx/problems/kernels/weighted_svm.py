@@ -15,12 +15,11 @@ import numpy as np
 from um2l_cvx._base.checks import as_choice, as_floats, as_number, named_multiplier
 from um2l_cvx._base.errors import InfeasibleError, InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import Conjugate
 from um2l_cvx.problems.kernels.stack import Stack, StackProblem
-from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
-from um2l_cvx.problems.kernels.svm_value import Machine
+from um2l_cvx.problems.kernels.svm_value import Machine, as_svm_loss, constant_machine
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Score
+from um2l_cvx.problems.rounding import Ball
 
 
 @dataclass(frozen=True)
@@ -114,8 +113,13 @@ class WeightedSVM(StackProblem):
         ``beta`` of a certificate, saves time.
         """
         guess = None if start is None else named_multiplier({"start": start}, "start", self.y.shape)
-        machine = self._fit(self._feasible(w), guess)
+        machine = self._machine(self._feasible(w), guess)
         return machine.beta, machine.intercept
+
+    def _machine(self, w: Array, start: Array | None) -> Machine:
+        """At w = 0 the kernel is constant, and adds nothing to the intercept."""
+        is_constant = self.svm_loss.vanishes or not w.any()
+        return constant_machine(self.svm_loss) if is_constant else self._fit(w, start)
 
     def _feasible(self, w: ArrayLike) -> Array:
         weights = self.as_candidate(w)
@@ -146,7 +150,7 @@ class WeightedSVM(StackProblem):
 
     def score(self, x: Array, multipliers: Multipliers | None = None) -> Score:
         """The SVM's primal value. The error reaches down to its dual value."""
-        machine = self._fit(x, multipliers["beta"] if multipliers else None)
+        machine = self._machine(x, multipliers["beta"] if multipliers else None)
         return self._with_penalty(x, machine.lower, machine.upper)
 
     def _with_penalty(self, w: Array, lower: float, upper: float) -> Score:

@@ -117,9 +117,8 @@ class Side:
             return distances[self.metric, self.pair]
         if self.weights is not None:
             return np.einsum("tk,kt->t", self.weights, distances[:, self.pair])
-        return (distances.min(axis=0) if self.extreme == "min" else distances.max(axis=0))[
-            self.pair
-        ]
+        extreme = np.min if self.extreme == "min" else np.max
+        return extreme(distances, axis=0)[self.pair]
 
     def spread(self, values: Array, shape: tuple[int, ...]) -> Array:
         """The adjoint of ``values``, for a side that takes no minimum or maximum."""
@@ -199,12 +198,8 @@ class Listed(Comparisons):
         near_metric, near_weight = self.near.terms(which, near_choice)
         far_metric, far_weight = self.far.terms(which, far_choice)
         P = len(self.pairs)
-        atoms = np.hstack(
-            [
-                near_metric * P + self.near.pair[which, None],
-                far_metric * P + self.far.pair[which, None],
-            ]
-        )
+        near, far = self.near.pair[which, None], self.far.pair[which, None]
+        atoms = np.hstack([near_metric * P + near, far_metric * P + far])
         present = np.zeros(self.n_metrics * P, dtype=bool)
         present[atoms] = True
         found = np.flatnonzero(present)

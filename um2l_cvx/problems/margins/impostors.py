@@ -11,13 +11,12 @@ from um2l_cvx._base.types import Array, BoolArray, IntArray
 from um2l_cvx._base.workers import Alarm, Remake, spread
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._numerics.pairs import distinct_pairs, pair_differences, squared_norms
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.margins.comparisons import Comparisons, Rows, Scan, row_matrix
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.shortlist import Cell, Shortlist, Tile, arrange
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.points import Images, Points
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.rounding import Ball, gamma
 
 # These choose between ways to compute. Every way has its own bound, so none affects validity.
 _CROWDED = 500_000  # a tile is scored from a product if its pairs have this many coordinates,

@@ -8,11 +8,10 @@ import numpy as np
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray, Multipliers
-from um2l_cvx.problems.ball import FUNCTION_ROUNDINGS, Ball
 from um2l_cvx.problems.margins.comparisons import Comparisons, Listed, Rows
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.impostors import Fold
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.rounding import FUNCTION_ROUNDINGS, Ball, gamma
 
 NAMES = ("alpha", "index", "shares", "at", "rest")
 WITNESSES = ("U", "V", "Z", "nu", "tau")  # each is ignored unless a penalty reads it

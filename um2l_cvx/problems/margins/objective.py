@@ -15,7 +15,6 @@ from um2l_cvx._base.forms import overrides
 from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witness
 from um2l_cvx._base.workers import in_turn
 from um2l_cvx._numerics.linalg import symmetrize
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import Conjugate, fenchel_bound
 from um2l_cvx.problems.cone import WHOLE, Support
 from um2l_cvx.problems.loss import LOSSES, Loss
@@ -24,13 +23,20 @@ from um2l_cvx.problems.margins.comparisons import Comparisons, Listed, Rows, Sca
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.impostors import AllImpostors, Fold, Folding
 from um2l_cvx.problems.metric import Metric
-from um2l_cvx.problems.penalties.base import Constraint, DataTerm, PenaltyTerm
+from um2l_cvx.problems.penalties.base import (
+    Constraint,
+    DataTerm,
+    PenaltyTerm,
+    dominates,
+    propose,
+    sum_of,
+)
 from um2l_cvx.problems.penalties.constraints import Linear
-from um2l_cvx.problems.penalties.covers import dominates, propose, sum_of
 from um2l_cvx.problems.penalties.custom import CustomTerm
 from um2l_cvx.problems.penalties.norms import Trace
 from um2l_cvx.problems.points import Points
 from um2l_cvx.problems.problem import Score
+from um2l_cvx.problems.rounding import Ball
 from um2l_cvx.problems.subspace import is_null
 from um2l_cvx.problems.whitened import Whitened, keep_columns, unpaid_part
 

@@ -25,9 +25,8 @@ from um2l_cvx.problems.margins.constraints import (
 )
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.objective import Margins
-from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.problems.penalties.base import PenaltyTerm, sum_of
 from um2l_cvx.problems.penalties.constraints import UnitTrace
-from um2l_cvx.problems.penalties.covers import sum_of
 from um2l_cvx.problems.penalties.custom import CustomTerm
 from um2l_cvx.problems.points import Objects, Points
 from um2l_cvx.problems.problem import Problem, Score

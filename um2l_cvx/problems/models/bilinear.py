@@ -10,7 +10,7 @@ from um2l_cvx.problems.composite import CompositeProblem, Terms
 from um2l_cvx.problems.cone import Cone
 from um2l_cvx.problems.fits import MeanHinge
 from um2l_cvx.problems.measures import SimilarityLeads
-from um2l_cvx.problems.penalties.entrywise import FromIdentity
+from um2l_cvx.problems.penalties.norms import FromIdentity
 
 _FAR = 1e4  # a column whose values are this many times its spread is named as an obstacle
 

@@ -156,10 +156,6 @@ class DMLEigProblem(BudgetProblem):
     """
 
     _method = "DML-eig"
-    feasible_set = (
-        "symmetric and positive semidefinite, with the similar pairs' squared distances summing "
-        "to at most 1"
-    )
 
     def __init__(self, X: ArrayLike, similar: ArrayLike, dissimilar: ArrayLike) -> None:
         super().__init__(X, similar, dissimilar)

@@ -8,10 +8,10 @@ import numpy as np
 from um2l_cvx._base.checks import as_labels, as_number, frozen, named_multiplier
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Kernels, half_form, ridge
 from um2l_cvx.problems.kernels.stack import StackProblem, as_kernels
 from um2l_cvx.problems.problem import Score
+from um2l_cvx.problems.rounding import Ball
 
 #: Whole multiples of this add without rounding, as long as their sum is below 2.
 _PLACE = 2.0**-52

@@ -10,13 +10,7 @@ from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx.problems.composite import fenchel_bound
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Kernels, half_form, weighted_span
 from um2l_cvx.problems.kernels.stack import as_kernels
-from um2l_cvx.problems.kernels.svm_value import (
-    Machine,
-    confirm_svm,
-    constant_machine,
-    fit_svm,
-    svm_values,
-)
+from um2l_cvx.problems.kernels.svm_value import Machine, confirm_svm, fit_svm, svm_values
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
 
 #: From here, forming the combined kernel costs more than trying to do without.
@@ -75,8 +69,6 @@ class GMKLProblem(WeightedSVM):
 
     def _fit(self, w: Array, start: Array | None) -> Machine:
         loss, products = self.svm_loss, self._products
-        if loss.vanishes or not w.any():
-            return constant_machine(loss)
         if start is not None and len(start) >= _MANY_ROWS:
             found = confirm_svm(loss, partial(products.product, w, None), start)
             if found is not None:

@@ -11,8 +11,7 @@ from um2l_cvx.problems.loss import LOSSES
 from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.problem import MarginProblem
-from um2l_cvx.problems.penalties.base import PenaltyTerm
-from um2l_cvx.problems.penalties.covers import Sum
+from um2l_cvx.problems.penalties.base import PenaltyTerm, Sum
 from um2l_cvx.problems.penalties.data_terms import Pull
 from um2l_cvx.problems.penalties.norms import Frobenius
 from um2l_cvx.problems.points import Points

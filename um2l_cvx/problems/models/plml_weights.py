@@ -10,9 +10,8 @@ from scipy import sparse
 from um2l_cvx._base.checks import as_amounts, as_number, as_pairs, as_points, named_multiplier
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import blocks, project_rows
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.problem import Problem, Score
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.rounding import Ball, gamma
 
 #: Multiples of this add up without rounding while their sum is below 2.
 _GRAIN = 2.0**-52

@@ -6,14 +6,13 @@ from um2l_cvx._base.checks import require_symmetric
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import EPS, is_psd, symmetrize
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.kernels.products import single_kernel
 from um2l_cvx.problems.kernels.stack import Checked, as_stack
-from um2l_cvx.problems.kernels.svm_value import Machine, constant_machine, fit_svm
+from um2l_cvx.problems.kernels.svm_value import Machine, fit_svm
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
 from um2l_cvx.problems.models.svm import SVMProblem
 from um2l_cvx.problems.problem import Problem
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.rounding import Ball, gamma
 
 _ROUNDING = 5e-7  # single precision passes
 _DOUBLE_ROUNDING = 64 * EPS  # and what fails only this test gets a note
@@ -92,8 +91,6 @@ class ProductGMKLProblem(WeightedSVM):
     def _fit(self, w: Array, start: Array | None) -> Machine:
         """Each entry of the kernel errs by its exponent's error, that of a sum of products, and by
         the 4 units in the last place that NumPy allows ``exp``; or it was tiny and set to zero."""
-        if not w.any():  # a kernel of ones adds nothing to the intercept
-            return constant_machine(self.svm_loss)
         K = self.combine(w, self.distances)
         K = np.minimum(K, K.T)
         sizes = sum(w[k] * np.abs(self.distances[k]) for k in np.flatnonzero(w))

@@ -11,7 +11,7 @@ from um2l_cvx.problems.composite import CompositeProblem, Terms
 from um2l_cvx.problems.cone import Orthant
 from um2l_cvx.problems.fits import MeanHinge
 from um2l_cvx.problems.measures import BasisLeads
-from um2l_cvx.problems.penalties.entrywise import WeightSum
+from um2l_cvx.problems.penalties.norms import WeightSum
 
 _RANGE = 1e60  # of a row along a direction, as for a column of X
 

@@ -9,12 +9,12 @@ from um2l_cvx._base.errors import InputError, UnboundedError
 from um2l_cvx._base.types import Array, ArrayLike
 from um2l_cvx._numerics.linalg import symmetrize
 from um2l_cvx._numerics.logdet import definite_point
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import CompositeProblem, Terms
 from um2l_cvx.problems.cone import DefiniteCone
 from um2l_cvx.problems.fits import AbsoluteValues
 from um2l_cvx.problems.measures import Entries
 from um2l_cvx.problems.penalties.logdet import TiltedLogDet, as_prior
+from um2l_cvx.problems.rounding import Ball
 
 #: A condition number, after scaling the diagonal to 1, that is named as an obstacle.
 _ILL_CONDITIONED = 1e6

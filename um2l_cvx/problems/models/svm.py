@@ -8,8 +8,7 @@ import numpy as np
 from um2l_cvx._base.checks import as_psd, frozen
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, half_form, single_kernel
-from um2l_cvx.problems.kernels.svm_loss import SVMLoss, as_svm_loss
-from um2l_cvx.problems.kernels.svm_value import svm_values
+from um2l_cvx.problems.kernels.svm_value import SVMLoss, as_svm_loss, svm_values
 from um2l_cvx.problems.problem import Problem, Score
 
 

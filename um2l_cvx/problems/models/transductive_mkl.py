@@ -10,14 +10,12 @@ from um2l_cvx._base.checks import as_flag, as_floats, as_number, as_vector, froz
 from um2l_cvx._base.errors import InfeasibleError, InputError
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._numerics.linalg import is_psd
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.kernels import products
 from um2l_cvx.problems.kernels.basis import Basis, basis_of, frobenius_norms
 from um2l_cvx.problems.kernels.stack import StackProblem, as_kernels
-from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
-from um2l_cvx.problems.kernels.svm_value import Machine, fit_svm
+from um2l_cvx.problems.kernels.svm_value import Machine, as_svm_loss, fit_svm
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Score
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.rounding import Ball, gamma
 
 # None of these can make a bound wrong for the problem with its ``ridge``.
 #: The default ridge is this many times the rounding allowance of weights that cancel a little.

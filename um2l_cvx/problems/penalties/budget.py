@@ -7,15 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import Conjugate, Regulariser
 from um2l_cvx.problems.cone import WHOLE, Cone
 from um2l_cvx.problems.measures import Scatter
 from um2l_cvx.problems.metric import Metric
-from um2l_cvx.problems.penalties.covers import least_multiple
+from um2l_cvx.problems.penalties.base import least_multiple
 from um2l_cvx.problems.penalties.data_terms import Pull
 from um2l_cvx.problems.penalties.norms import Trace
 from um2l_cvx.problems.points import Points
+from um2l_cvx.problems.rounding import Ball
 from um2l_cvx.problems.whitened import Whitened
 
 _OVERSPENT = 1e-10  # a matrix that may exceed the budget by more than this is scaled down

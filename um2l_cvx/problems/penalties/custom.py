@@ -10,10 +10,9 @@ import numpy as np
 from um2l_cvx._base.forms import overrides
 from um2l_cvx._base.types import Array, Witness
 from um2l_cvx._numerics.linalg import symmetrize
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Cover, PenaltyTerm, Slack, cover_of
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.rounding import Ball, gamma
 
 _HALVINGS = 30  # of the exponent of a factor's excess over 1
 _POWERS = 60  # of 4, either way, among which the size of a metric is sought

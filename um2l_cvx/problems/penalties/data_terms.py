@@ -8,11 +8,10 @@ import numpy as np
 from um2l_cvx._base.checks import as_psd
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.linalg import EPS, gram_factor, is_psd
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import DataTerm
 from um2l_cvx.problems.points import Points
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.rounding import Ball, gamma
 from um2l_cvx.problems.whitened import Whitened, whiten_matrix, whiten_pairs
 
 

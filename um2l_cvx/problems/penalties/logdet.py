@@ -13,11 +13,11 @@ from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._numerics.linalg import EPS, blocks, is_psd
 from um2l_cvx._numerics.logdet import inverse_factor
 from um2l_cvx._numerics.pairs import pair_differences
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.composite import Conjugate, Regulariser
 from um2l_cvx.problems.definite import Factor, definite_factor
 from um2l_cvx.problems.fits import phi
 from um2l_cvx.problems.measures import Scatter
+from um2l_cvx.problems.rounding import Ball
 
 #: A condition number, after scaling the diagonal to 1, that is named as an obstacle.
 ILL_CONDITIONED = 1e10

@@ -1,4 +1,4 @@
-"""Penalties that are norms of M."""
+"""Penalties that are norms."""
 
 import math
 from abc import abstractmethod
@@ -8,10 +8,10 @@ import numpy as np
 
 from um2l_cvx._base.types import Array, Witness
 from um2l_cvx._numerics.linalg import symmetrize
-from um2l_cvx.problems.ball import Ball
+from um2l_cvx.problems.composite import Conjugate, Regulariser
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import COVER_ROUNDINGS, Cover, PenaltyTerm, Slack, cover_of
-from um2l_cvx.problems.rounding import gamma
+from um2l_cvx.problems.rounding import Ball, gamma
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,3 +153,37 @@ class L21(_GroupNorm):
 def _norm_score(value: float, lipschitz: float, metric: Metric) -> Ball:
     """For a sum over M's entries that changes by at most ``lipschitz`` times a change's norm."""
     return Ball.rounded(value, 2 * len(metric.M) + 7).widened(lipschitz * metric.distance_from_cone)
+
+
+# Of an x that is not a metric, so that each entry has its own conjugate
+
+
+@dataclass(frozen=True, eq=False)
+class WeightSum(Regulariser):
+    """lam sum w, for w >= 0. Its conjugate is 0 once no weight gains more than lam."""
+
+    lam: float
+
+    def value(self, point: Array) -> Ball:
+        return Ball(point).sum() * self.lam
+
+    def conjugate(self, S: Ball) -> Conjugate:
+        if (gain := S.high.max()) <= self.lam:
+            return Conjugate(0.0)
+        return Conjugate(0.0, (Ball(self.lam) / gain).low) if gain < math.inf else Conjugate(gain)
+
+
+@dataclass(frozen=True, eq=False)
+class FromIdentity(Regulariser):
+    """lam ‖W - I‖²_F, over all W. Its conjugate is tr S + ‖S‖² / (4 lam)."""
+
+    lam: float
+
+    def value(self, point: Array) -> Ball:
+        return (Ball(point) - np.eye(len(point))).square().sum() * self.lam
+
+    def conjugate(self, S: Ball) -> Conjugate:
+        identity = np.eye(len(S.mid))
+        W = S / (2 * self.lam) + identity
+        costs = S.smooth(lambda s: s * identity + s.square() / (4 * self.lam), slope=W)
+        return Conjugate(costs.sum().high)

@@ -9,9 +9,8 @@ from scipy import sparse
 from um2l_cvx._base.forms import Forms, overrides
 from um2l_cvx._base.types import Array, Witness
 from um2l_cvx._numerics.linalg import symmetrize
-from um2l_cvx.problems.penalties.base import PenaltyTerm
+from um2l_cvx.problems.penalties.base import PenaltyTerm, Sum
 from um2l_cvx.problems.penalties.constraints import Linear, UnitTrace
-from um2l_cvx.problems.penalties.covers import Sum
 from um2l_cvx.problems.penalties.custom import CustomTerm, Penalty
 from um2l_cvx.problems.penalties.data_terms import Pull, WeightedTraceTerm
 from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace

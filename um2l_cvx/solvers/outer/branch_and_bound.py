@@ -13,8 +13,8 @@ from um2l_cvx._base.errors import DataWarning, muted
 from um2l_cvx._base.solution import Solution, Status, Step
 from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._run import InnerSolver, Ledger, Request
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.models.um2l import UM2LProblem, select
+from um2l_cvx.problems.rounding import Ball
 from um2l_cvx.solvers.outer.branch_and_bound_nodes import OPEN, Newton, Relaxations, suits_newton
 from um2l_cvx.solvers.outer.starts import descend
 

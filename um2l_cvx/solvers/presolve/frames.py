@@ -9,13 +9,13 @@ import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray, Witness
 from um2l_cvx._numerics.linalg import gram_factor, row_span, tame
-from um2l_cvx.problems.ball import Ball
 from um2l_cvx.problems.cone import Support
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.penalties.base import Cover, PenaltyTerm
 from um2l_cvx.problems.penalties.constraints import UnitTrace
 from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
 from um2l_cvx.problems.points import Points
+from um2l_cvx.problems.rounding import Ball
 from um2l_cvx.problems.subspace import Subspace
 from um2l_cvx.problems.whitened import Whitened
 

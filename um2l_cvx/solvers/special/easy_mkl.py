@@ -10,7 +10,7 @@ from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import definite_solver, project_rows
 from um2l_cvx._numerics.svm.candidates import submatrix, svm_candidates
 from um2l_cvx._run import Run
-from um2l_cvx.problems.kernels.svm_loss import as_svm_loss
+from um2l_cvx.problems.kernels.svm_value import as_svm_loss
 from um2l_cvx.problems.models.easy_mkl import EasyMKLProblem
 from um2l_cvx.solvers.first_order.fista import accelerated
 from um2l_cvx.solvers.progress import Progress
