@@ -91,7 +91,7 @@ def test_a_wrong_gradient_of_the_loss(name, monkeypatch):
 
 def test_a_smoothing_of_twice_the_penalty(monkeypatch):
     truth = healthy("trace", "first_order")
-    distort(monkeypatch, penalties._SmoothTrace, "__call__", lambda r: (2 * r[0], 2 * r[1]))
+    distort(monkeypatch, penalties._SmoothLinear, "__call__", lambda r: (2 * r[0], 2 * r[1]))
     assert_only_the_fast_solver_suffers("trace", truth, "first_order")
 
 
