@@ -20,7 +20,7 @@ REFERENCE = ROOT / "docs" / "reference"  # written by each build
 project = html_title = "um2l_cvx"
 release = um.__version__
 root_doc = "README"
-include_patterns = ["README.md", "docs/**", "examples/**", "formulations/**", "validation/**"]
+include_patterns = ["*.md", "docs/**", "examples/**", "formulations/**", "validation/**"]
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 extensions += ["sphinx-mathjax-offline"]  # so that reading needs no network either
 

@@ -181,8 +181,8 @@ def test_damage_anywhere_is_noticed_or_harmless(path):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     save(X8, path)
-    rewrite(path, "manifest.json", lambda data: json.dumps(json.loads(data) | {"version": 3}))
-    with pytest.raises(um.InputError, match=r"newer format version 3.*Upgrade"):
+    rewrite(path, "manifest.json", lambda data: json.dumps(json.loads(data) | {"version": 4}))
+    with pytest.raises(um.InputError, match=r"newer format version 4.*Upgrade"):
         load(path)
 
 

@@ -14,7 +14,7 @@ from um2l_cvx._base.errors import DataWarning, InputError, TooLargeError, muted,
 from um2l_cvx.files._codec import Decoder, Encoder, Refused
 from um2l_cvx.files.disk import MAX_ARRAY_BYTES, PathLike, refuse_above, replacing
 
-FORMAT, FORMAT_VERSION = "um2l-cvx", 2
+FORMAT, FORMAT_VERSION = "um2l-cvx", 3
 
 _MANIFEST = "manifest.json"
 _OTHER_FORMATS = (".json", ".mat", ".npy", ".npz", ".csv", ".xlsx", ".pkl", ".dat-s", ".cbf")
