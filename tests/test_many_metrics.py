@@ -44,6 +44,6 @@ def test_distances_and_gradients_need_no_stored_projections(monkeypatch):
         monkeypatch.setattr(pairs, "_STORED", room)
         operator = pairs.StackOperator([pairs.Coordinates(X)] * 3, listed)
         found.append((operator.distances(FACTORS), operator.pull_back(FACTORS, weights)))
-    assert not operator._projections
+    assert all(E is None for E in operator._projections)
     for stored, again in zip(*found, strict=True):
         assert np.allclose(stored, again, rtol=1e-9)

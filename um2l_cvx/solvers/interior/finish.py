@@ -6,6 +6,7 @@ Everything here is the objective divided by the fit's scale.
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from um2l_cvx._base.solution import ZERO_TOL
 from um2l_cvx._base.types import Array, IntArray, Witness
@@ -164,7 +165,7 @@ class MarginSystem(PredictorCorrector):
             [*(each.right_side(target) for each in self._metrics), self._imbalance]
         )
         change = self._solve(right + self._rows.aim(target) @ self._A)
-        self._shifts: Array = self._excess
+        self._shifts: NDArray[np.floating] = self._excess
         if self._equalities:
             schur = self._traces.T @ self._responses
             self._shifts = np.linalg.solve(schur, change @ self._traces + self._excess)
