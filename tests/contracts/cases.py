@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import cvxpy as cp
 import numpy as np
 from helpers import REFERENCE, X8, Y8, blobs, reference_case, reference_names
 from links import all_pairs
@@ -35,6 +36,12 @@ class Case:
         if solver not in self.solutions:
             self.solutions[solver] = um.solve(self.problem, solver)
         return self.solutions[solver]
+
+
+def _conic():
+    """A linear program in one vector, to which CVXPY adds no variable."""
+    x, rows = cp.Variable(4, name="x"), np.random.default_rng(0).uniform(size=(12, 4))
+    return um.from_cvxpy(cp.Problem(cp.Minimize(9 - cp.sum(x)), [rows @ x <= 1, x >= -1]))
 
 
 def _diagonal_mmc():
@@ -79,6 +86,7 @@ FURTHER = {
     ],
     "ITMLProblem": [REFERENCES["itml"]],
     "GNMDSProblem": [REFERENCES["gnmds_triplets"]],
+    "ConicProblem": [Case("conic", _conic, thorough=True)],
     "SVMProblem": [Case("svm", _svm, thorough=True)],
 }
 

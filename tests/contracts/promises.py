@@ -260,7 +260,8 @@ def replace_changes_one_argument_and_shares_the_rest(case):
             variant = problem.replace(**{name: value}, **also)
             fresh = type(problem).from_arguments(copy.deepcopy(arguments | {name: value}))
         np.testing.assert_equal(plain(variant), plain(fresh), err_msg=name)
-        if not np.array_equal(plain(value), plain(arguments[name])):
+        # A dict of arrays is replaced by itself.
+        if not isinstance(value, dict) and not np.array_equal(plain(value), plain(arguments[name])):
             with pytest.raises(AssertionError):
                 np.testing.assert_equal(plain(variant), before)
         x = fresh.repair(shaken(fresh.start(), 1, np.random.default_rng(0)))

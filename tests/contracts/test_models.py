@@ -46,6 +46,7 @@ def test_reference_optima(case, solver, monkeypatch):
         for case in cases
         for name in PROMISES
         if case.thorough or name not in COSTLY
+        if not (case.name == "conic" and name.endswith("first_order"))  # which refuses it
     ],
 )
 def test_promise(case, name):

@@ -147,6 +147,9 @@ def solve_conic(problem: Problem, run: Run) -> None:
             while not run.done and backend in affordable(formulation.size(), wanted):
                 if not _solve_until_revised(formulation, backend, is_retry, run):
                     break
+    if run.objective and run.certificate.zero:  # a solver only nears the point that shows this
+        for point in problem.costless_points(run.x):
+            run.offer(point)
 
 
 def _solve_until_revised(formulation: Formulation, backend: str, is_retry: bool, run: Run) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from um2l_cvx._base.checks import as_floats, frozen
+from um2l_cvx._base.checks import as_floats, frozen, shared
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx.problems.conic.cones import Cones
@@ -18,7 +18,7 @@ def as_data(values: ArrayLike, name: str) -> Array:
     data = as_floats(values, name, ndim=1)
     if abs(data).max(initial=0) > _LARGEST:
         raise InputError(f"{name} has entries above {_LARGEST:g}. Rescale the program.")
-    return frozen(data)
+    return shared(values, data)
 
 
 def as_whole(values: ArrayLike, name: str, low: int, high: float) -> IntArray:
