@@ -165,7 +165,7 @@ class Problem(ABC):
 
     def _scores_zero(self, x: Array) -> bool:
         value, error = self.score(x)
-        return value <= min(error, ZERO_TOL * self.zero_scale)
+        return abs(value) <= min(error, ZERO_TOL * self.zero_scale)
 
     def objective_at_zero(self) -> float:
         """About the objective at x = 0, for a model that has learned nothing there; else NaN."""
