@@ -129,3 +129,11 @@ def test_one_page_lists_every_problem():
     page = (ROOT / "docs/models.md").read_text("utf-8")
     problems = {name for name in um.__all__ if name.endswith("Problem")}
     assert problems - set(re.findall(r"(?m)^\| \[?`(\w+)`", page)) == {"Problem", "ConicProblem"}
+
+
+def test_the_sceptic_is_told_of_all_that_the_core_may_rest_on():
+    contract = (ROOT / "pyproject.toml").read_text().partition("the sceptic's list")[2]
+    trusted = re.findall(r"\*\* -> um2l_cvx\.([\w.]+)", contract.partition("#")[0])
+    page = (ROOT / "docs" / "audit.md").read_text()
+    assert "_numerics.linalg" in trusted
+    assert [name for name in trusted if f"`{name.replace('.', '/')}.py`" not in page] == []

@@ -44,8 +44,7 @@ class BudgetProblem(CompositeProblem):
                     f"There are no {name} pairs, but {self._method} needs at least one of each "
                     "kind."
                 )
-        if not self.diagonal:
-            metric_footprint(self.X.shape[1]).require()  # whitening takes several such matrices
+        metric_footprint(self.X.shape[1]).require()  # before the whitening and the start are formed
         measure = Distances(self.X, self.dissimilar)
         self.budget = Budget(self.X, self.similar, self.diagonal, self.dissimilar)
         self.points, self.view = self.budget.points, self.budget.view
