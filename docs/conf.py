@@ -21,6 +21,7 @@ project = html_title = "um2l_cvx"
 release = um.__version__
 root_doc = "README"
 include_patterns = ["*.md", "docs/**", "examples/**", "formulations/**", "validation/**"]
+exclude_patterns = [".*", "**/.*", "build"]  # environments and caches hold Markdown too
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
 extensions += ["sphinx-mathjax-offline"]  # so that reading needs no network either
 

@@ -22,7 +22,7 @@ from um2l_cvx.cli._app import app
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES += [ROOT / "examples/README.md", ROOT / "formulations/README.md"]
-PAGES += sorted((ROOT / "validation").rglob("*.md"))
+PAGES += sorted([*ROOT.glob("validation/*.md"), *ROOT.glob("validation/[!.]*/*.md")])
 CI = (ROOT / ".ci/run").read_text("utf-8").splitlines()
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
