@@ -57,6 +57,8 @@ def parse_experiment(module, arguments):
 
 def run_command(line):
     match shlex.split(line, comments=True):
+        case [setting, *rest] if re.fullmatch(r"\w+_NUM_THREADS=\d+", setting):
+            run_command(shlex.join(rest))
         case ["um2l-cvx", *arguments]:
             result = CliRunner().invoke(app, arguments, catch_exceptions=False)
             assert result.exit_code == 0, f"{line}\n{result.output}"

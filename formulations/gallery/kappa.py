@@ -262,7 +262,8 @@ penalties = [um.WeightedTrace([[cost]]) for cost in costs]
 toy = um.UM2LProblem(
     [[0], [1], [-1]], [(0, 1, 2)], kappa="ovs", loss="hinge", penalty=penalties, lam=0.2
 )
-best = um.solve_global(toy)
+with warnings.catch_warnings(action="ignore", category=um.DataWarning):  # a metric is zero
+    best = um.solve_global(toy)
 
 
 def F(m1, m2):
