@@ -17,7 +17,6 @@ from um2l_cvx._base.errors import (
     muted,
     warn,
 )
-from um2l_cvx._base.progress_line import progress_line
 from um2l_cvx._base.solution import (
     Certificate,
     FactoredSolution,
@@ -28,7 +27,7 @@ from um2l_cvx._base.solution import (
     point_of,
 )
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
-from um2l_cvx._base.workers import working
+from um2l_cvx._base.workers import progress_line, working
 from um2l_cvx._conic import ConicProblem, as_problem
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Callback, InnerSolver, Request, Run, annotated, last_certificate

@@ -140,7 +140,7 @@ def test_the_combined_kernel_of_precomputed_ones():
 
 @pytest.mark.parametrize("kernels", ["auto", "product"])
 def test_with_no_time_left_each_class_gets_a_constant(monkeypatch, kernels):
-    monkeypatch.setattr("um2l_cvx._numerics.svm.candidates._SECONDS", 1.0)
+    monkeypatch.setattr("um2l_cvx._numerics.svm._SECONDS", 1.0)
     X, y = classes(30, 3)
     with pytest.warns(um.ConvergenceWarning) as caught:
         model = um.GMKLClassifier(kernels=kernels, probability=True, max_time=0).fit(X, y)

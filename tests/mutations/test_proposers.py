@@ -21,7 +21,7 @@ from um2l_cvx.problems.margins.impostors import AllImpostors
 from um2l_cvx.problems.penalties.norms import Trace
 from um2l_cvx.solvers.first_order import penalties
 from um2l_cvx.solvers.presolve import reductions
-from um2l_cvx.solvers.presolve.framed import Framed
+from um2l_cvx.solvers.presolve.frames import Framed
 
 SHORT = "the fast solver is not optimal"
 

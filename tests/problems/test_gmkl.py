@@ -9,7 +9,7 @@ from links import AWKWARD
 from sklearn.svm import SVC, SVR
 
 import um2l_cvx as um
-from um2l_cvx._numerics.svm import candidates as smo
+from um2l_cvx._numerics import svm as smo
 from um2l_cvx.problems.kernels import svm_value
 
 SOLVERS = ["fast", "exact"]

@@ -47,7 +47,7 @@ def test_a_score_that_time_cut_short_is_safe_and_says_so(monkeypatch):
     problem = problem_of()
     as_if_large(monkeypatch)
     with monkeypatch.context() as slow:
-        slow.setattr("um2l_cvx._numerics.svm.candidates._SECONDS", 1.0)
+        slow.setattr("um2l_cvx._numerics.svm._SECONDS", 1.0)
         with pytest.warns(um.ConvergenceWarning, match="before the SVM was solved in full"):
             found = um.solve(problem, max_time=1000, max_iter=4)
     assert problem.objective(found.x) < found.objective < problem.objective(0 * found.x)

@@ -1,4 +1,4 @@
-"""The deadline, worker count and progress callback of block-wise loops.
+"""The deadline, worker count and progress line of block-wise loops.
 
 The blocks never depend on the workers, and their results come back in order, so neither does any
 sum of them.
@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Integral
 from time import perf_counter, time
 from typing import Any, NamedTuple, TypeVar
@@ -25,6 +26,8 @@ from um2l_cvx._numerics.threads import one_blas_thread
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
+#: Takes any of ``completed``, from 0 to 1, and ``description``.
+Draw = Callable[..., None]
 
 #: Rough seconds of work from which joblib's workers, and plain threads, repay their start.
 _WORTH_WORKERS, _WORTH_THREADS = 0.03, 0.002
@@ -36,6 +39,7 @@ class Conditions:
     cutoff: float = math.inf  # on the clock of perf_counter; no block goes on after it
     n_jobs: int | None = None
     listener: Callable[[str], object] | None = None
+    draw: Draw | None = None  # on the progress line, while one is open
     on_cut: Callable[[], object] | None = None  # called when blocks are left undone
     abandon_at: float = math.inf  # see ``abandoned_after``
 
@@ -97,6 +101,31 @@ def announce(phase: str) -> None:
     """Say on the progress line, if there is one, what is being done."""
     if listener := _CURRENT.get().listener:
         listener(phase)
+
+
+@contextmanager
+def progress_line() -> Iterator[Draw]:
+    """On standard error; it names each phase that is announced. A solve within a fit draws on the
+    fit's line."""
+    if (draw := _CURRENT.get().draw) is not None:
+        yield draw
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+    text = "{task.description}", TimeElapsedColumn(), "{task.fields[phase]}"
+    with Progress(
+        SpinnerColumn(),
+        BarColumn(),
+        *text,
+        console=Console(stderr=True),
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bar:
+        draw = partial(bar.update, bar.add_task("starting", total=1.0, phase=""))
+        with working(draw=draw, listener=lambda phase: draw(phase=phase)):
+            yield draw
+        draw(completed=1.0, phase="")
 
 
 class Alarm:

@@ -90,10 +90,6 @@ class Span:
     def rank(self) -> int:
         return self.whiten.shape[1]
 
-    def outside(self, V: Array) -> Array:
-        """What is left of each row of V once its part in the span is removed."""
-        return V - (V @ self.whiten) @ self.colour.T
-
 
 def row_span(V: Array, *, size: Array | None = None) -> Span:
     """The span of the rows of V, leaving out directions that hold rounding errors alone.

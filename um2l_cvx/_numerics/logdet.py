@@ -124,10 +124,8 @@ def analytic_centre(A: Array, b: Array, signs: Array) -> tuple[Array | None, Arr
         gradient = np.trace(seen, axis1=1, axis2=2) + slacks - b
         H = flat @ flat.T + np.diag(slacks**2)
         size = np.sqrt(H.diagonal()) + 1e-150
-        step = (
-            np.linalg.solve(H / np.outer(size, size) + 1e-15 * np.eye(len(b)), gradient / size)
-            / size
-        )
+        scaled = H / np.outer(size, size) + 1e-15 * np.eye(len(b))
+        step = np.linalg.solve(scaled, gradient / size) / size
         if gradient @ step <= _CENTRED:
             return W.T, nu
         # Along the step, the dual is sum log(1 + t rate) - t step'b.

@@ -102,10 +102,8 @@ class ManyPairs:
         self._first, self._second = np.ascontiguousarray(pairs.T)
 
     def measure(self, L: Array) -> tuple[Array, Array]:
-        Y, distances = (
-            np.empty((len(self.X), L.shape[1]), L.dtype),
-            np.empty(len(self.pairs), L.dtype),
-        )
+        Y = np.empty((len(self.X), L.shape[1]), L.dtype)
+        distances = np.empty(len(self.pairs), L.dtype)
         in_threads(lambda b: np.matmul(self.X[b], L, out=Y[b]), self._rows, 4e-11 * len(Y) * L.size)
 
         def fill(part: slice) -> None:
@@ -211,9 +209,8 @@ class StackOperator:
             return [op.scatter(w) for op, w in in_turn(zip(self.operators, weights, strict=True))]
         i, j = self._triangle
         sums = np.zeros((len(weights), self._size, self._size))
-        sums[:, i, j] = sums[:, j, i] = (
-            weights.astype(self._products.dtype, copy=False) @ self._products.T
-        )
+        entries = weights.astype(self.dtype, copy=False) @ self._products.T
+        sums[:, i, j] = sums[:, j, i] = entries
         return list(sums)
 
     def pull_back(self, factors: list[Array], weights: Array) -> list[Array]:

@@ -8,8 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from um2l_cvx._base.checks import as_number
-from um2l_cvx._base.progress_line import progress_line
-from um2l_cvx._base.workers import announce, as_jobs, cutoff_for, working
+from um2l_cvx._base.workers import announce, as_jobs, cutoff_for, progress_line, working
 
 
 @dataclass

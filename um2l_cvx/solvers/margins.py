@@ -14,13 +14,13 @@ import numpy as np
 from um2l_cvx._run import Run
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.factor_descent import Iterate
-from um2l_cvx.solvers.first_order.gauss_newton import gauss_newton_root, gauss_newton_work
 from um2l_cvx.solvers.first_order.impostor_stages import ImpostorStages
 from um2l_cvx.solvers.first_order.soft_minimum import is_crowded, solve_crowded
 from um2l_cvx.solvers.first_order.stages import Stages
+from um2l_cvx.solvers.first_order.working_set import gauss_newton_work
 from um2l_cvx.solvers.interior.finish import can_finish, finish, finish_work
-from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.rounds import Progress
 
 _MAX_FINISHES = 3
 _NEARLY_THERE = 30  # a gap within this many tolerances is likely to close without a finish
@@ -63,13 +63,12 @@ def _close_gap(stages: Stages, newton: bool) -> None:
         cost = _hessian_work(stages) if newton else math.inf
         needed = needed if curved else stages.method.taken  # by the last without a Hessian
         curved = cost < _WORTH * needed * stages.step_work and needed >= _SLOW
-        work += stages.stage(gauss_newton_root) + cost if curved else stages.stage()
+        work += stages.stage(curved) + cost if curved else stages.stage()
         if may_finish and finishes < _MAX_FINISHES:
             # Switch once the stages have cost about as much as a finish would, or have stalled.
             # Work is counted, not timed, so that a run repeats exactly.
-            patience = (
-                _FAR_PATIENCE if run.gap > _NEARLY_THERE * run.request.tol else _NEAR_PATIENCE
-            )
+            is_far = run.gap > _NEARLY_THERE * run.request.tol
+            patience = _FAR_PATIENCE if is_far else _NEAR_PATIENCE
             due = work >= patience * _RETRY_PATIENCE**finishes * finish_work(stages)
             if due or progress.idle == progress.patience:
                 finish(stages, depth=_RETRY_DEPTH**finishes)
@@ -77,7 +76,7 @@ def _close_gap(stages: Stages, newton: bool) -> None:
 
 
 def _hessian_work(stages: Stages) -> float:
-    if stages.shape.diagonal:
+    if stages.diagonal:
         return math.inf
     bending = (stages.beta > 0) & (stages.beta < stages.margins.fit.loss.cap)
     return gauss_newton_work(sum(L.size for L in stages.factors), int(np.count_nonzero(bending)))

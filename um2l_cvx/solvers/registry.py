@@ -37,20 +37,15 @@ def lacks(solver: str, problem: Problem) -> str | None:
     if not isinstance(problem, MarginProblem):
         return None
     margins, loss = problem.margins, problem.margins.fit.loss
-    if not smooth_loss.supports(loss) or (
-        solver == "stochastic" and not overrides(loss, Loss, "gradient")
-    ):
-        return (
-            f"the loss {loss!r} has no {'gradient' if solver == 'stochastic' else smooth_loss.what}"
-        )
+    if solver == "stochastic" and not overrides(loss, Loss, "gradient"):
+        return f"the loss {loss!r} has no gradient"
+    if not smooth_loss.supports(loss):
+        return f"the loss {loss!r} has no {smooth_loss.what}"
     if is_general:
         parts = (part for penalty in margins.penalties for part in penalty.parts)
         missing = next((part for part in parts if not smooth_penalty.supports(part)), None)
         return None if missing is None else f"the penalty {missing!r} has no {smooth_penalty.what}"
-    if (
-        not margins.support.is_whole
-        or margins.rank
-        or not all(map(prox_of.supports, margins.penalties))
-    ):
+    has_prox = all(map(prox_of.supports, margins.penalties))
+    if not margins.support.is_whole or margins.rank or not has_prox:
         return "it takes only the paper's own penalties, alone and without constraints"
     return None

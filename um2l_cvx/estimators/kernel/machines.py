@@ -17,7 +17,7 @@ from um2l_cvx._base.memory import require_memory
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._base.workers import announce
-from um2l_cvx._numerics.svm.candidates import is_late, libsvm, submatrix
+from um2l_cvx._numerics.svm import is_late, libsvm, submatrix
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx.estimators._base import column_scales, options
 from um2l_cvx.estimators._folds import row_blocks, split_rows

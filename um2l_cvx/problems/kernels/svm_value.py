@@ -19,7 +19,7 @@ from um2l_cvx._base.checks import (
 )
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Multipliers
-from um2l_cvx._numerics.svm.candidates import best_multiple, constant_dual, is_late, svm_candidates
+from um2l_cvx._numerics.svm import best_multiple, constant_dual, is_late, svm_candidates
 from um2l_cvx.problems.kernels.products import NEGLIGIBLE, Product, half_form, ridge
 from um2l_cvx.problems.rounding import Ball
 

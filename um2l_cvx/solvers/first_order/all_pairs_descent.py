@@ -18,7 +18,7 @@ from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.impostors import AllImpostors
 from um2l_cvx.solvers.first_order.factor_descent import Curvature, Iterate, minimise_stage
 from um2l_cvx.solvers.first_order.losses import smooth_loss
-from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
+from um2l_cvx.solvers.rounds import MethodOfMultipliers
 
 _MOST_PAIRS = 2**23  # inside the margin, at a point that is worth a visit
 _BAND, _TILE = 512, 512  # the rows and the columns of one product

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from scipy.linalg import blas, lapack
@@ -15,9 +15,9 @@ from um2l_cvx._numerics.pairs import PairOperator
 from um2l_cvx._run import Run
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.initialisation import thin_start
-from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.first_order.penalties import Reward, SmoothPenalty, SmoothSum, smooth_penalty
-from um2l_cvx.solvers.presolve.framed import Framed
+from um2l_cvx.solvers.presolve.frames import Framed
+from um2l_cvx.solvers.rounds import MethodOfMultipliers
 
 _SAMPLE = 4000  # pairs that are enough to estimate a preconditioner
 _SQUEEZED = 1e-2  # a column goes once its weight is this small beside the slack along it
@@ -65,16 +65,6 @@ class Scaled:
     fresh: BoolArray  # the columns of start that are new
     slack: Array  # the dual slack, which these axes make diagonal
 
-    def fresh_entries(self) -> BoolArray:
-        return np.broadcast_to(self.fresh, self.start.shape).ravel()
-
-
-class Shape(NamedTuple):
-    """What the factors must keep to."""
-
-    diagonal: bool = False
-    rank: int | None = None
-
 
 def minimise_stage(
     iterate: "Iterate",
@@ -86,15 +76,12 @@ def minimise_stage(
 
     ``hessian_root`` may give a triangular factor of the Hessian, to precondition further.
     """
-    factors, penalties, shape = iterate.factors, iterate.penalties, iterate.shape
+    factors, penalties = iterate.factors, iterate.penalties
     before, models = loss.curvature(factors)
     before += sum(penalty(L)[0] for penalty, L in zip(penalties, factors, strict=True))
-    scaled = [
-        _precondition_diagonal(*parts, shape.rank)
-        if shape.diagonal
-        else _precondition(*parts, shape.rank)
-        for parts in in_turn(zip(factors, penalties, models, strict=True))
-    ]
+    precondition = _precondition_diagonal if iterate.diagonal else _precondition
+    metrics = in_turn(zip(factors, penalties, models, strict=True))
+    scaled = [precondition(*parts, iterate.rank) for parts in metrics]
     pieces = list(zip(scaled, consecutive(each.start.size for each in scaled), strict=True))
     scale = np.concatenate([each.scale.ravel() for each in scaled])
 
@@ -113,7 +100,7 @@ def minimise_stage(
         return value, flat * scale
 
     start = np.concatenate([each.start.ravel() for each in scaled]) / np.where(scale, scale, 1)
-    fresh = np.concatenate([each.fresh_entries() for each in scaled])
+    fresh = np.concatenate([np.tile(each.fresh, len(each.start)) for each in scaled])
     for count in range(12 if fresh.any() else 0):  # new columns must not make matters worse
         if function(start)[0] <= before + 1e-12 * abs(before):
             break
@@ -190,15 +177,11 @@ def _precondition_diagonal(
         gains = np.where(fresh & (weights == 0), slack**2 / curvature, 0)
         room = max(most - np.count_nonzero(weights), 0)
         fresh &= (weights > 0) | np.isin(np.arange(len(L)), np.argsort(-gains)[:room])
-    start = np.where(
-        fresh,
-        -_NEW_COLUMN * slack / np.maximum(curvature, 1e-12 * curvature.max(initial=0)),
-        weights,
-    )
+    stiffness = np.maximum(curvature, 1e-12 * curvature.max(initial=0))
+    start = np.where(fresh, -_NEW_COLUMN * slack / stiffness, weights)
     scale = (4 * start * curvature + 3 * np.abs(slack) + 1e-300) ** -0.5 * (start > 0)
-    return Scaled(
-        np.eye(len(L)), np.diag(scale), np.diag(np.sqrt(start)), fresh & (weights == 0), slack
-    )
+    fresh &= weights == 0
+    return Scaled(np.eye(len(L)), np.diag(scale), np.diag(np.sqrt(start)), fresh, slack)
 
 
 def _drop_columns(Y: Array, slack: Array) -> Array:
@@ -247,7 +230,7 @@ class Iterate:
         witnesses = self.margins.witnesses(self.given)
         for frame, penalty, witness in zip(self.frames, self.penalties, witnesses, strict=True):
             penalty.adopt(frame.restrict_witness(witness))
-        self.shape = Shape(self.margins.support.diagonal, self.margins.rank)
+        self.diagonal, self.rank = self.margins.support.diagonal, self.margins.rank
         self.factors = self.best_factors()
 
     def _is_free(self, k: int) -> bool:

@@ -17,13 +17,14 @@ from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.losses import smooth_loss
 from um2l_cvx.solvers.first_order.prox import prox_of
-from um2l_cvx.solvers.presolve.framed import Framed
-from um2l_cvx.solvers.progress import Progress
+from um2l_cvx.solvers.presolve.frames import Framed
+from um2l_cvx.solvers.rounds import Progress
 
 _CHECK = 20  # iterations between certificates
 _PATIENCE = 4000  # iterations in which the gap must fall by a tenth, unless max_iter is given
 _STAGE = 500  # the most iterations between moves of the multipliers
 _SETTLED = 0.3  # they move sooner once the residual is this share of the stage's largest
+_ROUND = 50  # steps of ``accelerated`` between two certificates
 _RHO = 0.1  # the width of the smoothing, in margins
 
 
@@ -68,9 +69,8 @@ class _Fista:
         return self.fit.margin - self.rows.margins(self.margins.points, M)
 
     def _new_stage(self) -> None:
-        self.loss = smooth_loss(
-            self.fit.loss, self.fit, self.rows.group, self.beta, _RHO * self.fit.unit
-        )
+        fit = self.fit
+        self.loss = smooth_loss(fit.loss, fit, self.rows.group, self.beta, _RHO * fit.unit)
         self.age, self.peak = 0, 0.0
 
     def _restart(self) -> None:
@@ -89,9 +89,8 @@ class _Fista:
             shortfall, move = self._shortfall(M), M - self.ahead
             self.beta = self.loss(shortfall)[1]
             # Differences of slopes still measure curvature when those of values are rounding.
-            curvature = (
-                weight * self.fit.weigh(self.beta - slope) @ (shortfall - self.shortfall_ahead)
-            )
+            turn = weight * self.fit.weigh(self.beta - slope)
+            curvature = turn @ (shortfall - self.shortfall_ahead)
             if self.step * curvature <= np.vdot(move, move) or not move.any():
                 break
             self.step /= 2
@@ -114,15 +113,17 @@ class _Fista:
 
 
 def accelerated(
-    step: Callable[[Array], Array], x: Array, metric: Array | float = 1.0
+    step: Callable[[Array], Array], x: Array, run: Run, metric: Array | float = 1.0
 ) -> Iterator[Array]:
-    """Nesterov's iterates for a ``step`` that is a gradient step in this diagonal metric. They
-    restart whenever the momentum points uphill."""
+    """Nesterov's iterates for a ``step`` that is a gradient step in this diagonal metric: those
+    that end a round. They restart whenever the momentum points uphill."""
     ahead, t = x, 1.0
     while True:
-        moved = step(ahead)
-        change = moved - x
-        last = 1.0 if np.vdot(metric * (ahead - moved), change) > 0 else t
-        x, t = moved, (1 + math.sqrt(1 + 4 * last**2)) / 2
-        ahead = x + (last - 1) / t * change
+        for _ in range(run.iterations_left(_ROUND)):
+            moved = step(ahead)
+            change = moved - x
+            last = 1.0 if np.vdot(metric * (ahead - moved), change) > 0 else t
+            x, t = moved, (1 + math.sqrt(1 + 4 * last**2)) / 2
+            ahead = x + (last - 1) / t * change
+            run.n_iter += 1
         yield x

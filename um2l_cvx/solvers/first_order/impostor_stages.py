@@ -17,7 +17,7 @@ from um2l_cvx.problems.margins.impostors import AllImpostors, Fold
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.solvers.first_order.all_pairs_descent import descend_on_all_pairs
 from um2l_cvx.solvers.first_order.initialisation import nearest_impostor_rows, opening
-from um2l_cvx.solvers.first_order.stages import LEAST_REACH, TENURE, HessianRoot, Round, Stages
+from um2l_cvx.solvers.first_order.stages import LEAST_REACH, TENURE, Round, Stages
 from um2l_cvx.solvers.first_order.working_set import Astray
 
 _OPENING_RHO, _OPENING_REACH = 0.16, 0.15  # after a start that was chosen with care
@@ -63,12 +63,12 @@ class ImpostorStages(Stages):
     def open(self) -> None:
         """Find a good first point, at which few pairs are inside the margin."""
         margins, (penalty,), d = self.margins, self.penalties, self.frames[0].size
-        is_bound = margins.constraints(0) or self.shape.rank is not None
+        is_bound = margins.constraints(0) or self.rank is not None
         is_odd = self.points[0].basis is not None or not (d and margins.fit.margin)
         if is_bound or is_odd or math.isfinite(self.run.objective) or Alarm().rings():
             return
         announce("choosing a start")
-        X, diagonal = self.points[0].X, self.shape.diagonal
+        X, diagonal = self.points[0].X, self.diagonal
         plain = self.natural[0], self.framed.factor(0, np.eye(margins.points.d))
         self.factors = [opening(X, plain, margins, lambda L: penalty(L)[0])]
         self.method.rho = _OPENING_RHO
@@ -77,7 +77,7 @@ class ImpostorStages(Stages):
             self.reach, self.is_wide = _OPENING_REACH, True
 
     def scan_options(self, factors: list[Array]) -> tuple[Any, ...]:
-        unknowns = len(factors[0]) * (1 if self.shape.diagonal else factors[0].shape[1] + 1)
+        unknowns = len(factors[0]) * (1 if self.diagonal else factors[0].shape[1] + 1)
         is_late = _LATE * self.run.request.tol < self.run.gap < _SMALL_GAIN / 3
         self.is_late = self.is_late or is_late
         least = max(_SAMPLE / (4 if self.is_late else 1), _EACH_UNKNOWN * unknowns)
@@ -120,19 +120,19 @@ class ImpostorStages(Stages):
             return None
         return {**found, "at": self.at, "rest": np.ones(())} if self.fold else found
 
-    def descend(self, hessian_root: HessianRoot | None) -> Round:
+    def descend(self, curved: bool) -> Round:
         """A scan that folds costs as much as several rounds. They go on until they gain little,
         and if they have gained little in all, the working set is tried for a bound."""
         if not self.fold:
-            return super().descend(hessian_root)
+            return super().descend(curved)
         run, tol, level, moves = self.run, self.run.request.tol, self.objective, np.zeros(())
         start = self.factors
         for _ in range(_ROUNDS):
             try:
-                found = self.round(self.sample, hessian_root)
+                found = self.round(self.sample, curved)
             except Astray:  # the sample alone is less accurate, but has a minimum
                 self.sample.settled = None
-                found = self.round(self.sample, hessian_root)
+                found = self.round(self.sample, curved)
             self.advance(found, 0.1)
             penalty = self.frames[0].penalty.value(found.factors[0] @ found.factors[0].T)
             last, level = level, self.margins.fit.scale * found.loss + penalty
@@ -141,16 +141,15 @@ class ImpostorStages(Stages):
             if run.done or change < max(_GAIN * self.unsettled, 0.1 * tol):
                 break
         with suppress(Astray):
-            for _ in range(_ROUNDS * (self.unsettled < tol and self.shape.rank is None)):
-                gap, dual = run.gap, self.round(self.working, hessian_root)
+            for _ in range(_ROUNDS * (self.unsettled < tol and self.rank is None)):
+                gap, dual = run.gap, self.round(self.working, curved)
                 run.offer(None, self.multipliers(dual.beta, self.witnesses(dual.factors)))
                 self.advance(dual, 0.1)
                 if run.done or run.gap > 0.7 * gap:
                     break
-        is_bold = self.unsettled > _BOLD and self.shape.rank is None
-        return found._replace(
-            factors=self._halfway(start, found.factors) if is_bold else found.factors, moves=moves
-        )
+        is_bold = self.unsettled > _BOLD and self.rank is None
+        factors = self._halfway(start, found.factors) if is_bold else found.factors
+        return found._replace(factors=factors, moves=moves)
 
     def _halfway(self, start: list[Array], end: list[Array]) -> list[Array]:
         """There, no distance has fallen by more than half."""
@@ -172,7 +171,7 @@ class ImpostorStages(Stages):
         self, start: list[Array], previous: float, found: Round, close: IntArray
     ) -> IntArray:
         """Shorten the step. Far out, the rows that cost most say little."""
-        run, factors, may_halve = self.run, found.factors, self.shape.rank is None
+        run, factors, may_halve = self.run, found.factors, self.rank is None
         for count in range(_HALVINGS if self.fold else self.objective > _OVERSHOOT * previous):
             if run.done or not may_halve:
                 break

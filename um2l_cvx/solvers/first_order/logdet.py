@@ -20,9 +20,8 @@ from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.fits import Residuals, Slacks
 from um2l_cvx.problems.measures import Distances
 from um2l_cvx.problems.penalties.logdet import LogDet
-from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
-from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_first_order
+from um2l_cvx.solvers.rounds import MethodOfMultipliers, Progress
 
 _STEPS, _MOST_STEPS = 30, 200  # that each round may take beyond the last; in one round
 _FIRST_RHO, _NARROWING = 1 / 30, 1 / 3  # a fit may curve 1 / rho times as much as the divergence

@@ -1,7 +1,6 @@
 """Augmented-Lagrangian smoothings of the penalties, as functions of a factor L of N = L L'."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
@@ -316,10 +315,8 @@ class _SmoothEmbedded(SmoothPenalty):
 @smooth_penalty.register(Linear)
 class _SmoothConstraints(SmoothPenalty):
     def __init__(self, penalty: Linear, natural: Array) -> None:
-        self.term, self.live = penalty, penalty.live
-        self.A, self.lower, self.upper = (
-            each[self.live] for each in (penalty.moves, penalty.lower, penalty.upper)
-        )
+        self.term, self.live, self.A = penalty, penalty.live, penalty.moves[penalty.live]
+        self.lower, self.upper = penalty.lower[self.live], penalty.upper[self.live]
         self._nu, self._sigma = np.zeros(len(self.A)), np.ones(len(self.A))
 
     def _slopes(self, L: Array) -> tuple[Array, Array, Array]:
@@ -359,16 +356,14 @@ class _SmoothConstraints(SmoothPenalty):
         self._nu = self.term.multipliers(witness)[self.live]
 
 
-def _has(*methods: str) -> Callable[[CustomTerm], bool]:
-    return lambda term: overrides(term.penalty, Penalty, *methods)
-
-
-@smooth_penalty.register(CustomTerm, when=_has("gradient", "prox"))
+@smooth_penalty.register(
+    CustomTerm, when=lambda g: overrides(g.penalty, Penalty, "gradient", "prox")
+)
 class _SmoothCustom(SmoothPenalty):
     """The penalty itself if it has a gradient, and otherwise its Moreau envelope."""
 
     def __init__(self, term: CustomTerm, natural: Array) -> None:
-        self.term, self.is_smooth = term, _has("gradient")(term)
+        self.term, self.is_smooth = term, overrides(term.penalty, Penalty, "gradient")
         self._typical = natural @ natural.T
         self._Z, self._sigma = np.zeros_like(self._typical), 1.0
 
@@ -377,9 +372,8 @@ class _SmoothCustom(SmoothPenalty):
         if self.is_smooth:
             return self.term.value(N), self.term.gradient(N)
         moved = N + self._Z / self._sigma
-        nearest = symmetrize(
-            np.asarray(self.term.penalty.prox(moved.copy(), self.term.lam / self._sigma))
-        )
+        nearest = self.term.penalty.prox(moved.copy(), self.term.lam / self._sigma)
+        nearest = symmetrize(np.asarray(nearest))
         Z = self._sigma * (moved - nearest)
         return self.term.value(nearest) + float(np.vdot(Z, Z)) / (2 * self._sigma), Z
 
@@ -403,9 +397,8 @@ class _SmoothCustom(SmoothPenalty):
     def tighten(self, L: Array, rho: float, objective: float) -> None:
         N = L @ L.T + 1e-2 * self._typical
         size = float(np.linalg.norm(N)) or 1.0
-        slope = max(
-            float(np.linalg.norm(self._Z)), self.term.value(N) / size, 1e-6 * objective / size
-        )
+        value = max(self.term.value(N), 1e-6 * objective)
+        slope = max(float(np.linalg.norm(self._Z)), value / size)
         self._sigma = slope / (_PROX_WIDTH * size) or 1.0
 
     def witness(self, L: Array) -> Witness:

@@ -15,8 +15,7 @@ from um2l_cvx.problems.margins.multipliers import chooses_far_only, read_shares
 from um2l_cvx.problems.margins.objective import Margins
 from um2l_cvx.solvers.first_order.factor_descent import Curvature, Iterate, minimise_stage
 from um2l_cvx.solvers.first_order.losses import smooth_loss
-from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
-from um2l_cvx.solvers.progress import Progress
+from um2l_cvx.solvers.rounds import MethodOfMultipliers, Progress
 
 _MANY_ROWS = 2_000_000  # from which this method serves any problem of its kind
 _SHARED_ROWS, _SHARING = 10_000, 1.5  # and a rough one, if so many triplets share each pair
@@ -44,10 +43,8 @@ def solve_crowded(iterate: Iterate) -> None:
         loss.rho = method.rho * unit
         iterate.tighten(method.rho, objective)
         factors = minimise_stage(iterate, loss, method)
-        multipliers = {
-            **loss.advance(factors),
-            **iterate.lift_witnesses(iterate.witnesses(factors)),
-        }
+        witnesses = iterate.lift_witnesses(iterate.witnesses(factors))
+        multipliers = {**loss.advance(factors), **witnesses}
         run.offer(iterate.lift(factors), multipliers)
         iterate.accept(factors)
         objective = run.objective
@@ -105,10 +102,8 @@ class TableLoss:
 
     def __call__(self, factors: list[Array]) -> tuple[float, list[Array]]:
         value, alpha, shares = self._forward(factors)
-        halves = self.operator.pull_back(
-            factors, self._onto_pairs(self.fit.weigh(alpha), shares, -1)
-        )
-        return value, [-2 * half for half in halves]
+        pulls = self._onto_pairs(self.fit.weigh(alpha), shares, -1)
+        return value, [-2 * half for half in self.operator.pull_back(factors, pulls)]
 
     def curvature(self, factors: list[Array]) -> tuple[float, list[Curvature]]:
         value, alpha, shares = self._forward(factors)

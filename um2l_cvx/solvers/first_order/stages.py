@@ -1,7 +1,7 @@
 """The first-order stages of the factored method, and the working set that they keep."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -12,11 +12,10 @@ from um2l_cvx._base.workers import announce
 from um2l_cvx._run import Run
 from um2l_cvx.problems.margins.comparisons import Scan
 from um2l_cvx.problems.margins.problem import MarginProblem
-from um2l_cvx.solvers.first_order.factor_descent import Iterate, Scaled, minimise_stage
+from um2l_cvx.solvers.first_order.factor_descent import Iterate, minimise_stage
 from um2l_cvx.solvers.first_order.losses import BestThreshold, SmoothLoss, smooth_loss
-from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
-from um2l_cvx.solvers.first_order.penalties import SmoothPenalty
-from um2l_cvx.solvers.first_order.working_set import RowLoss, WorkingSet
+from um2l_cvx.solvers.first_order.working_set import RowLoss, WorkingSet, gauss_newton_root
+from um2l_cvx.solvers.rounds import MethodOfMultipliers
 
 _MAX_ROWS = 2**23  # of those that are not listed anyway
 _STEPS, _MAX_STEPS = 10, 100  # that each stage may take beyond the last; in one stage
@@ -32,8 +31,6 @@ _NEAR = 0.03  # and from this gap they may also be long
 _COMPACT = 1e3  # near distances from the centre, within which points may be summed before pairs
 _BLIND = 0.2  # a stage is blind if rows outside the working set cost this share of the gap
 TENURE = 3  # stages that a row stays after its multiplier has gone; more as the solve goes on
-
-HessianRoot = Callable[[RowLoss, list[SmoothPenalty], list[Scaled]], Array | None]
 
 
 class Round(NamedTuple):
@@ -133,7 +130,7 @@ class Stages(Iterate):
 
     def multipliers(self, beta: Array, witnesses: Sequence[Witness]) -> Multipliers | None:
         found = {"alpha": beta, "index": self.keys, **self.lift_witnesses(witnesses)}
-        return found if self.shape.rank is None else None
+        return found if self.rank is None else None
 
     def working_set(self, keys: IntArray) -> WorkingSet:
         rows = self.margins.comparisons.rows(keys)
@@ -143,9 +140,8 @@ class Stages(Iterate):
         """The next working set: the close rows, and those that had a multiplier not long ago."""
         self.tenure = np.where(self.beta > 0, TENURE + self.method.count // 4, self.tenure - 1)
         stay = self.tenure > 0
-        keys = np.sort(
-            np.concatenate([close, self.keys[stay], self._one_of_each_sign]), kind="stable"
-        )
+        keys = np.concatenate([close, self.keys[stay], self._one_of_each_sign])
+        keys.sort(kind="stable")
         keys = keys[np.diff(keys, prepend=-1) != 0]
         if self.method.count and 0.8 * len(self.keys) < len(keys) <= len(self.keys):
             position = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
@@ -173,9 +169,8 @@ class Stages(Iterate):
         than all the rest."""
         fit, group = working.fit, working.rows.group
         is_alone = self.margins.comparisons.width == 1 and sizes.size
-        typical = np.maximum(
-            (sizes if is_alone else sizes.sum() / max(sizes.size, 1)) / 3, fit.unit
-        )
+        size = sizes if is_alone else sizes.sum() / max(sizes.size, 1)
+        typical = np.maximum(size / 3, fit.unit)
         slope = min(2 * float(self.beta.max(initial=0)), 1.0) or 1.0  # small if the margin is hard
         typical /= max(slope, _LEAST_SLOPE)
         loss = smooth_loss(fit.loss, fit, group, self.beta, self.method.rho * typical)
@@ -183,15 +178,15 @@ class Stages(Iterate):
             return loss
         return BestThreshold(loss, fit.signs, fit.threshold(working.shortfall(distances))[0])
 
-    def round(self, working: WorkingSet, hessian_root: HessianRoot | None) -> Round:
-        """Minimise the augmented Lagrangian of these rows."""
+    def round(self, working: WorkingSet, curved: bool) -> Round:
+        """Minimise the augmented Lagrangian of these rows; if ``curved``, under their Hessian."""
         method, run, fit, tol = self.method, self.run, working.fit, self.run.request.tol
         before = working.distances(self.factors)
         loss = self.smoothing(working, before, sizes := working.sizes(before))
         self.tighten(method.rho, self.objective)
         # Where no multiplier of the loss has to move, a stage that starts near can go all the way.
-        reduction = _NEWTON_REDUCTION if hessian_root else _REDUCTION
-        if not loss.has_centre and (hessian_root or self.is_warm):
+        reduction = _NEWTON_REDUCTION if curved else _REDUCTION
+        if not loss.has_centre and (curved or self.is_warm):
             reduction = min(max(0.1 * tol / min(run.gap, 1), _DEEPEST), reduction)
         method.steps, method.reduction = _STEPS * (1 + _HEAD_START * self.is_warm), reduction
         if self.mismatch < _NEARLY_MATCHED * tol:
@@ -199,7 +194,7 @@ class Stages(Iterate):
             method.reduction = min(reduction, needed)
             method.steps = _MAX_STEPS if min(run.gap, self.unsettled) < _NEAR else method.steps
         term = RowLoss(working, loss)
-        root = partial(hessian_root, term, self.penalties) if hessian_root else None
+        root = partial(gauss_newton_root, term, self.penalties) if curved else None
         factors = minimise_stage(self, term, method, root)
         self.taken += method.taken + 10
         after = working.distances(factors)
@@ -216,8 +211,8 @@ class Stages(Iterate):
         self.accept(found.factors)
         self.method.adapt(may_narrow=self.mismatch > matched * self.run.request.tol)
 
-    def descend(self, hessian_root: HessianRoot | None) -> Round:
-        return self.round(self.working, hessian_root)
+    def descend(self, curved: bool) -> Round:
+        return self.round(self.working, curved)
 
     def judge_round(self, found: Round) -> IntArray:
         return self.judge(found.factors, found.beta, self.witnesses(found.factors))
@@ -229,12 +224,12 @@ class Stages(Iterate):
         self.factors, self.objective, self.rounding = start, previous, 0.0
         return close
 
-    def stage(self, hessian_root: HessianRoot | None = None) -> float:
+    def stage(self, curved: bool = False) -> float:
         """Descend, and judge the result on every row. Returns the work, in rough seconds."""
         working, fit, run, previous = self.working, self.working.fit, self.run, self.objective
         announce("descending")
         self.taken, start = 0, self.factors
-        found = self.descend(hessian_root)
+        found = self.descend(curved)
         if working.settled and run.gap <= run.request.tol:
             return 0.0
         spread = float(np.sqrt(np.mean(found.moves**2))) if found.moves.size else 1.0

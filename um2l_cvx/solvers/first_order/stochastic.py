@@ -56,9 +56,8 @@ class MetricStream:
             raise InputError(f"A stream cannot take this problem: {reason}.")
         margins, (K, d, _) = batch.margins, batch.shape
         V = margins.points.differences(_listed(margins).pairs)
-        size = margins.fit.unit / (
-            float(np.vdot(V, V)) / len(V) or 1.0
-        )  # puts a typical pair a margin apart
+        typical = float(np.vdot(V, V)) / len(V) or 1.0
+        size = margins.fit.unit / typical  # puts a typical pair a margin apart
         if init is None:
             L = np.eye(d) + 0.5 * rng.normal(size=(K, d, d)) / math.sqrt(d)
             L[:, ~V.any(axis=0)] = 0
@@ -134,11 +133,8 @@ def solve_stochastic(problem: MarginProblem, run: Run) -> None:
         for which in batches[: budget - run.n_iter]:
             sample = stream.step(margins, which, count / len(batches), proxes)
             alpha[sample.keys] += share * sample.alpha
-            U += (
-                share
-                / len(batches)
-                * np.stack([prox.witness.get("U", 0 * U[0]) for prox in proxes])
-            )
+            witnesses = np.stack([prox.witness.get("U", 0 * U[0]) for prox in proxes])
+            U += share / len(batches) * witnesses
             run.n_iter += 1
             if request.expired():
                 break

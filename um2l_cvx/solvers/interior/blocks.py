@@ -16,7 +16,7 @@ from um2l_cvx.problems.penalties.constraints import Linear, UnitTrace
 from um2l_cvx.problems.penalties.custom import CustomTerm, Penalty
 from um2l_cvx.problems.penalties.data_terms import Pull, WeightedTraceTerm
 from um2l_cvx.problems.penalties.norms import L1, L21, Frobenius, Trace
-from um2l_cvx.solvers.interior.cones import Entries, SecondOrderCones, entries_of
+from um2l_cvx.solvers.interior.cones import Entries, entries_of
 from um2l_cvx.solvers.presolve.frames import Embedded
 
 
@@ -114,26 +114,88 @@ class _UnitTraceBlock(Block):
         return {"tau": np.asarray(self.equalities[0].multiplier * self.scale)}
 
 
+def _dot(a: Array, b: Array) -> Array:
+    return np.einsum("ij,ij->i", a, b)
+
+
+def _determinant(a: Array) -> Array:
+    tail = np.sqrt(_dot(a[:, 1:], a[:, 1:]))
+    return (a[:, 0] - tail) * (a[:, 0] + tail)
+
+
+def _jordan(a: Array, b: Array) -> Array:
+    return np.column_stack([_dot(a, b), a[:, :1] * b[:, 1:] + b[:, :1] * a[:, 1:]])
+
+
+def _boost(w: Array, a: Array, sign: float) -> Array:
+    """The hyperbolic rotation that takes (1, 0) to w, or for sign -1 its inverse, applied to a."""
+    inner = sign * _dot(w[:, 1:], a[:, 1:])
+    tail = a[:, 1:] + (sign * (a[:, 0] + inner / (1 + w[:, 0])))[:, None] * w[:, 1:]
+    return np.column_stack([w[:, 0] * a[:, 0] + inner, tail])
+
+
 @newton_block.register(L21)
 class _L21Block(Block):
-    def __init__(self, penalty: L21, scale: float, N: Array, mu: float) -> None:
-        self.rows, self.scale = SecondOrderCones(penalty.lam / scale, N, mu), scale
-        self.cones = (self.rows,)
+    """(t_i, M_i) in the second-order cone against (lam, -U_i), for each row i of M."""
+
+    def __init__(self, penalty: L21, scale: float, M: Array, mu: float) -> None:
+        lam, self.scale = penalty.lam / scale, scale
+        t = mu / lam + np.hypot(mu / lam, np.linalg.norm(M, axis=1))
+        self.s = np.column_stack([t, M])
+        self.z = lam * np.column_stack([np.ones(len(M)), -M / t[:, None]])
+        self.ds = self.dz = np.zeros_like(self.s)
+        self._scaled = self.ds, self.dz
+        self.degree, self.cones = len(M), (self,)
 
     def gradient(self, N: Array) -> Array:
-        return symmetrize(self.rows.U)
-
-    def linearise(self, R: Array, entries: Entries) -> Array:
-        return self.rows.linearise(R, entries)
-
-    def aim(self, target: Target) -> Array:
-        return symmetrize(self.rows.aim(target))
-
-    def direct(self, R: Array, D: Array) -> float:
-        return self.rows.direct(R @ D @ R.T) if len(R) else 0.0
+        return symmetrize(-self.z[:, 1:])
 
     def witness(self) -> Witness:
-        return {"U": self.rows.U * self.scale}
+        return {"U": -self.z[:, 1:] * self.scale}
+
+    def gap(self, step: float = 0.0) -> float:
+        return float(np.vdot(self.s + step * self.ds, self.z + step * self.dz))
+
+    def linearise(self, R: Array, entries: Entries) -> Array:
+        size_s, size_z = np.sqrt(_determinant(self.s)), np.sqrt(_determinant(self.z))
+        s, z = self.s / size_s[:, None], self.z / size_z[:, None]
+        w = s - z
+        w[:, 0] = s[:, 0] + z[:, 0]
+        self._w = w = w / np.sqrt(2 * (1 + _dot(s, z)))[:, None]
+        self._eta = np.sqrt(size_s / size_z)[:, None]
+        self._point = self._eta * _boost(w, self.z, 1)
+        self._size = (size_s * size_z)[:, None]  # the determinant of the scaled point
+        self._pivot = 2 * w[:, :1] ** 2 - 1
+        left, right = w[:, 1:] @ R * np.sqrt(2 / self._pivot) / self._eta, R
+        radial = entries.products(left, right)
+        return entries.kronecker(R.T @ R, R.T @ (R / self._eta**2)) - radial.T @ radial
+
+    def aim(self, target: Target) -> Array:
+        """The change of U if M stood still."""
+        p, w = self._point, self._w
+        c = -_jordan(p, p) - target.reach**2 * _jordan(*self._scaled)
+        c[:, 0] += target.mu
+        head = (p[:, :1] * c[:, :1] - _dot(p[:, 1:], c[:, 1:])[:, None]) / self._size
+        quotient = np.column_stack([head, (c[:, 1:] - head * p[:, 1:]) / p[:, :1]])
+        self._g = g = _boost(w, quotient, -1) / self._eta
+        self._drift = -g[:, 1:] - 2 * w[:, :1] * w[:, 1:] * g[:, :1] / self._pivot
+        return symmetrize(self._drift)
+
+    def direct(self, R: Array, D: Array) -> float:
+        if not len(R):
+            return 0.0
+        w, eta, change = self._w, self._eta, R @ D @ R.T
+        along = _dot(w[:, 1:], change)[:, None]
+        dt = (eta**2 * self._g[:, :1] + 2 * w[:, :1] * along) / self._pivot
+        dU = self._drift + (change - 2 * w[:, 1:] * along / self._pivot) / eta**2
+        self.ds, self.dz = np.column_stack([dt, change]), np.column_stack([0 * dt, -dU])
+        self._scaled = _boost(w, self.ds, -1) / eta, eta * _boost(w, self.dz, 1)
+        root = np.sqrt(self._size)
+        seen = (_boost(self._point / root, d / root, -1) for d in self._scaled)
+        return max(float((np.linalg.norm(d[:, 1:], axis=1) - d[:, 0]).max()) for d in seen)
+
+    def move(self, step: float) -> None:
+        self.s, self.z = self.s + step * self.ds, self.z + step * self.dz
 
 
 @newton_block.register(L1)
@@ -180,22 +242,15 @@ class _ConstraintBlock(Block):
         A, lower, upper, live = penalty.moves, penalty.lower, penalty.upper, penalty.live
         self._equal = np.flatnonzero(live & (lower == upper))
         self.equalities = tuple(Equality(A[at], upper[at]) for at in self._equal)
-        above, below = (
-            np.flatnonzero(live & (lower < upper) & np.isfinite(b)) for b in (upper, lower)
-        )
-        self._rows, self._signs = (
-            np.r_[above, below],
-            np.repeat([1.0, -1.0], [len(above), len(below)]),
-        )
-        self.A, self.b = (
-            A[self._rows] * self._signs[:, None, None],
-            np.r_[upper[above], -lower[below]],
-        )
+        ranged = live & (lower < upper)
+        above, below = (np.flatnonzero(ranged & np.isfinite(b)) for b in (upper, lower))
+        self._rows = np.r_[above, below]
+        self._signs = np.repeat([1.0, -1.0], [len(above), len(below)])
+        self.A = A[self._rows] * self._signs[:, None, None]
+        self.b = np.r_[upper[above], -lower[below]]
         root = np.sqrt(N.diagonal())
-        s = np.maximum(
-            self.b - np.tensordot(self.A, N, 2),
-            0.1 * (np.abs(self.A) @ root @ root + np.abs(self.b)),
-        )
+        sizes = np.abs(self.A) @ root @ root + np.abs(self.b)
+        s = np.maximum(self.b - np.tensordot(self.A, N, 2), 0.1 * sizes)
         self.pairs = Orthant(s, mu / s)
         self.cones = (self.pairs,)
 
@@ -242,9 +297,8 @@ class _EmbeddedBlock(Block):
         return self._restrict([part.gradient(self.axes @ N @ self.axes.T) for part in self.parts])
 
     def linearise(self, R: Array, entries: Entries) -> Array | None:
-        terms = [
-            H for part in self.parts if (H := part.linearise(self.axes @ R, entries)) is not None
-        ]
+        found = (part.linearise(self.axes @ R, entries) for part in self.parts)
+        terms = [H for H in found if H is not None]
         return sum(terms[1:], terms[0]) if terms else None
 
     def aim(self, target: Target) -> Array | None:

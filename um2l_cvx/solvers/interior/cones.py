@@ -1,4 +1,4 @@
-"""The cones of the interior-point finish, each under Nesterov-Todd scaling.
+"""The cone of each loss in the interior-point finish, and the entries that are its unknowns.
 
 A cone linearises its complementarity condition, eliminates its own variables, and leaves a
 positive semidefinite term for the Newton system in the metrics.
@@ -147,83 +147,3 @@ class _LogisticCone(MarginCone):
 
     def _level(self, alpha: Array) -> tuple[Array, Array | float]:
         return np.log(alpha / self.caps.z), 1 / alpha + 1 / self.caps.z
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("ij,ij->i", a, b)
-
-
-def _determinant(a: Array) -> Array:
-    tail = np.sqrt(_dot(a[:, 1:], a[:, 1:]))
-    return (a[:, 0] - tail) * (a[:, 0] + tail)
-
-
-def _jordan(a: Array, b: Array) -> Array:
-    return np.column_stack([_dot(a, b), a[:, :1] * b[:, 1:] + b[:, :1] * a[:, 1:]])
-
-
-def _boost(w: Array, a: Array, sign: float) -> Array:
-    """The hyperbolic rotation that takes (1, 0) to w, or for sign -1 its inverse, applied to a."""
-    inner = sign * _dot(w[:, 1:], a[:, 1:])
-    tail = a[:, 1:] + (sign * (a[:, 0] + inner / (1 + w[:, 0])))[:, None] * w[:, 1:]
-    return np.column_stack([w[:, 0] * a[:, 0] + inner, tail])
-
-
-class SecondOrderCones:
-    """(t_i, M_i) in the second-order cone against (lam, -U_i), for each row i of M."""
-
-    def __init__(self, lam: float, M: Array, mu: float) -> None:
-        t = mu / lam + np.hypot(mu / lam, np.linalg.norm(M, axis=1))
-        self.s = np.column_stack([t, M])
-        self.z = lam * np.column_stack([np.ones(len(M)), -M / t[:, None]])
-        self.ds = self.dz = self._scaled_ds = self._scaled_dz = np.zeros_like(self.s)
-        self.degree = len(M)
-
-    @property
-    def U(self) -> Array:
-        return -self.z[:, 1:]
-
-    def gap(self, step: float = 0.0) -> float:
-        return float(np.vdot(self.s + step * self.ds, self.z + step * self.dz))
-
-    def linearise(self, R: Array, entries: Entries) -> Array:
-        """This cone's term, for the unknown D in the change R D R' of M."""
-        size_s, size_z = np.sqrt(_determinant(self.s)), np.sqrt(_determinant(self.z))
-        s, z = self.s / size_s[:, None], self.z / size_z[:, None]
-        w = s - z
-        w[:, 0] = s[:, 0] + z[:, 0]
-        self._w = w = w / np.sqrt(2 * (1 + _dot(s, z)))[:, None]
-        self._eta = np.sqrt(size_s / size_z)[:, None]
-        self._point = self._eta * _boost(w, self.z, 1)
-        self._size = (size_s * size_z)[:, None]  # the determinant of the scaled point
-        self._pivot = 2 * w[:, :1] ** 2 - 1
-        left, right = w[:, 1:] @ R * np.sqrt(2 / self._pivot) / self._eta, R
-        radial = entries.products(left, right)
-        return entries.kronecker(R.T @ R, R.T @ (R / self._eta**2)) - radial.T @ radial
-
-    def aim(self, target: Target) -> Array:
-        """The change of U if M stood still."""
-        p, w = self._point, self._w
-        c = -_jordan(p, p) - target.reach**2 * _jordan(self._scaled_ds, self._scaled_dz)
-        c[:, 0] += target.mu
-        head = (p[:, :1] * c[:, :1] - _dot(p[:, 1:], c[:, 1:])[:, None]) / self._size
-        quotient = np.column_stack([head, (c[:, 1:] - head * p[:, 1:]) / p[:, :1]])
-        self._g = g = _boost(w, quotient, -1) / self._eta
-        self._drift = -g[:, 1:] - 2 * w[:, :1] * w[:, 1:] * g[:, :1] / self._pivot
-        return self._drift
-
-    def direct(self, change: Array) -> float:
-        w, eta = self._w, self._eta
-        along = _dot(w[:, 1:], change)[:, None]
-        dt = (eta**2 * self._g[:, :1] + 2 * w[:, :1] * along) / self._pivot
-        dU = self._drift + (change - 2 * w[:, 1:] * along / self._pivot) / eta**2
-        self.ds, self.dz = np.column_stack([dt, change]), np.column_stack([0 * dt, -dU])
-        self._scaled_ds, self._scaled_dz = _boost(w, self.ds, -1) / eta, eta * _boost(w, self.dz, 1)
-        root = np.sqrt(self._size)
-        seen = (
-            _boost(self._point / root, d / root, -1) for d in (self._scaled_ds, self._scaled_dz)
-        )
-        return max(float((np.linalg.norm(d[:, 1:], axis=1) - d[:, 0]).max()) for d in seen)
-
-    def move(self, step: float) -> None:
-        self.s, self.z = self.s + step * self.ds, self.z + step * self.dz

@@ -16,7 +16,7 @@ from um2l_cvx.solvers.first_order.stages import Stages
 from um2l_cvx.solvers.first_order.working_set import WorkingSet
 from um2l_cvx.solvers.interior.blocks import Block, newton_block
 from um2l_cvx.solvers.interior.cones import entries_of, margin_cone
-from um2l_cvx.solvers.presolve.framed import Framed
+from um2l_cvx.solvers.presolve.frames import Framed
 
 _MAX_ENTRIES = 3e7  # of the dense matrices
 _LEAST_START = 0.03  # the first gap, as a share of the loss at zero, if the objective is smaller
@@ -30,7 +30,7 @@ def finish_work(stages: Stages) -> float:
     if stages.working.settled and stages.unsettled > _FOLDED_GAIN:
         return np.inf
     sides, n_rows = [frame.size for frame in stages.frames], len(stages.keys)
-    diagonal = stages.shape.diagonal
+    diagonal = stages.diagonal
     unknowns = sum(side if diagonal else side * (side + 1) // 2 for side in sides)
     if unknowns == 0 or unknowns * (n_rows + unknowns) > _MAX_ENTRIES:
         return np.inf
@@ -74,12 +74,10 @@ class MarginSystem(PredictorCorrector):
         self._differences = [operator.differences() for operator in working.operators]
         self._blocks = [working.matrix[:, part] for part in working.rows.parts]
         diagonal = framed.margins.support.diagonal
-        inside = [
-            _interior_factor(L, N, diagonal) for L, N in zip(factors, framed.natural, strict=True)
-        ]
-        penalties = [frame.penalty for frame in framed.frames]
-        for k, L in enumerate(inside):
-            inside[k] = L / np.linalg.norm(L) if framed.margins.fixes_trace(k) else L
+        inside = []
+        for k, (L, natural) in enumerate(zip(factors, framed.natural, strict=True)):
+            L = _interior_factor(L, natural, diagonal)
+            inside.append(L / np.linalg.norm(L) if framed.margins.fixes_trace(k) else L)
         self._signs, self._threshold = working.fit.signs, 0.0
         if self._signs is not None:
             self._threshold = working.fit.threshold(working.shortfall(working.distances(inside)))[0]
@@ -92,8 +90,8 @@ class MarginSystem(PredictorCorrector):
             working.fit.loss, working.group_fit, working.rows.group, self._shortfall, mu
         )
         self._metrics = [
-            _Metric(newton_block(g, self._scale, L @ L.T, mu), L, mu, diagonal)
-            for g, L in zip(penalties, inside, strict=True)
+            _Metric(newton_block(frame.penalty, self._scale, L @ L.T, mu), L, mu, diagonal)
+            for frame, L in zip(framed.frames, inside, strict=True)
         ]
         blocks = (cone for metric in self._metrics for cone in metric.block.cones)
         self.cones = [*self._rows.cones, *self._metrics, *blocks]
@@ -161,9 +159,8 @@ class MarginSystem(PredictorCorrector):
         self._responses = self._solve(self._traces) if bound else self._traces
 
     def direct(self, target: Target) -> float:
-        right = np.concatenate(
-            [*(each.right_side(target) for each in self._metrics), self._imbalance]
-        )
+        sides = [each.right_side(target) for each in self._metrics]
+        right = np.concatenate([*sides, self._imbalance])
         change = self._solve(right + self._rows.aim(target) @ self._A)
         self._shifts: NDArray[np.floating] = self._excess
         if self._equalities:
@@ -196,10 +193,8 @@ def _interior_factor(L: Array, natural: Array, diagonal: bool) -> Array:
 
 def can_finish(stages: Stages) -> bool:
     """Whether every term has a Newton form."""
-    penalties = (frame.penalty for frame in stages.frames)
-    return margin_cone.supports(stages.margins.fit.loss) and all(
-        map(newton_block.supports, penalties)
-    )
+    has_blocks = all(newton_block.supports(frame.penalty) for frame in stages.frames)
+    return has_blocks and margin_cone.supports(stages.margins.fit.loss)
 
 
 def finish(stages: Stages, depth: float) -> None:

@@ -18,7 +18,7 @@ from um2l_cvx._run import Request
 from um2l_cvx.problems.loss import LOSSES, Loss
 from um2l_cvx.problems.margins.comparisons import Side
 from um2l_cvx.problems.models.um2l import UM2LProblem
-from um2l_cvx.solvers.presolve.framed import Framed
+from um2l_cvx.solvers.presolve.frames import Framed
 
 TEMPERATURES = (1.0, 0.3, 0.05)
 _POLISH = (0.01, 0.003)
@@ -72,9 +72,8 @@ class SoftObjective:
     def __init__(self, problem: UM2LProblem, rng: np.random.Generator | None) -> None:
         """With ``rng``, a large problem is cut down to the triplets of a sample of anchors."""
         margins, listed = problem.margins, problem.listed
-        framed, self.temperature = Framed(margins), 1.0
-        self.frames, self.natural = framed.frames, framed.natural
-        self.framed = framed
+        self.framed = framed = Framed(margins)
+        self.frames, self.natural, self.temperature = framed.frames, framed.natural, 1.0
         self.fixes_trace = [margins.fixes_trace(k) for k in range(problem.n_metrics)]
         free = np.eye if margins.support.diagonal else lambda size: np.ones((size, size))
         self.free = np.concatenate([free(frame.size).ravel() for frame in self.frames])

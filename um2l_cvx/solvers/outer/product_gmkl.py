@@ -14,7 +14,7 @@ import numpy as np
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Certificate, Solution, Status
 from um2l_cvx._base.types import Array
-from um2l_cvx._numerics.svm.candidates import is_late
+from um2l_cvx._numerics.svm import is_late
 from um2l_cvx._run import InnerSolver, Ledger, Request
 from um2l_cvx.problems.models.product_gmkl import ProductGMKLProblem
 from um2l_cvx.problems.models.svm import SVMProblem

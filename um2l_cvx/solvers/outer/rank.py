@@ -22,7 +22,7 @@ _RELAXED_TIME = 0.7  # the share of the time that a solve without the limit may 
 
 
 @descend.register(MarginProblem)
-def limit_rank(
+def _limit_rank(
     problem: MarginProblem, inner: InnerSolver, request: Request, scheme: str
 ) -> Solution:
     """Each round is a fresh descent on factors of that rank, until one gains nothing."""
@@ -32,10 +32,9 @@ def limit_rank(
         bound = relaxed.certificate.lower, relaxed.certificate.multipliers
     x = _first_point(problem, relaxed.x, request) if request.init is None else request.init
     objective, status = problem.value(x), None
-    if problem.value(cut := problem.make_feasible(relaxed.x)) <= min(
-        objective, (1 + request.tol) * bound[0]
-    ):
-        x, objective = cut, problem.value(cut)
+    value = problem.value(cut := problem.make_feasible(relaxed.x))
+    if value <= min(objective, (1 + request.tol) * bound[0]):
+        x, objective = cut, value
     while status is None:
         gain = np.inf
         if not problem.bracket(objective, *bound, x).within(request.tol):
@@ -67,9 +66,8 @@ def descend_once(problem: MarginProblem, inner: InnerSolver, x: Array, request: 
     """One descent from x, under kappa's assignments there."""
     if isinstance(problem, UM2LProblem) and problem.non_convex_sides:
         problem = assign(problem, x, problem.non_convex_sides).subproblem(problem)
-    return inner(
-        problem, replace(request, init=x, multipliers=None, max_iter=None, callback=None)
-    ).x
+    asked = replace(request, init=x, multipliers=None, max_iter=None, callback=None)
+    return inner(problem, asked).x
 
 
 def _relaxed(problem: MarginProblem, inner: InnerSolver, request: Request) -> Solution:

@@ -15,6 +15,7 @@ from um2l_cvx._base.solution import Certificate, Solution
 from um2l_cvx._base.workers import as_jobs
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import InnerSolver, Request
+from um2l_cvx.problems.models.um2l import UM2LProblem
 from um2l_cvx.problems.problem import Problem
 
 SCHEMES = ("majorize", "paper")
@@ -24,8 +25,6 @@ SCHEMES = ("majorize", "paper")
 descend: Forms[Solution] = Forms("outer loop")
 #: (problem, x, multipliers) -> what they show about x on its own convex subproblem.
 local_certificate: Forms[Certificate] = Forms("convex subproblem that touches it")
-#: Optional: whether the paper's scheme alternates on a problem although it is convex.
-paper_alternates: Forms[bool] = Forms("alternation of the paper's")
 #: Optional: (problem, solution) -> None, warning of anything doubtful in the result that was kept.
 warn_of_doubts: Forms[None] = Forms("doubts")
 
@@ -40,8 +39,10 @@ class Starts:
         as_jobs(self.n_jobs)
 
     def alternates(self, problem: Problem) -> bool:
-        as_paper = self.scheme == "paper" and paper_alternates.supports(problem)
-        return not problem.is_convex or (as_paper and paper_alternates(problem))
+        """The paper's scheme does so wherever kappa selects, even on a convex problem."""
+        if self.scheme == "paper" and isinstance(problem, UM2LProblem):
+            return not problem.is_convex or any(side.extreme for side in problem.sides.values())
+        return not problem.is_convex
 
 
 def alternate(problem: Problem, inner: InnerSolver, request: Request, starts: Starts) -> Solution:
@@ -61,13 +62,8 @@ def _every_start(
     """Every start's result. The callback hears each history once that start has ended."""
     seeds = np.random.default_rng(request.seed).integers(2**63, size=starts.n_init - 1)
     first = replace(request, callback=None)
-    requests = [
-        first,
-        *(
-            replace(first, seed=int(seed), init=None, multipliers=None, is_first_start=False)
-            for seed in seeds
-        ),
-    ]
+    later = replace(first, init=None, multipliers=None, is_first_start=False)
+    requests = [first, *(replace(later, seed=int(seed)) for seed in seeds)]
     offset = time() - perf_counter()
     jobs = (
         delayed(_in_worker)(problem, inner, each, starts.scheme, offset, os.getpid())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, singledispatch
+from functools import partial
 
 import numpy as np
 
@@ -42,19 +42,12 @@ class Reduction:
     twin: Twin | None = None  # if it carries the answer over, in place of ``lift``
 
 
-@singledispatch
 def reduction_of(problem: Problem) -> Reduction | None:
-    """A model may register a way to make its problems smaller."""
-    return None
+    if isinstance(problem, UM2LProblem):
+        return _into_twin(problem) or _into_one_metric(problem) or collapse(problem)
+    return _into_twin(problem) if isinstance(problem, LMNNProblem | PairProblem) else None
 
 
-@reduction_of.register
-def _(problem: UM2LProblem) -> Reduction | None:
-    return _into_twin(problem) or _into_one_metric(problem) or collapse(problem)
-
-
-@reduction_of.register(LMNNProblem)
-@reduction_of.register(PairProblem)
 def _into_twin(problem: MarginProblem) -> Reduction | None:
     margins, points = problem.margins, problem.margins.points
     least = 0 if isinstance(problem, UM2LProblem) else WIDE  # its outer loop judges many points

@@ -11,12 +11,7 @@ from um2l_cvx._numerics.pairs import ManyPairs, pair_differences
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.bilinear import BilinearProblem
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
-from um2l_cvx.solvers.special.hinge import (
-    HingeProgram,
-    Method,
-    interior_point,
-    multiplier_method,
-)
+from um2l_cvx.solvers.special.hinge import HingeProgram, Method, interior_point, multiplier_method
 
 #: Entries of W up to which Newton steps go first, and up to which they are taken at all.
 _NEWTON_FIRST, _NEWTON_MOST = 900, 5000

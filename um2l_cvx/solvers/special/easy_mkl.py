@@ -8,19 +8,18 @@ import numpy as np
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import definite_solver, project_rows
-from um2l_cvx._numerics.svm.candidates import submatrix, svm_candidates
+from um2l_cvx._numerics.svm import submatrix, svm_candidates
 from um2l_cvx._run import Run
 from um2l_cvx.problems.kernels.svm_value import as_svm_loss
 from um2l_cvx.problems.models.easy_mkl import EasyMKLProblem
 from um2l_cvx.solvers.first_order.fista import accelerated
-from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.rounds import Progress
 
 _PIVOTS = 25
 #: The C that stands for a hard margin, when the kernel's diagonal is about 1.
 _HARD = 1e11
-#: Gradient steps between two offers, and the offers for which the gap may stand still.
-_ROUND, _PATIENCE = 50, 100
+_PATIENCE = 100  # offers for which the gap may stand still
 
 
 def _centred(problem: EasyMKLProblem) -> Array:
@@ -93,9 +92,6 @@ def _first_order(problem: EasyMKLProblem, run: Run) -> None:
                 return moved
             curvature *= 2
 
-    iterates = accelerated(step, gamma := run.x)
+    iterates = accelerated(step, run.x, run)
     for _ in Progress(_PATIENCE, 0.8).rounds(run):
-        for _ in range(run.iterations_left(_ROUND)):
-            gamma = next(iterates)
-            run.n_iter += 1
-        run.offer(gamma, {"beta": y * gamma})
+        run.offer(gamma := next(iterates), {"beta": y * gamma})

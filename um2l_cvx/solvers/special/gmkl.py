@@ -11,14 +11,12 @@ from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array
 from um2l_cvx._base.workers import announce, cutoff_for
 from um2l_cvx._numerics.interior import InteriorPoint
-from um2l_cvx._numerics.svm.candidates import is_late
-from um2l_cvx._numerics.svm.path import PenalisedSystem
-from um2l_cvx._numerics.svm.terms import DualForm
+from um2l_cvx._numerics.svm import DualForm, PenalisedSystem, is_late
 from um2l_cvx._run import Run
 from um2l_cvx.problems.kernels.weighted_svm import L1, L2, SquaredL2, WeightPenalty
 from um2l_cvx.problems.models.gmkl import GMKLProblem
-from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast
+from um2l_cvx.solvers.rounds import Progress, checkpoints
 from um2l_cvx.solvers.special.kernel_weights import weight_steps
 
 #: Rounding has won after more exact scores in a row than this, each leaving this much of the gap.
@@ -96,10 +94,8 @@ def _follow_path(problem: GMKLProblem, run: Run) -> None:
     stop_if_late()
     if run.done:
         return
-    known, form = (
-        (run.multipliers["beta"], run.gap, run.objective),
-        dual_form(problem.weight_penalty),
-    )
+    known = run.multipliers["beta"], run.gap, run.objective
+    form = dual_form(problem.weight_penalty)
     system = PenalisedSystem(problem.kernels, problem.svm_loss, form, known)
     for is_final in checkpoints(map(stop_if_late, InteriorPoint(system)), run):
         w, multipliers = system.weights(), {"beta": system.beta}
@@ -178,9 +174,6 @@ class _Bowl(_Form):
 
     def cost(self, q: Array) -> float:
         return float(q @ q) / (2 * self.lam)
-
-    def room(self, q: Array) -> Array:
-        return np.zeros(0)
 
     def weights(self, q: Array, prices: Array) -> Array:
         return q / self.lam

@@ -15,10 +15,9 @@ from um2l_cvx.problems.margins.comparisons import Listed
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.models.gnmds import GNMDSProblem
 from um2l_cvx.solvers.first_order.losses import SmoothLoss, smooth_loss
-from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.margins import solve_margins
-from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.rounds import MethodOfMultipliers, Progress
 
 
 class Graph:
@@ -42,11 +41,8 @@ class Graph:
             self._tiles.append((block, part, places))
 
         edges = np.flatnonzero(i != j)
-        ends, others, twice = (
-            np.r_[i[edges], j[edges]],
-            np.r_[j[edges], i[edges]],
-            np.tile(edges, 2),
-        )
+        ends, others = np.r_[i[edges], j[edges]], np.r_[j[edges], i[edges]]
+        twice = np.tile(edges, 2)
         self._incidence = sparse.csr_array((np.ones(len(ends)), (ends, twice)), (n, len(i)))
         # Each entry of the Laplacian names its number among the edges' weights and the degrees.
         own = np.arange(n)

@@ -13,9 +13,8 @@ from um2l_cvx._run import Run
 from um2l_cvx.problems.loss import Hinge
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.solvers.first_order.losses import smooth_loss
-from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
 from um2l_cvx.solvers.interior.cones import MarginCone
-from um2l_cvx.solvers.progress import Progress, checkpoints
+from um2l_cvx.solvers.rounds import MethodOfMultipliers, Progress, checkpoints
 
 _CLEARANCE = 1 + 1e-9  # beyond the rounding of a lead
 _EVERY, _NEAR = 5, 10  # until the gap is within so many tolerances, one round in so many is offered

@@ -9,16 +9,13 @@ from scipy.linalg import blas
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.interior import InteriorPoint, LineSearch, Orthant, Target
-from um2l_cvx._numerics.linalg import (
-    definite_solver,
-    gram_factor,
-)
+from um2l_cvx._numerics.linalg import definite_solver, gram_factor
 from um2l_cvx._numerics.logdet import inverse_factor
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.itml import ITMLProblem
 from um2l_cvx.solvers.first_order.logdet import solve_logdet
-from um2l_cvx.solvers.progress import checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.rounds import checkpoints
 
 # These steer the search, and none can affect validity.
 #: Rounds of the method of multipliers, after which Newton steps take over; none from this gamma.
@@ -137,19 +134,14 @@ class _System(LineSearch):
         nudge = min(run.gap, 0.1) / (len(alpha) * ratios)
         alpha = alpha + np.minimum(nudge, (gamma - signs * alpha) / 2)
         mu = min(run.certificate.gap / len(alpha), 10 * max(gamma, 1.0))
-        self.pairs, self.L, self.on_metric = (
-            Orthant(alpha, mu / alpha),
-            _minimizer(problem, alpha),
-            1.0,
-        )
+        self.pairs = Orthant(alpha, mu / alpha)
+        self.L, self.on_metric = _minimizer(problem, alpha), 1.0
         super().__init__([self.pairs], mu, len(alpha))
 
     def relative_gap(self) -> float:
         problem, on_metric, gamma = self.problem, self.on_metric, self.problem.gamma
-        a, ratios = (
-            problem.signs * self.pairs.s,
-            on_metric * np.sum((problem.Z @ self.L) ** 2, axis=1),
-        )
+        a = problem.signs * self.pairs.s
+        ratios = on_metric * np.sum((problem.Z @ self.L) ** 2, axis=1)
         slacks = _slacks(problem, ratios)
         pairs = gamma * (slacks - 1 - np.log(slacks) - np.log1p(-a / gamma)) - a * ratios
         gap = float(pairs.sum()) + len(self.L) * (on_metric - 1 - math.log(on_metric))

@@ -14,9 +14,16 @@ from scipy import sparse
 
 from um2l_cvx._base.types import Array, BoolArray, IntArray
 from um2l_cvx._numerics.linalg import blocks, definite_solver, symmetrize
-from um2l_cvx._numerics.svm.candidates import estimated_gap, is_late, libsvm, polished, submatrix
-from um2l_cvx._numerics.svm.terms import DualForm, Hinges
-from um2l_cvx.solvers.progress import Progress
+from um2l_cvx._numerics.svm import (
+    DualForm,
+    Hinges,
+    estimated_gap,
+    is_late,
+    libsvm,
+    polished,
+    submatrix,
+)
+from um2l_cvx.solvers.rounds import Progress
 
 #: The first sample has about so many rows, and each later one at most this many times more.
 _FIRST_ROWS, _GROWTH = 250, 4
@@ -185,10 +192,8 @@ class _Newton:
         if not free.size:
             return np.zeros((len(at.G), len(at.G)))
         single = len(free) > _SINGLE_ROWS and at.own_gap > _WARM and _RIDGE < scale < 1 / _RIDGE
-        K, G = (
-            submatrix(self.K, free, np.float32 if single else np.float64),
-            at.G[:, self.rows[free]],
-        )
+        K = submatrix(self.K, free, np.float32 if single else np.float64)
+        G = at.G[:, self.rows[free]]
         K += single * _SINGLE_RIDGE * scale  # changes no step, and keeps subnormal numbers away
         K.flat[:: len(K) + 1] += (_SINGLE_RIDGE if single else _RIDGE) * scale
         G = G - G.mean(axis=1, keepdims=True)

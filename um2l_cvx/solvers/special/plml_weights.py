@@ -15,10 +15,9 @@ from um2l_cvx._numerics.linalg import project_rows
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.plml_weights import PLMLWeightsProblem
 from um2l_cvx.solvers.first_order.fista import accelerated
-from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.rounds import Progress, checkpoints
 
-_STEPS = 50  # between two certificates
 _PATIENCE = 40  # rounds without progress
 _MOST_FOR_NEWTON = 20_000  # weights; beyond it the factor of the Hessian may fill the memory
 _WEIGHTS_A_ROUND = 50  # Newton steps on so many more weights cost about one more round
@@ -52,12 +51,9 @@ def _accelerate(problem: PLMLWeightsProblem, run: Run, rounds: float = math.inf)
     def step(W: Array) -> Array:
         return project_rows(W - (linear + W @ f.gram + f.laplacian @ W) / curvature)
 
-    iterates = accelerated(step, W, curvature)
+    iterates = accelerated(step, W, run, curvature)
     for _ in Progress(_PATIENCE, 0.8).rounds(run, rounds):
-        for _ in range(run.iterations_left(_STEPS)):
-            W = next(iterates)
-            run.n_iter += 1
-        run.offer(W, f.multipliers(W))
+        run.offer(W := next(iterates), f.multipliers(W))
 
 
 @solve_fast.register(PLMLWeightsProblem)

@@ -12,12 +12,7 @@ from um2l_cvx._numerics.pairs import pair_differences
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.scml import SCMLProblem
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
-from um2l_cvx.solvers.special.hinge import (
-    HingeProgram,
-    Method,
-    interior_point,
-    multiplier_method,
-)
+from um2l_cvx.solvers.special.hinge import HingeProgram, Method, interior_point, multiplier_method
 
 _BATCH = 60  # directions that join the working set at a time, or half as many as it has
 _PRUNED_ROUNDS, _IDLE = 12, -0.05  # in these, a direction leaves if its excess is below this

@@ -9,8 +9,8 @@ from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.logdet import ascent
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.sdml import SDMLProblem
-from um2l_cvx.solvers.progress import Progress, checkpoints
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.rounds import Progress, checkpoints
 
 _NEWTON_STEPS = 60
 #: ADMM's steps between two offers, its relaxation, and the offers without progress that end it.

@@ -8,14 +8,20 @@ import numpy as np
 
 from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.lbfgs import minimize_in_box
-from um2l_cvx._numerics.svm.candidates import estimated_gap, libsvm, svm_candidates
-from um2l_cvx._numerics.svm.terms import DualForm, Hinges, UnitWeights, kernel_products
+from um2l_cvx._numerics.svm import (
+    UNIT_WEIGHTS,
+    DualForm,
+    Hinges,
+    estimated_gap,
+    kernel_products,
+    libsvm,
+    svm_candidates,
+)
 from um2l_cvx._run import Run
 from um2l_cvx.problems.models.gmkl import GMKLProblem
 from um2l_cvx.problems.models.svm import SVMProblem
-from um2l_cvx.solvers.first_order.multipliers import MethodOfMultipliers
-from um2l_cvx.solvers.progress import Progress
 from um2l_cvx.solvers.registry import solve_fast, solve_first_order
+from um2l_cvx.solvers.rounds import MethodOfMultipliers, Progress
 from um2l_cvx.solvers.special.gmkl import dual_form
 
 _STEPS, _REDUCTION = 300, 0.05  # of one round
@@ -81,7 +87,7 @@ def _svm_first_order(problem: SVMProblem, run: Run) -> None:
         return
     start = libsvm(K, loss)
     run.offer(problem.with_intercept(start), {"beta": start})
-    dual = _Dual(K[None], loss, UnitWeights(), start)
+    dual = _Dual(K[None], loss, UNIT_WEIGHTS, start)
     for _ in dual.rounds(run):
         beta = primal_coefficients(dual.beta, loss, K.dot)
         run.offer(problem.with_intercept(beta), {"beta": dual.beta})
