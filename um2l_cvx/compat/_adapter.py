@@ -1,8 +1,9 @@
 """What the adapters share: the estimator behind them, and the options that it has no use for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from inspect import signature
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+from inspect import get_annotations, signature
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -14,9 +15,13 @@ from um2l_cvx._base.types import Seed
 T = TypeVar("T")
 
 
-@dataclass_transform(eq_default=False)
 def their_options(kind: type[T]) -> type[T]:
-    """Make a class's annotated attributes the arguments of its constructor, in their order."""
+    """Make the constructor's arguments a class's annotated attributes, in their order, and then
+    those of its bases, which hold the ends that several lists share."""
+    for base in kind.__mro__[1:]:
+        for name, annotation in get_annotations(base).items():
+            if issubclass(base, Adapter) and name == name.strip("_"):  # neither private nor fitted
+                kind.__annotations__.setdefault(name, annotation)
     return dataclass(eq=False, repr=False)(kind)
 
 
@@ -27,6 +32,7 @@ class Adapter(BaseEstimator):
     _tuning: ClassVar[tuple[str, ...]] = ()
 
     estimator_: Any
+    __init__: Callable[..., None]  # made by ``their_options``
 
     def __getattr__(self, name: str) -> Any:
         if name.endswith("_") and not name.startswith("_") and name != "estimator_":

@@ -20,6 +20,26 @@ _FOR_TORCH = "backend", "learning_rate", "batch_size", "device"
 
 
 class _Ordinal(Adapter):
+    batch_size: int = 50_000
+    device: str = "auto"
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        init: ArrayLike | None = None,
+        n_objects: int | None = None,
+    ) -> Self:
+        """Learn from triplets, or from a sparse tensor of counts.
+
+        A response of -3 says three times that the reverse of its triplet is true. ``init`` is a
+        map, or a list of maps; ``GNMDS`` has no use for it.
+        """
+        triplets, counts, size = _answers(X, y)
+        given = {"n_components": self.n_components, "n_objects": n_objects or size}
+        self.estimator_ = self._learn(triplets, counts, init, **given)
+        return self
+
     def fit_transform(self, X: ArrayLike, y: ArrayLike | None = None, **fit_params: Any) -> Array:
         return self.fit(X, y, **fit_params).transform()
 
@@ -71,34 +91,15 @@ class GNMDS(_Ordinal):
     backend: str = "scipy"
     kernel: bool = False
     learning_rate: float = 10
-    batch_size: int = 50_000
-    device: str = "auto"
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike | None = None,
-        init: ArrayLike | None = None,
-        n_objects: int | None = None,
-    ) -> Self:
-        """Learn from triplets, or from a sparse tensor of counts.
-
-        A response of -3 says three times that the reverse of its triplet is true.
-        """
+    def _learn(self, triplets: IntArray, counts: Array, init: Any, **given: Any) -> Any:
         self._begin(init=init)
-        triplets, counts, size = _answers(X, y)
         lambd = as_number(self.lambd, "lambd", closed=True)
-        model = estimators.GNMDS(
-            self.n_components,
-            rank=self.n_components,
-            n_objects=n_objects or size,
-            verbose=self.verbose,
-        )
+        model = estimators.GNMDS(rank=self.n_components, verbose=self.verbose, **given)
         model.set_params(lam=lambd or model.lam).fit(triplets, sample_weight=counts)
         hinges = np.maximum(1 - model.decision_function(triplets), 0)
         self.stress_ = float(counts @ hinges + lambd * np.sum(model.embedding_**2))
-        self.estimator_ = model
-        return self
+        return model
 
 
 class _Map(_Ordinal):
@@ -107,34 +108,25 @@ class _Map(_Ordinal):
     _tuning: ClassVar[tuple[str, ...]] = _FOR_TORCH
     _averages = False  # whether ``stress_`` is a mean over the responses, and not their sum
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike | None = None,
-        init: ArrayLike | None = None,
-        n_objects: int | None = None,
-    ) -> Self:
-        """Learn from responses, given as for ``GNMDS``. ``init`` is a map, or a list of maps."""
+    verbose: bool = False
+    random_state: Seed = None
+    max_iter: int = 1000
+    backend: str = "scipy"
+    learning_rate: float = 1
+
+    def _learn(self, triplets: IntArray, counts: Array, init: Any, **given: Any) -> Any:
         self._begin()
-        triplets, counts, size = _answers(X, y)
-        model = self._model().set_params(
-            n_components=self.n_components,
-            lam=0.0,
-            n_objects=n_objects or size,
-            max_iter=self.max_iter,
-            random_state=seed(self.random_state),
-            verbose=self.verbose,
-        )
+        model = self._model().set_params(lam=0.0, max_iter=self.max_iter, verbose=self.verbose)
+        model.set_params(random_state=seed(self.random_state), **given)
         starts: list[Any] = [None]
         if init is not None:
-            given = as_floats(init, "init")
-            starts = list(given) if given.ndim == 3 else [given]
+            maps = as_floats(init, "init")
+            starts = list(maps) if maps.ndim == 3 else [maps]
             model.set_params(n_init=1)
         fits = (clone(model).fit(triplets, sample_weight=counts, init=each) for each in starts)
         best = min(fits, key=lambda fit: fit.stress_)
         self.stress_ = best.stress_ / (float(counts.sum()) if self._averages else 1.0)
-        self.estimator_ = best
-        return self
+        return best
 
     @abstractmethod
     def _model(self) -> Any: ...
@@ -154,10 +146,6 @@ class SOE(_Map):
     random_state: Seed = None
     max_iter: int = 1000
     restart_optim: int = 10
-    backend: str = "scipy"
-    learning_rate: float = 1
-    batch_size: int = 50_000
-    device: str = "auto"
 
     def _model(self) -> Any:
         return estimators.SOE(margin=self.margin, n_init=self.n_init)
@@ -169,13 +157,6 @@ class STE(_Map):
 
     n_components: int = 2
     heavy_tailed: bool = False
-    verbose: bool = False
-    random_state: Seed = None
-    max_iter: int = 1000
-    backend: str = "scipy"
-    learning_rate: float = 1
-    batch_size: int = 50_000
-    device: str = "auto"
 
     def _model(self) -> Any:
         return estimators.TSTE() if as_flag(self.heavy_tailed, "heavy_tailed") else estimators.STE()
@@ -186,13 +167,6 @@ class TSTE(_Map):
     """``um2l_cvx.TSTE``."""
 
     n_components: int = 2
-    verbose: bool = False
-    random_state: Seed = None
-    max_iter: int = 1000
-    backend: str = "scipy"
-    learning_rate: float = 1
-    batch_size: int = 50_000
-    device: str = "auto"
 
     def _model(self) -> Any:
         return estimators.TSTE()
@@ -211,9 +185,7 @@ class CKL(_Map):
     max_iter: int = 2000
     backend: str = "scipy"
     kernel: bool = False
-    learning_rate: float | None = None
-    batch_size: int = 50_000
-    device: str = "auto"
+    learning_rate: float | None = None  # type: ignore[assignment]
 
     def _model(self) -> Any:
         return estimators.CKL(mu=self.mu)

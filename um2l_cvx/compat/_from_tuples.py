@@ -29,6 +29,12 @@ _LEAST_BOUND = 1e-9  # stands for a bound of 0
 _MOST_POINTS = 5000  # whose distances give the default bounds
 
 
+class _FromTuples(Adapter):
+    verbose: bool = False
+    preprocessor: Any = None
+    random_state: Seed = None
+
+
 class _Supervised(LabelAdapter):
     def _drawing(self, kind: Any, y: Any, **options: Any) -> tuple[Any, Any]:
         """Our estimator that draws as many constraints as theirs would, and the labels for it."""
@@ -41,47 +47,32 @@ class _Supervised(LabelAdapter):
         return model, None if y is None else labels
 
 
-class _Calibrated(PairAdapter):
-    def fit(
-        self, pairs: ArrayLike, y: ArrayLike, calibration_params: Mapping[str, Any] | None = None
-    ) -> Self:
-        return self._fit_and_calibrate(pairs, y, calibration_params)
+class _MMC(_FromTuples):
+    _tuning = "max_iter", "max_proj", "tol", "init", "diagonal_c"
+
+    init: Any = "identity"
+    diagonal: bool = False
+    diagonal_c: float = 1.0
 
 
 @their_options
-class MMC(_Calibrated):
+class MMC(_MMC, PairAdapter):
     """``um2l_cvx.MMC`` on pairs. The squared distances of the similar pairs sum to 1."""
-
-    _tuning = "max_iter", "max_proj", "tol", "init", "diagonal_c"
 
     max_iter: int = 100
     max_proj: int = 10000
     tol: float = 1e-3
-    init: Any = "identity"
-    diagonal: bool = False
-    diagonal_c: float = 1.0
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
     def _learn(self, pairs: ArrayLike, y: ArrayLike, **options: Any) -> estimators.MMC:
         return estimators.MMC.textbook(diagonal=self.diagonal, verbose=self.verbose).fit(pairs, y)
 
 
 @their_options
-class MMC_Supervised(_Supervised):
-    _tuning = "max_iter", "max_proj", "tol", "init", "diagonal_c"
-
+class MMC_Supervised(_MMC, _Supervised):
     max_iter: int = 100
     max_proj: int = 10000
     tol: float = 1e-6
     n_constraints: int | None = None
-    init: Any = "identity"
-    diagonal: bool = False
-    diagonal_c: float = 1.0
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         model, labels = self._drawing(
@@ -91,7 +82,7 @@ class MMC_Supervised(_Supervised):
         return self
 
 
-class _ITML(Adapter):
+class _ITML(_FromTuples):
     _tuning = "max_iter", "tol"
 
     @property
@@ -138,11 +129,8 @@ class ITML(_ITML, PairAdapter):
     max_iter: int = 1000
     tol: float = 1e-3
     prior: str | ArrayLike = "identity"
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         pairs: ArrayLike,
         y: ArrayLike,
@@ -172,9 +160,6 @@ class ITML_Supervised(_ITML, _Supervised):
     tol: float = 1e-3
     n_constraints: int | None = None
     prior: str | ArrayLike = "identity"
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, bounds: ArrayLike | None = None) -> Self:
         drawer, labels = self._drawing(estimators.ITML, y)
@@ -185,13 +170,13 @@ class ITML_Supervised(_ITML, _Supervised):
         return self
 
 
-class _SDML(Adapter):
+class _SDML(_FromTuples):
     def _fit(self, points: Array, *data: Any, **pairs: Any) -> Any:
         """Our estimator, fitted on pairs among these points."""
         model = estimators.SDML(
             eta=as_number(self.balance_param, "balance_param"),
             lam=as_number(self.sparsity_param, "sparsity_param", closed=True),
-            prior=_their_prior(self.prior, np.unique(points, axis=0), self.random_state),
+            prior=_their_prior(self.prior, points, self.random_state),
             standardize=False,
             verbose=self.verbose,
         )
@@ -202,15 +187,12 @@ class _SDML(Adapter):
 
 
 @their_options
-class SDML(_SDML, _Calibrated):
+class SDML(_SDML, PairAdapter):
     """``um2l_cvx.SDML`` on pairs."""
 
     balance_param: float = 0.5
     sparsity_param: float = 0.01
     prior: str | ArrayLike = "identity"
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
     def _learn(self, pairs: ArrayLike, y: ArrayLike, **options: Any) -> Any:
         points = as_tuples(pairs, 2, None)
@@ -223,9 +205,6 @@ class SDML_Supervised(_SDML, _Supervised):
     sparsity_param: float = 0.01
     prior: str | ArrayLike = "identity"
     n_constraints: int | None = None
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         drawer, labels = self._drawing(estimators.SDML, y)
@@ -235,7 +214,7 @@ class SDML_Supervised(_SDML, _Supervised):
         return self
 
 
-class _LSML(Adapter):
+class _LSML(_FromTuples):
     _tuning = "tol", "max_iter"
 
     @property
@@ -244,7 +223,7 @@ class _LSML(Adapter):
 
     def _model(self, points: Array) -> estimators.LSML:
         """The estimator for quadruplets among these points."""
-        prior = _their_prior(self.prior, np.unique(points, axis=0), self.random_state)
+        prior = _their_prior(self.prior, points, self.random_state)
         model = estimators.LSML.textbook(prior=prior, verbose=self.verbose)
         return model.set_output(transform="default")
 
@@ -258,9 +237,6 @@ class LSML(_LSML, TupleAdapter):
     tol: float = 1e-3
     max_iter: int = 1000
     prior: str | ArrayLike = "identity"
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
     def fit(self, quadruplets: ArrayLike, weights: ArrayLike | None = None) -> Self:
         self._begin()
@@ -277,9 +253,6 @@ class LSML_Supervised(_LSML, _Supervised):
     prior: str | ArrayLike = "identity"
     n_constraints: int | None = None
     weights: ArrayLike | None = None
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         drawer, labels = self._drawing(estimators.LSML, y)
@@ -290,9 +263,15 @@ class LSML_Supervised(_LSML, _Supervised):
         return self
 
 
-class _SCML(Adapter):
+class _SCML(_FromTuples):
     _tuning = "gamma", "max_iter", "output_iter", "batch_size"
     _bases: tuple[str, ...]
+
+    n_basis: int | None = None
+    gamma: float = 5e-3
+    max_iter: int = 10000
+    output_iter: int = 500
+    batch_size: int = 10
 
     def _model(self, **options: Any) -> estimators.SCML:
         if made := isinstance(self.basis, str):
@@ -303,7 +282,8 @@ class _SCML(Adapter):
             standardize=False,
             random_state=seed(self.random_state),
             verbose=self.verbose,
-            **options | ({} if self.n_basis is None else {"n_basis": self.n_basis}),
+            n_basis=estimators.SCML.n_basis if self.n_basis is None else self.n_basis,
+            **options,
         ).set_output(transform="default")
 
 
@@ -315,14 +295,6 @@ class SCML(_SCML, TupleAdapter):
 
     beta: float = 1e-5
     basis: str | ArrayLike = "triplet_diffs"
-    n_basis: int | None = None
-    gamma: float = 5e-3
-    max_iter: int = 10000
-    output_iter: int = 500
-    batch_size: int = 10
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
     def fit(self, triplets: ArrayLike) -> Self:
         self._begin()
@@ -338,14 +310,6 @@ class SCML_Supervised(_SCML, LabelAdapter):
     k_impostor: int = 10
     beta: float = 1e-5
     basis: str | ArrayLike = "lda"
-    n_basis: int | None = None
-    gamma: float = 5e-3
-    max_iter: int = 10000
-    output_iter: int = 500
-    batch_size: int = 10
-    verbose: bool = False
-    preprocessor: Any = None
-    random_state: Seed = None
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         self._begin()
@@ -366,7 +330,7 @@ def _shares(weights: Any, count: int) -> Array:
 
 
 def _their_prior(prior: str | ArrayLike, points: Array, random_state: Seed) -> ArrayLike:
-    """What ``prior`` means there, for these distinct points."""
+    """What ``prior`` means there, for these points."""
     if not isinstance(prior, str):
         return prior
     d = points.shape[1]
@@ -378,7 +342,7 @@ def _their_prior(prior: str | ArrayLike, points: Array, random_state: Seed) -> A
         if isinstance(state, np.random.Generator):
             state = int(state.integers(2**31))
         return make_spd_matrix(d, random_state=state)
-    covariance = np.atleast_2d(np.cov(points, rowvar=False))
+    covariance = np.atleast_2d(np.cov(np.unique(points, axis=0), rowvar=False))
     if np.linalg.matrix_rank(covariance, hermitian=True) < d:
         raise InputError(
             "prior='covariance' needs an inverse, but the covariance of the points is "

@@ -33,7 +33,7 @@ UNKNOWN = -1
 class MetricAdapter(Adapter):
     """``preprocessor`` is a table of points, or a function from a vector of keys to points."""
 
-    preprocessor: Any
+    preprocessor: Any = None
 
     @property
     def components_(self) -> Array:
@@ -63,11 +63,6 @@ class MetricAdapter(Adapter):
 
     def get_mahalanobis_matrix(self) -> Array:
         return self._fitted().get_mahalanobis_matrix()
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
     def _points(self, X: Any) -> Any:
         if self.preprocessor is None or sparse.issparse(X) or np.asarray(X).ndim != 1:
@@ -112,7 +107,7 @@ class LabelAdapter(TransformerMixin, MetricAdapter):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
 
@@ -120,6 +115,11 @@ class PairAdapter(MetricAdapter):
     """A metric that is learned from pairs labelled +1 and -1, and that classifies pairs."""
 
     classes_ = np.array([-1, 1])
+
+    def fit(
+        self, pairs: ArrayLike, y: ArrayLike, calibration_params: Mapping[str, Any] | None = None
+    ) -> Self:
+        return self._fit_and_calibrate(pairs, y, calibration_params)
 
     def predict(self, pairs: ArrayLike) -> IntArray:
         return np.where(self.pair_distance(pairs) <= self.threshold_, 1, -1)
@@ -154,6 +154,7 @@ class PairAdapter(MetricAdapter):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.estimator_type, tags.classifier_tags = "classifier", ClassifierTags(multi_class=False)
+        tags.target_tags.required = True
         return tags
 
     def _fit_and_calibrate(
@@ -186,11 +187,6 @@ class TupleAdapter(MetricAdapter):
     def score(self, tuples: ArrayLike) -> float:
         """The share that are in order."""
         return float(np.mean(self.predict(tuples) == 1))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = False
-        return tags
 
     def _tuples(self, tuples: Any) -> Any:
         shape, dimensions = np.shape(tuples), (3,) if self.preprocessor is None else (2, 3)
@@ -311,7 +307,6 @@ class RCA(_ClosedForm):
     """``um2l_cvx.RCA`` on chunks: rows with one number are alike, and -1 is no chunk."""
 
     n_components: int | None = None
-    preprocessor: Any = None
 
     def fit(self, X: ArrayLike, chunks: ArrayLike) -> Self:
         return self._fit(estimators.RCA.textbook(unlabeled=UNKNOWN), X, chunks)
@@ -340,7 +335,6 @@ class LFDA(_ClosedForm):
     n_components: int | None = None
     k: int | None = None
     embedding_type: str = "weighted"
-    preprocessor: Any = None
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         model = estimators.LFDA.textbook(

@@ -447,9 +447,8 @@ def plot_tracks(
     relative = known is not None and known.lower * known.upper > 0
     for _, at, objective in curves:
         excess = np.maximum(excess_of(first.problem, objective, known), np.finfo(float).eps)
-        ax.plot(
-            at, excess if relative else objective, ".-", markevery=None if len(at) < 60 else 0.1
-        )
+        shown = excess if relative else objective
+        ax.plot(at, shown, ".-", markevery=None if len(at) < 60 else 0.1)
     _legend(ax, list(ax.lines), [name for name, *_ in curves])
     if known is not None and relative:
         ax.set_yscale("log")

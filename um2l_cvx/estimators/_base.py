@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from um2l_cvx._base.checks import as_floats, as_points
+from um2l_cvx._base.checks import as_amounts, as_floats, as_points
 from um2l_cvx._base.errors import ConvergenceWarning, InputError, TooLargeError, muted, warn
 from um2l_cvx._base.memory import require_memory
 from um2l_cvx._base.solution import Certificate, Solution, Status, in_units, point_of
@@ -200,12 +200,11 @@ class Estimator(BaseEstimator):
             return best
 
     def _keep(self, data: Any, problem: Problem, solution: Solution, *notes: str) -> None:
-        notes += self._adopt(data, problem, solution)
-        self.problem_, self.solution_ = problem, noted(solution, *notes)
+        self._adopt(data, problem, solution, all_notes := list(notes))
+        self.problem_, self.solution_ = problem, noted(solution, *all_notes)
 
-    def _adopt(self, data: Any, problem: Any, solution: Solution) -> tuple[str, ...]:
-        """Set the attributes that predictions need, and return any notes for the solution."""
-        return ()
+    def _adopt(self, data: Any, problem: Any, solution: Solution, notes: list[str]) -> None:
+        """Set the attributes that predictions need, and add to the solution's notes."""
 
     def _refuse_zero(self, what: str, cause: str) -> NoReturn:
         name = type(self).__name__
@@ -335,10 +334,7 @@ def mean_score(
     """The share of answers that are right. They belong to ``rows``, and count ``counts`` times."""
     weights, n_rows = np.ones(len(right)) if counts is None else counts, n_rows or len(right)
     if sample_weight is not None:
-        given = as_floats(sample_weight, "sample_weight", ndim=1)
-        if len(given) != n_rows or given.min() < 0:
-            raise InputError(f"sample_weight must hold {n_rows} numbers, none of them negative.")
-        weights = weights * given[rows]
+        weights = weights * as_amounts(sample_weight, "sample_weight", n_rows, "rows")[rows]
     if not weights.any():
         raise InputError("Every weight is 0, so there is nothing to score.")
     return float(np.average(right, weights=weights))

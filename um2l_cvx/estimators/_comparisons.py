@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from um2l_cvx._base.checks import as_floats, as_indices
+from um2l_cvx._base.checks import as_amounts, as_floats, as_indices
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.tables.comparisons import TableComparisons, read_frame
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
@@ -35,26 +35,12 @@ def as_list(constraints: Constraints) -> Constraints:
     return constraints
 
 
-def one_each(values: ArrayLike, name: str, count: int, items: str) -> Array:
-    """A number >= 0 for each item."""
-    array = as_floats(values, name)
-    if array.shape != (count,):
-        raise InputError(
-            f"{name} must hold one number for each of the {count} {items}, but its shape is "
-            f"{array.shape}."
-        )
-    if array.min() < 0:
-        at = int(array.argmin())
-        raise InputError(f"{name} cannot be negative, but {name}[{at}] is {array[at]:g}.")
-    return array
-
-
 def as_sample_weight(
     values: Any, count: int, items: str, name: str = "sample_weight"
 ) -> Array | None:
     if values is None:
         return None
-    weights = one_each(values, name, count, items)
+    weights = as_amounts(values, name, count, items)
     if not weights.any():
         raise InputError(f"Every entry of {name} is zero, so there is nothing to learn from.")
     return weights
@@ -121,7 +107,7 @@ class Weighted:
         if np.ndim(margin):
             if self.origin is None:
                 raise InputError(ONE_MARGIN)
-            margin = one_each(margin, "margin", self.n_given, "comparisons")[self.origin]
+            margin = as_amounts(margin, "margin", self.n_given, "comparisons")[self.origin]
         return {"weights": self.weights, "margin": margin}
 
 

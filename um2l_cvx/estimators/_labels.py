@@ -141,11 +141,9 @@ def _is_marker(label: Any, marker: object) -> bool:
     """NaN stands for every kind of missing value; among text, -1 has become "-1"."""
     if isinstance(marker, Real) and marker != marker:
         return label is None or (label == label) is not True
-    return (label == marker) is True or str(label) == str(marker) or _same_number(label, marker)
-
-
-def _same_number(a: object, b: object) -> bool:
-    return isinstance(a, Real) and isinstance(b, Real) and float(a) == float(b)
+    if isinstance(label, Real) and isinstance(marker, Real) and float(label) == float(marker):
+        return True
+    return (label == marker) is True or str(label) == str(marker)
 
 
 def _spread_out(y: Any) -> tuple[IntArray, NDArray[Any], int] | None:

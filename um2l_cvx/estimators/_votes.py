@@ -126,10 +126,8 @@ def vote(classes: IntArray, n_classes: int, weights: Array | None = None) -> Arr
     Voter j counts ``weights[j]``, or 1. In a tie, the class of the nearest voter gains a billionth
     of a vote, so the largest share always belongs to the winner.
     """
-    rows, weights = (
-        np.arange(len(classes)),
-        np.ones(classes.shape[1]) if weights is None else weights,
-    )
+    rows = np.arange(len(classes))
+    weights = np.ones(classes.shape[1]) if weights is None else weights
     classes, counts = classes[:, : len(weights)], np.zeros((len(classes), n_classes))
     for voters, weight in zip(classes.T, weights, strict=False):
         counts[rows, voters] += weight

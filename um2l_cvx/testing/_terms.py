@@ -344,14 +344,10 @@ class _PenaltyTrial(_Trial):
         for M, G, other in zip(self.inner, self.slopes, self.indefinite, strict=True):
             other = other * np.linalg.norm(G) / np.linalg.norm(other)
             edges = map(self._edge, (G, other, np.outer(M[0], M[0]), G + other))
-            Z = np.array(
-                [*(t * G for t in (0, 0.5, 1 - _INWARDS, 1.01, 2)), other, G + other, *edges]
-            )
-            rays = [
-                M,
-                *(np.outer(v, v) for v in np.linalg.eigh(Z)[1][..., -1]),
-                *map(project_psd, Z),
-            ]
+            multiples = (t * G for t in (0, 0.5, 1 - _INWARDS, 1.01, 2))
+            Z = np.array([*multiples, other, G + other, *edges])
+            leading = (np.outer(v, v) for v in np.linalg.eigh(Z)[1][..., -1])
+            rays = [M, *leading, *map(project_psd, Z)]
             along = [t * symmetrize(ray) for ray, t in product(rays, _ALONG_A_RAY)]
             self._bounds_the_gains(Z, np.array([*self.points, *along]))
 

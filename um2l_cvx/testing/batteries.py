@@ -62,15 +62,11 @@ def hard_tables(rng: np.random.Generator) -> Tables:
         "one point in two classes": (X[np.r_[:24, :2]], clashing),
         WIDE: (rng.normal(size=(8, 10)), y[:8]),
     }
-    return tables | {name: (rows, y) for name, rows in _as_recorded(X, y, rng).items()}
-
-
-def _as_recorded(X: Array, y: IntArray, rng: np.random.Generator) -> dict[str, Array]:
-    """What real tables hold besides measurements. Labels belong to the first len(y) rows."""
+    # What real tables hold besides measurements. Labels belong to the first len(y) rows.
     n, coded = len(X), X.copy()
     coded[rng.permutation(n)[:3], 0] = -999
     clock, amount = rng.integers(300, size=n), rng.integers(100, size=n)
-    return {
+    recorded = {
         "whole numbers": np.round(X),
         "single precision": (X + 100).astype(np.float32).astype(float),
         "one-hot columns": np.column_stack([X[:, :2], np.eye(3)[rng.permutation(n) % 3]]),
@@ -81,6 +77,7 @@ def _as_recorded(X: Array, y: IntArray, rng: np.random.Generator) -> dict[str, A
         HIDDEN: np.column_stack([clock, amount, amount + y]).astype(float),
         UNUSED: np.vstack([X, np.full((2, X.shape[1]), 1e13)]),
     }
+    return tables | {name: (rows, y) for name, rows in recorded.items()}
 
 
 def spread_of(X: Array) -> Array:
@@ -162,11 +159,6 @@ def _more_pairs(tables: Tables, rng: Generator) -> Cases:
     }
 
 
-um2l = Battery(lambda X, y, rng: partial(_um2l, X, triplets_of(X, y)))
-lmnn = Battery(lambda X, y, rng: partial(_lmnn, X, y), (UNUSED,), {LEAKED: "zero optimum"})
-pairs = Battery(_pairs, more=_more_pairs)
-
-
 def gnmds(rng: Generator) -> Cases:
     triplets, quadruplets, guesses = comparisons_of(rng.normal(size=(10, 2)), rng)
     opposite = triplets[:, [0, 2, 1]]
@@ -212,9 +204,6 @@ def _more_bilinear(tables: Tables, rng: Generator) -> Cases:
     return {"zero optimum": _bilinear(X + 30 * np.eye(X.shape[1])[y], y, rng)}
 
 
-scml = Battery(_scml, more=_more_scml)
-bilinear = Battery(_bilinear, (TIMESTAMP,), more=_more_bilinear)
-
 # Local metrics
 
 
@@ -243,9 +232,6 @@ def _more_plml_weights(tables: Tables, rng: Generator) -> Cases:
     return {name: partial(problems.PLMLWeightsProblem, *each) for name, each in given.items()}
 
 
-plml = Battery(_plml, more=_more_plml)
-plml_weights = Battery(_plml_weights, (UNUSED,), more=_more_plml_weights)
-
 # Budgets
 
 
@@ -258,9 +244,6 @@ def _more_dml_eig(tables: Tables, rng: Generator) -> Cases:
     y = np.arange(len(X)) % 3
     return {"a column that tells one class": _dml_eig(np.column_stack([X, y == 0]), y, rng)}
 
-
-mmc = Battery(lambda X, y, rng: partial(problems.MMCProblem, X, *links_of(X, y)), _UNBOUNDED)
-dml_eig = Battery(_dml_eig, _UNBOUNDED, more=_more_dml_eig)
 
 # Metrics near a prior
 
@@ -304,10 +287,6 @@ def _more_sdml(tables: Tables, rng: Generator) -> Cases:
     case = partial(problems.SDMLProblem, X, [], apart, eta=eta, lam=0.15)
     return {"bounded by the penalty alone": case}
 
-
-itml = Battery(_itml, more=_more_itml)
-lsml = Battery(_lsml, renamed={"separated classes": "zero optimum"}, more=_more_lsml)
-sdml = Battery(_sdml, more=_more_sdml)
 
 # Kernels
 
@@ -353,6 +332,18 @@ def _more_transductive_mkl(tables: Tables, rng: Generator) -> Cases:
     return {name: partial(problems.TransductiveMKLProblem, K, signs) for name, K in banks.items()}
 
 
+um2l = Battery(lambda X, y, rng: partial(_um2l, X, triplets_of(X, y)))
+lmnn = Battery(lambda X, y, rng: partial(_lmnn, X, y), (UNUSED,), {LEAKED: "zero optimum"})
+pairs = Battery(_pairs, more=_more_pairs)
+scml = Battery(_scml, more=_more_scml)
+bilinear = Battery(_bilinear, (TIMESTAMP,), more=_more_bilinear)
+plml = Battery(_plml, more=_more_plml)
+plml_weights = Battery(_plml_weights, (UNUSED,), more=_more_plml_weights)
+mmc = Battery(lambda X, y, rng: partial(problems.MMCProblem, X, *links_of(X, y)), _UNBOUNDED)
+dml_eig = Battery(_dml_eig, _UNBOUNDED, more=_more_dml_eig)
+itml = Battery(_itml, more=_more_itml)
+lsml = Battery(_lsml, renamed={"separated classes": "zero optimum"}, more=_more_lsml)
+sdml = Battery(_sdml, more=_more_sdml)
 gmkl = Battery(_gmkl, _SQUARED_AWAY)
 product_gmkl = Battery(_product_gmkl, (UNUSED,))
 easy_mkl = Battery(
@@ -403,11 +394,7 @@ def _constraints(problem: Any, rng: np.random.Generator) -> list[LinearConstrain
 
 
 #: What the value "random" stands for.
-_DRAWS: dict[str, Callable[[Any, np.random.Generator], Any]] = {
-    "weights": _weights,
-    "margin": _margins,
-    "constraints": _constraints,
-}
+_DRAWS = {"weights": _weights, "margin": _margins, "constraints": _constraints}
 
 
 def _is_sized(name: str, value: object) -> bool:
@@ -455,9 +442,8 @@ def _posed(
         return case(**plain) if sized else problem
     except TypeError:
         for option in options:
-            as_choice(
-                option, "option", dict.fromkeys([*case().arguments(), *signature(case).parameters])
-            )
+            allowed = dict.fromkeys([*case().arguments(), *signature(case).parameters])
+            as_choice(option, "option", allowed)
         raise
     except InputError as error:
         fixed = [key for key in _DRAWS if key not in sized and np.ndim(options.get(key, 1))]

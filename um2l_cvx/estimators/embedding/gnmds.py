@@ -41,13 +41,12 @@ class GramMap(Embedding):
 
     problem_: GNMDSProblem
 
-    def _adopt(self, data: Answers, problem: Any, solution: Solution) -> tuple[str, ...]:
+    def _adopt(self, data: Answers, problem: Any, solution: Solution, notes: list[str]) -> None:
         if vanishes(problem, solution, np.diag(solution.x).max()) and not cut_short(solution):
             cause = "No map gains as much on the comparisons as its size costs. Lower lam."
             self._refuse_zero("map", cause)
         count = vars(self).get("best_params_", {}).get("n_components", self.n_components)
         self.embedding_, self.stress_ = self._embed(problem, solution, count)
-        return ()
 
     def _embed(self, problem: GNMDSProblem, solution: Solution, cut: Any) -> tuple[Array, float]:
         """The coordinates, in at most ``cut`` dimensions, and their objective."""

@@ -25,13 +25,12 @@ from um2l_cvx._base.errors import ConvergenceWarning, InputError, warn
 from um2l_cvx._base.solution import Solution, Status
 from um2l_cvx._base.tables.comparisons import TableComparisons
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
-from um2l_cvx._numerics import stress
 from um2l_cvx._numerics import stress as losses
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._numerics.stress import PairLoss, Stress, as_quadruplets
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx._run import Request
-from um2l_cvx.estimators._base import noted, options
+from um2l_cvx.estimators._base import options
 from um2l_cvx.estimators._limits import interrupted, time_left
 from um2l_cvx.estimators.embedding import descent
 from um2l_cvx.estimators.embedding.base import Answers, Embedding, MapFold, choose_dimension
@@ -85,15 +84,12 @@ class _Map(Embedding):
         given = {"init": init, "n_objects": n_objects, "groups": groups}
         return self._fit(X, y, sample_weight=sample_weight, **given)
 
-    def _fit_data(self, data: Answers, earlier: dict[str, Any]) -> None:
-        notes: tuple[str, ...] = ()
-        if not isinstance(self.n_components, Integral):
-            rough = clone(self).set_params(n_objects=data.size, tol=FOLD_TOL, verbose=False)
-            folds = MapFold.all_of(rough, data, None, as_generator(self.random_state))
-            search = Search(folds, Deadline.after(time_left(self.max_time, 2)), None, self.verbose)
-            notes = search.record(self, choose_dimension(search, self._dimensions(data.size), {}))
-        self._learn(data, earlier)
-        self.solution_ = noted(self.solution_, *notes)
+    def _choose_dimension(self, data: Answers) -> tuple[str, ...]:
+        """Set ``best_params_``, and return any notes for the solution."""
+        rough = clone(self).set_params(n_objects=data.size, tol=FOLD_TOL, verbose=False)
+        folds = MapFold.all_of(rough, data, None, as_generator(self.random_state))
+        search = Search(folds, Deadline.after(time_left(self.max_time, 2)), None, self.verbose)
+        return search.record(self, choose_dimension(search, self._dimensions(data.size), {}))
 
     @property
     def _dimension(self) -> Any:
@@ -103,6 +99,7 @@ class _Map(Embedding):
         return self._loss(), as_number(self.lam, "lam", closed=True)
 
     def _learn(self, data: Answers, earlier: dict[str, Any]) -> None:
+        notes = () if isinstance(self.n_components, Integral) else self._choose_dimension(data)
         request, count, (loss, lam) = self._request(), self._dimension, self._terms()
         given, size, init = data.given, data.size, earlier.get("embedding_", data.init)
         rows = as_comparisons(
@@ -123,7 +120,7 @@ class _Map(Embedding):
             x=self.embedding_,
             objective=self.stress_,
             elapsed=perf_counter() - request.started,
-            notes=(NO_CERTIFICATE,),
+            notes=(NO_CERTIFICATE, *notes),
         )
         if not (found.converged or interrupted()):
             limit = "max_time" if found.status == Status.TIME_LIMIT else "max_iter"
@@ -418,8 +415,8 @@ class IndividualMaps(Tuned, Embedding):
         parts = ((Z[:, b], M[who[b]]) for b in blocks(len(who), M[0].size))
         return np.hstack([np.einsum("sti,tij,stj->st", z, own, z) for z, own in parts])
 
-    def _terms(self) -> tuple[stress.PairLoss, float]:
-        return stress.ste, self.lam
+    def _terms(self) -> tuple[PairLoss, float]:
+        return losses.ste, self.lam
 
     def _learn(self, data: Answers, earlier: dict[str, Any]) -> None:
         (deadline, rng), given = self._start(), data.given
@@ -439,10 +436,8 @@ class IndividualMaps(Tuned, Embedding):
         if E is None or E.shape[1] != chosen["n_components"]:
             common = STE(chosen["n_components"], lam=self.lam, random_state=self.random_state)
             common.set_params(n_objects=data.size, max_time=deadline.share(0.7).left)
-            E, self.stress_ = (
-                common.fit_transform(given.rows, sample_weight=given.weights),
-                common.stress_,
-            )
+            E = common.fit_transform(given.rows, sample_weight=given.weights)
+            self.stress_ = common.stress_
         assert data.subjects is not None
         self.embedding_, who = E, data.subjects[given.origin]
         terms = {"lam": chosen["shrinkage"] / given.counts.sum(), "weights": given.weights} | _TERMS

@@ -138,9 +138,9 @@ class KernelMachine(Estimator, SolverOptions):
     @abstractmethod
     def _problem(self, kernels: Any, target: NDArray[Any]) -> Any: ...
 
-    @abstractmethod
     def _machine(self, problem: Any, solution: Solution) -> tuple[Array, float]:
         """The rows' coefficients, and the intercept."""
+        return problem.svm(solution.x)
 
     def _values(self, X: ArrayLike) -> Array:
         """(rows, machines): each machine's output."""
@@ -198,9 +198,7 @@ class KernelClassifier(Classifier, KernelMachine):
         return self._winners(self._values(X))
 
     def _winners(self, values: Array) -> NDArray[Any]:
-        return self.classes_[
-            values.argmax(axis=1) if values.shape[1] > 1 else (values[:, 0] > 0) * 1
-        ]
+        return self.classes_[class_scores(values).argmax(axis=1)]
 
     def _targets(self, y: Any, n_rows: int, X: Array | None) -> tuple[IntArray, list[NDArray[Any]]]:
         labels = self._labels(y, n_rows, X=X)
@@ -209,6 +207,11 @@ class KernelClassifier(Classifier, KernelMachine):
         codes, count = labels.by_row(n_rows)[rows], len(labels.classes)
         positive = [1] if count == 2 else range(count)
         return rows, [np.where(codes == code, 1, -1) * (codes >= 0) for code in positive]
+
+
+def class_scores(values: Array) -> Array:
+    """Two classes have one machine, for the second."""
+    return values if values.shape[1] > 1 else np.c_[np.zeros(len(values)), values]
 
 
 def _shortfall(solution: Solution) -> tuple[bool, float]:

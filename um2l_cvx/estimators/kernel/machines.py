@@ -21,7 +21,7 @@ from um2l_cvx._numerics.svm import is_late, libsvm, submatrix
 from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx.estimators._base import column_scales, options
 from um2l_cvx.estimators._folds import row_blocks, split_rows
-from um2l_cvx.estimators.kernel.base import KernelClassifier, KernelMachine, Training
+from um2l_cvx.estimators.kernel.base import KernelClassifier, KernelMachine, Training, class_scores
 from um2l_cvx.problems.kernels.stack import Stack
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM
 from um2l_cvx.problems.models.easy_mkl import EasyMKLProblem
@@ -130,17 +130,16 @@ class GMKLClassifier(KernelClassifier, _GMKL):
         They are the softmax of ``sharpness_`` times the decision values.
         """
         check_is_fitted(self, "sharpness_", msg="Fit this %(name)s with probability=True first.")
-        return probabilities(self._values(X), self.sharpness_)
+        return softmax(self.sharpness_ * class_scores(self._values(X)), axis=1)
 
     @property
     def _solving_share(self) -> float:
         return 0.6 if as_flag(self.probability, "probability") else 1.0
 
-    def _adopt(self, data: Training, problem: Any, solution: Solution) -> tuple[str, ...]:
+    def _adopt(self, data: Training, problem: Any, solution: Solution, notes: list[str]) -> None:
         if not as_flag(self.probability, "probability"):
-            return ()
-        signs = np.column_stack(data.targets)
-        codes = signs.argmax(axis=1) if signs.shape[1] > 1 else (signs[:, 0] > 0).astype(int)
+            return
+        codes = class_scores(np.column_stack(data.targets)).argmax(axis=1)
         with one_blas_thread():
             values, rows = held_out_values(self.problems_, [s.x for s in self.solutions_], codes)
         if len(rows) < len(codes):
@@ -150,7 +149,6 @@ class GMKLClassifier(KernelClassifier, _GMKL):
                 ConvergenceWarning,
             )
         self.sharpness_ = fit_sharpness(values, codes[rows])
-        return ()
 
 
 @options
@@ -212,15 +210,6 @@ def held_out_values(
     return values, np.arange(n)
 
 
-def _scores(values: Array) -> Array:
-    """Two classes have one machine, for the second."""
-    return values if values.shape[1] > 1 else np.c_[np.zeros(len(values)), values]
-
-
-def probabilities(values: Array, sharpness: float) -> Array:
-    return softmax(sharpness * _scores(values), axis=1)
-
-
 def fit_sharpness(values: Array, codes: IntArray) -> float:
     """The likeliest scale: Platt's method without its intercept, so that the likeliest class is the
     predicted one. Labels are doubted a little, or separable rows would set no limit."""
@@ -228,7 +217,7 @@ def fit_sharpness(values: Array, codes: IntArray) -> float:
 
     if not len(codes):
         return 1.0
-    scores, doubt = _scores(values), 2 / (len(codes) + 4)
+    scores, doubt = class_scores(values), 2 / (len(codes) + 4)
     targets = (1 - doubt) * np.eye(scores.shape[1])[codes] + doubt / scores.shape[1]
 
     def cost(power: float) -> float:
@@ -246,12 +235,11 @@ class _BankClassifier(KernelClassifier):
             raise InputError(f"{type(self).__name__} sums its kernels. Use 'per_feature'.")
         return super()._pose(data)
 
-    def _adopt(self, data: Training, problem: Any, solution: Solution) -> tuple[str, ...]:
+    def _adopt(self, data: Training, problem: Any, solution: Solution, notes: list[str]) -> None:
         weights = np.array(list(map(self._weights, self.problems_, self.solutions_)))
         self.weights_ = weights[0] if len(weights) == 1 else weights
         held, self.dual_coef_ = self.dual_coef_, np.zeros((len(weights), data.n_rows))
         self.dual_coef_[:, data.rows] = held
-        return ()
 
     def _weights(self, problem: Any, solution: Solution) -> Array:
         return solution.x
@@ -293,9 +281,6 @@ class TransductiveMKLClassifier(_BankClassifier):
     def _problem(self, kernels: Any, target: NDArray[Any]) -> TransductiveMKLProblem:
         given = self._params("C", "trace", "nonnegative", "ridge")
         return TransductiveMKLProblem(kernels, target, **given)
-
-    def _machine(self, problem: Any, solution: Solution) -> tuple[Array, float]:
-        return problem.svm(solution.x)
 
 
 @options

@@ -80,10 +80,6 @@ class SolvedMetricOptions(SolverOptions, MetricOptions):
     warm_start: bool = False
 
 
-def _fitted_on_tuples(model: "MetricLearner") -> bool:
-    return getattr(model, "tuple_size_", None) is not None
-
-
 class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
     """A Mahalanobis metric, or K of them. Everything here is in the units of the caller's X.
 
@@ -94,7 +90,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
     saved_attributes = (
         *Voter.saved_attributes,
         *("components_", "thin_components_", "threshold_", "tuple_size_", "kernel_map_"),
-        *("train_points_", "train_labels_", "problem_rows_"),
+        *("train_points_", "train_labels_", "problem_rows_", "scale_"),
     )
     _takes_label_sets = True
 
@@ -132,11 +128,11 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
         check_is_fitted(self)
         kernel_map, names = (vars(self).get(key) for key in ("kernel_map_", "feature_names_in_"))
         factors = self._factors.copy()
-        return partial(_distance, factors, self._combine, kernel_map=kernel_map, names=names)
+        return partial(_distance, factors, self._combiner(), kernel_map=kernel_map, names=names)
 
     def pair_distance(self, pairs: ArrayLike) -> Array:
         """The distance, not squared, within each pair of an ``(n, 2, n_features)`` array."""
-        return np.sqrt(self._combine(self._squared(self._tuples(pairs, 2), 1), axis=0))
+        return np.sqrt(self._combiner()(self._squared(self._tuples(pairs, 2), 1), axis=0))
 
     def pair_score(self, pairs: ArrayLike) -> Array:
         """The negated distance, so that more similar pairs score higher."""
@@ -186,7 +182,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
             return np.where(self._leads(X, size) > 0, 1, -1)
         return self.predict_pairs(X) if size else super().predict(X)
 
-    @available_if(_fitted_on_tuples)
+    @available_if(lambda model: getattr(model, "tuple_size_", None) is not None)
     def decision_function(self, X: ArrayLike) -> Array:
         """After a fit on pairs, ``pair_score``; on triplets or quadruplets, the far distance less
         the near one."""
@@ -264,13 +260,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
         """(K, n, n_components)"""
         return with_zeros(points @ np.swapaxes(self._factors, 1, 2), self._held[1], -1)
 
-    @property
-    def _combine(self) -> Combine:
+    def _combiner(self, side: str = "near") -> Combine:
         return np.min
-
-    @property
-    def _combine_far(self) -> Combine:
-        return self._combine
 
     def _tuples(self, tuples: Any, size: int) -> Array:
         return self._mapped(super()._tuples(tuples, size))
@@ -284,8 +275,8 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
         """The far distance of each triplet or quadruplet of points, less the near one."""
         points = self._tuples(tuples, size)
         far = self._squared(points, 2) if size == 3 else self._squared(points[:, 2:], 1)
-        near = self._combine(self._squared(points, 1), axis=0)
-        return np.sqrt(self._combine_far(far, axis=0)) - np.sqrt(near)
+        near = self._combiner()(self._squared(points, 1), axis=0)
+        return np.sqrt(self._combiner("far")(far, axis=0)) - np.sqrt(near)
 
     def _read(self, X: Any, y: Any, **arguments: Any) -> Supervision:
         data = super()._read(X, y, **arguments)
@@ -420,7 +411,7 @@ class MetricLearner(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Voter):
         pairs, alike = pairs[some], (np.arange(len(pairs)) < len(similar))[some]
         counts = None if counts is None else counts[some]
         squared = [self._squared(X[pairs[part]], 1) for part in blocks(len(pairs), X.shape[1])]
-        distances = np.sqrt(self._combine(np.concatenate(squared, axis=1), axis=0))
+        distances = np.sqrt(self._combiner()(np.concatenate(squared, axis=1), axis=0))
         self.threshold_ = best_threshold(distances, alike, counts=counts)
         return float(np.sqrt(max(part.max() for part in squared)))
 

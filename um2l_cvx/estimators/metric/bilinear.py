@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,7 +26,7 @@ from um2l_cvx.estimators._comparisons import Weighted, tuple_size
 from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators._limits import time_left
 from um2l_cvx.estimators._votes import Neighbours, Voter, nearest
-from um2l_cvx.estimators.metric.supervision import Supervision
+from um2l_cvx.estimators.metric.supervision import FromTriplets, Supervision
 from um2l_cvx.estimators.tuning.base import MetricFold
 from um2l_cvx.estimators.tuning.folds import Ruler, Task, TripletExam, exams_of
 from um2l_cvx.estimators.tuning.search import (
@@ -46,7 +46,7 @@ _UNCHANGED = "No W was clearly better than the identity on held-out anchors, so 
 
 
 @options
-class Bilinear(Voter, SolverOptions):
+class Bilinear(Voter, FromTriplets, SolverOptions):
     """The similarity s(query, item) = query' W item, with W in ``matrix_``.
 
     By default it leaves the cosine only as far as held-out anchors clearly gain. The distances of
@@ -78,13 +78,6 @@ class Bilinear(Voter, SolverOptions):
     @property
     def matrix_(self) -> Array:
         return self.solution_.x
-
-    def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, triplets: ArrayLike | None = None
-    ) -> Self:
-        """Learn from labels, from ``triplets`` of row numbers, from both, or from triplets of
-        points as X."""
-        return self._fit(X, y, triplets=triplets)
 
     def similarity(self, queries: ArrayLike, items: ArrayLike) -> Array:
         """A matrix with a row for each query, and a column for each item."""
@@ -136,9 +129,7 @@ class Bilinear(Voter, SolverOptions):
         if self._standardizes(data, (X - mean) / scale):
             self.mean_, self.scale_, X = mean, scale, (X - mean) / scale
         if data.labels is not None:
-            labels = (
-                data.labels.among(np.count_nonzero(X, axis=1) > 0) if normalize else data.labels
-            )
+            labels = data.labels.among((X != 0).sum(axis=1) > 0) if normalize else data.labels
             data = replace(data, labels=labels)
             self._keep_labels(labels, data.rows)
         Z = self._rows(X)
@@ -183,9 +174,9 @@ class Bilinear(Voter, SolverOptions):
             ]
         return []
 
-    def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
-        held = is_auto(self.lam) and np.abs(solution.x - np.eye(len(solution.x))).max() < 1e-3
-        return (_UNCHANGED,) if held else ()
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution, notes: list[str]) -> None:
+        if is_auto(self.lam) and np.abs(solution.x - np.eye(len(solution.x))).max() < 1e-3:
+            notes.append(_UNCHANGED)
 
 
 class _Similarity(Ruler):

@@ -19,7 +19,7 @@ from um2l_cvx.estimators._comparisons import ONE_MARGIN, Constraints, squared_di
 from um2l_cvx.estimators._labels import Labels, is_auto
 from um2l_cvx.estimators.metric.base import MetricLearner, SolvedMetricOptions, threshold_pairs
 from um2l_cvx.estimators.metric.supervision import Supervision, sides_of
-from um2l_cvx.estimators.tuning.base import MetricFold, TunedMetric
+from um2l_cvx.estimators.tuning.base import Learner, MetricFold, TunedMetric
 from um2l_cvx.estimators.tuning.folds import (
     TARGETS,
     TOO_FEW,
@@ -42,8 +42,7 @@ _MOST_LISTED, _FEWEST_IMPOSTORS = 100_000, 10
 _TARGET_DISTANCE = 4.0
 #: mu and lam under that penalty, with labels and without. Labels give each target many impostors.
 #: A listed triplet has a pull to itself, which at mu = 0.5 would outweigh noisy answers.
-MU_OF_LABELS, MU_OF_TRIPLETS = 0.1, 0.95
-_LAM_OF_LABELS, _LAM_OF_TRIPLETS = 20.0, 3.0
+_OF_LABELS, _OF_TRIPLETS = (0.1, 20.0), (0.95, 3.0)
 _MOST_FULL = 2048  # columns, beyond which the default metric of wide data is kept thin
 #: In units of the target pairs' weight for each column. The first leaves the metric near Euclidean.
 _LAMS = 30.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01
@@ -54,25 +53,23 @@ _WIDE_TOL = 3e-2  # of a fold whose metric has as many directions as rows, and d
 class LMNNLearner(MetricLearner):
     """What ``LMNN`` and ``LMNNCV`` share: ``problem_`` is an ``LMNNProblem`` on ``X / scale_``."""
 
-    saved_attributes = (*MetricLearner.saved_attributes, "scale_")
     penalty: Any = "auto"  # for LMNNCV, which has no such option
     _why_zero = (
         "No metric gains as much on the triplets as its pull and penalty cost. Check that near "
         "comes before far; or raise mu or the weights, or lower the lam of a penalty."
     )
 
-    def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
-        x, notes, weights = point_of(solution), tuple[str, ...](), None
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution, notes: list[str]) -> None:
+        x, weights = point_of(solution), None
         if isinstance(x, Factors) and is_auto(self.penalty) and self._width > _MOST_FULL:
             x = replace(x, padded=(False,))
-            notes = ("components_ leaves out the directions in which no training rows differ.",)
+            notes.append("components_ leaves out the directions in which no training rows differ.")
         if problem.triplets is None:  # it holds only the rows that have a label
             sides = threshold_pairs(self.train_classes_)
         else:
             sides, weights = sides_of(problem.triplets), problem.weights
         X = problem.X * self.scale_
         self._set_metric(x, problem, solution, X, sides, weights=weights)
-        return notes
 
 
 @options
@@ -162,20 +159,15 @@ class LMNN(LMNNLearner, SolvedMetricOptions):
         known = labels.rows
         targets = class_targets(Z[known], labels.classes, labels.codes, count)
         given = self._terms(data, Z, known[targets]) | {"margin": self.margin}
-        return from_targets(
-            data.columns / self.scale_, labels, known[targets], data.row_weights, **given
-        )
+        columns = data.columns / self.scale_
+        return from_targets(columns, labels, known[targets], data.row_weights, **given)
 
     def _terms(self, data: Supervision, Z: Array, targets: IntArray) -> dict[str, Any]:
         """The problem's options, with every ``"auto"`` settled. That may change ``scale_``."""
         given, usual = self._params("loss", "penalty", "diagonal", "rank"), (0.5, 1.0)
         if is_auto(self.penalty):
             self.scale_, given["penalty"] = self.scale_ * target_unit(Z, targets), "identity"
-            usual = (
-                (MU_OF_LABELS, _LAM_OF_LABELS)
-                if data.labels
-                else (MU_OF_TRIPLETS, _LAM_OF_TRIPLETS)
-            )
+            usual = _OF_LABELS if data.labels else _OF_TRIPLETS
         for name, value in zip(("mu", "lam"), usual, strict=True):
             given[name] = value if is_auto(getattr(self, name)) else getattr(self, name)
         return given | {"constraints": self._scaled_constraints()}
@@ -201,7 +193,7 @@ def from_targets(
 
 
 @dataclass(frozen=True, eq=False)
-class _Learner:
+class _Learner(Learner):
     mu: float
     size: float  # of the whole task, to which a setting's lam belongs
 
@@ -238,9 +230,6 @@ class _Learner:
         problem, init = self.prepare(task, setting, start, deadline)
         tol = _WIDE_TOL if task.Z.shape[1] >= len(task.rows) - 1 else FOLD_TOL
         return solve(problem, tol=tol, init=init, max_time=deadline.left)
-
-    def ruler(self, task: Task, x: Array) -> Ruler:
-        return Ruler.of(task.Z, x)
 
 
 @options
@@ -284,16 +273,13 @@ class LMNNCV(TunedMetric, LMNNLearner):
             _target_pairs(task, 3, "euclidean") if task.mines else task.triplets(0, 0).rows[:, :2]
         )
         task = self._rescaled(task, target_unit(task.Z, near))
-        span, usual = Span.of(task), MU_OF_LABELS if task.mines else MU_OF_TRIPLETS
+        span, (usual, _) = Span.of(task), _OF_LABELS if task.mines else _OF_TRIPLETS
         mu = usual if is_auto(self.mu, "mu") else as_number(self.mu, "mu", high=1.0)
         learner = _Learner(mu, _size(task))
         parts = exams_of(span.task, self.cv, rng, n_voters=max(self._vote_counts()))
-        spans = [Span.of(part) for part, _ in parts]
-        wide = any(each.axes is not None for each in spans)
-        folds = [
-            MetricFold(learner, each.task, exam)
-            for each, (_, exam) in zip(spans, parts, strict=True)
-        ]
+        spans = [(Span.of(part), exam) for part, exam in parts]
+        wide = any(each.axes is not None for each, _ in spans)
+        folds = [MetricFold(learner, each.task, exam) for each, exam in spans]
         search = self._search(folds, deadline)
         pull = (1 - mu) * len(np.unique(near, axis=0)) / span.task.Z.shape[1]
         chosen = self._explore(search, pull, mines=task.mines, wide=wide)

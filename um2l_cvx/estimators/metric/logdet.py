@@ -175,10 +175,9 @@ class LSML(MetricLearner, SolvedMetricOptions):
         shape = max(len(similar), len(dissimilar)), 2
         return np.hstack([np.resize(rng.permutation(p), shape) for p in (similar, dissimilar)])
 
-    def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution, notes: list[str]) -> None:
         sides = sides_of(problem.quadruplets)
         self._set_metric(solution.x, problem, solution, problem.X, sides, weights=problem.weights)
-        return ()
 
 
 def _named_prior(prior: str | ArrayLike, X: Array, scales: Array) -> Array:

@@ -98,11 +98,9 @@ class PairLearner(MetricLearner, SolvedMetricOptions):
     @abstractmethod
     def _problem(self, data: Supervision, similar: IntArray, dissimilar: IntArray) -> Any: ...
 
-    def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
-        self._set_metric(
-            solution.x, problem, solution, problem.X, (problem.similar, problem.dissimilar)
-        )
-        return ()
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution, notes: list[str]) -> None:
+        sides = problem.similar, problem.dissimilar
+        self._set_metric(solution.x, problem, solution, problem.X, sides)
 
 
 @options
@@ -127,7 +125,6 @@ class LDML(PairLearner):
     The other arguments are those of ``LMNN``.
     """
 
-    saved_attributes = (*MetricLearner.saved_attributes, "scale_")
     _textbook: ClassVar = {"penalty": "frobenius", "lam": 1e-3, "standardize": False}
     _why_zero = (
         "No metric parts the dissimilar pairs from the similar ones by as much as its penalty "
@@ -154,20 +151,17 @@ class LDML(PairLearner):
             typical = np.median(squared_distances(X / self.scale_, pairs)) or 1.0
             self.scale_ = self.scale_ * np.sqrt(typical / _PAIR_DISTANCE)
             given["penalty"], usual = "identity", _LAM_ROWS / len(np.unique(pairs))
-        if is_auto(self.lam, "lam"):
-            given["lam"] = usual
+        given["lam"] = usual if is_auto(self.lam, "lam") else self.lam
+        given["constraints"] = self._scaled_constraints()
         signs = np.where(np.arange(len(pairs)) < len(similar), 1, -1)
-        return PairProblem(
-            X / self.scale_, pairs, signs, constraints=self._scaled_constraints(), **given
-        )
+        return PairProblem(X / self.scale_, pairs, signs, **given)
 
-    def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution, notes: list[str]) -> None:
         sides = problem.pairs[problem.signs > 0], problem.pairs[problem.signs < 0]
         self._set_metric(point_of(solution), problem, solution, data.X, sides)
         if not cut_short(solution) and self.n_components is None:  # else it is for another metric
             squared = problem.best_threshold(solution.x)
             self.threshold_ = float(np.sign(squared) * np.sqrt(abs(squared)))
-        return ()
 
 
 def require_both_kinds(similar: IntArray, dissimilar: IntArray) -> None:
@@ -223,28 +217,27 @@ class _BudgetLearner(PairLearner):
         added = np.column_stack([np.full(d, n), n + 1 + np.arange(d)])
         return np.vstack([X, X.mean(axis=0) + steps]), np.vstack([similar, added])
 
-    def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution, notes: list[str]) -> None:
         """These optima have few directions, or hang on one pair, and no shrinkage cures that."""
-        X, M, notes = data.columns, solution.x, tuple[str, ...]()
+        X, M = data.columns, solution.x
         if is_auto(self.shrinkage) and data.labels is not None:
             scales, centred = self._scales(X), X - X.mean(axis=0)
             if clearly_better(Ruler.of(X / scales), self._fold_ruler, Task.of(data, X), _ERRORS):
                 level = quadratic_forms(centred, M).sum() / np.sum((centred / scales) ** 2)
                 weights = level * (np.ptp(X, axis=0) > 0) / scales**2
-                M, notes = (M + np.diag(weights)) / 2, (_MIXED,)
+                M = (M + np.diag(weights)) / 2
+                notes.append(_MIXED)
         similar = problem.similar[problem.similar[:, 0] < len(X)]
         self._set_metric(M, problem, solution, X, (similar, problem.dissimilar))
-        return notes
 
     def _fold_ruler(self, part: Task) -> Ruler:
         """The distances of a rough fit on the training rows of a fold."""
         data, present = part.data, np.isin(np.arange(len(part.Z)), part.rows)
         assert data.labels is not None
         none = np.zeros((0, 2), np.int64)
+        fold = replace(data, labels=data.labels.among(present), pairs=(none, none))
         with muted(ConvergenceWarning, DataWarning):
-            problem = self._pose(
-                replace(data, labels=data.labels.among(present), pairs=(none, none))
-            )
+            problem = self._pose(fold)
             found = solve(problem, tol=FOLD_TOL, max_time=time_left(self.max_time, 3))
         return Ruler.of(part.Z, found.x)
 

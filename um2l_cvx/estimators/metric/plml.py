@@ -9,6 +9,7 @@ from sklearn.cluster import KMeans
 from sklearn.utils.validation import check_is_fitted
 
 from um2l_cvx._base.checks import as_count, as_flag, as_generator
+from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.types import Array, ArrayLike, IntArray, Seed
 from um2l_cvx._numerics import neighbours
 from um2l_cvx._numerics.linalg import blocks, gram_factor
@@ -81,16 +82,12 @@ class PLML(Voter, SolverOptions):
         check_is_fitted(self)
         return self.solution_.x / np.outer(self.scale_, self.scale_)
 
-    def _learn(self, data: Supervision, earlier: dict[str, Any]) -> None:
-        problem = self._pose(data)
-        start = self._warm_start(earlier, problem)
-        solution = self._solve(problem, start)
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution, notes: list[str]) -> None:
         if not (solution.x.any() or cut_short(solution)):
             cause = "No metric gains as much on the triplets as its pull costs. Lower pull."
             self._refuse_zero("metric", cause)
-        weights = self.weights_solution_
-        note = f"The metrics are for local weights whose own solve ended {weights.status}."
-        self._keep(data, problem, solution, *(() if weights.converged else (note,)))
+        if not (weights := self.weights_solution_).converged:
+            notes += [f"The metrics are for local weights whose own solve ended {weights.status}."]
 
     def _pose(self, data: Supervision) -> PLMLProblem:
         """Stating the problem for the metrics takes the solution of that for the weights."""
@@ -114,9 +111,8 @@ class PLML(Voter, SolverOptions):
             similarities=similarities,
             **self._params("locality", "smoothness"),
         )
-        self.weights_solution_ = self._solve(
-            self.weights_problem_, max_time=time_left(self.max_time, 2)
-        )
+        half = time_left(self.max_time, 2)
+        self.weights_solution_ = self._solve(self.weights_problem_, max_time=half)
         return problem.replace(local_weights=self.weights_solution_.x)
 
     def _weights_at(self, Z: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh, orth
@@ -18,7 +18,7 @@ from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx.estimators._base import options, require_room
 from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators.metric.base import MetricLearner, SolvedMetricOptions
-from um2l_cvx.estimators.metric.supervision import Supervision, sides_of
+from um2l_cvx.estimators.metric.supervision import FromTriplets, Supervision, sides_of
 from um2l_cvx.problems.models.scml import SCMLProblem
 from um2l_cvx.solvers.presolve.reductions import WIDE
 
@@ -30,7 +30,7 @@ _CLUSTERED = 5000  # rows at most
 
 
 @options
-class SCML(MetricLearner, SolvedMetricOptions):
+class SCML(MetricLearner, FromTriplets, SolvedMetricOptions):
     """A metric that is a weighted sum of a few directions, each of which works well somewhere.
 
     ``weights_`` has a weight for each row of ``basis_``. ``problem_`` is in the units of X.
@@ -66,13 +66,6 @@ class SCML(MetricLearner, SolvedMetricOptions):
     def basis_(self) -> Array:
         return self.problem_.arguments()["basis"]
 
-    def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, triplets: ArrayLike | None = None
-    ) -> Self:
-        """Learn from labels, from ``triplets`` of row numbers, from both, or from triplets of
-        points as X."""
-        return self._fit(X, y, triplets=triplets)
-
     def _pose(self, data: Supervision) -> SCMLProblem:
         data.refuse_counts()
         scales = self._scales(data.X) if as_flag(self.standardize, "standardize") else 1.0
@@ -85,12 +78,11 @@ class SCML(MetricLearner, SolvedMetricOptions):
             basis = np.where(np.abs(basis) > 1e-14, basis, 0.0) / scales
         return SCMLProblem(data.X, rows, basis, self.lam)
 
-    def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution, notes: list[str]) -> None:
         root = problem.basis[solution.x > 0].T * np.sqrt(solution.x[solution.x > 0])
         wide, shape = len(root) >= WIDE and root.size > 0, (len(root),) * 2
         M = Factors((root,), orth(root), (False,), shape) if wide else problem.metric(solution.x)
         self._set_metric(M, problem, solution, problem.X, sides_of(problem.triplets))
-        return ()
 
 
 def _local_directions(
@@ -101,10 +93,8 @@ def _local_directions(
     Without labels, the near and far differences of nearby triplets stand for the scatters within
     and between classes.
     """
-    sizes, each = _WIDE_SIZES if Z.shape[1] > _WIDE else _SIZES, _PER_REGION
-    if labels is not None:
-        each = len(labels.classes) - 1
-    each = min(each, Z.shape[1])
+    sizes = _WIDE_SIZES if Z.shape[1] > _WIDE else _SIZES
+    each = min(_PER_REGION if labels is None else len(labels.classes) - 1, Z.shape[1])
     rows = Z[np.unique(triplets[:, 0])]
     with one_blas_thread():
         centres = _centres(rows, -(-count // (each * len(sizes))), rng)

@@ -16,7 +16,7 @@ from um2l_cvx._base.triplets import (
     triplets_from_label_sets,
     triplets_from_links,
 )
-from um2l_cvx._base.types import Array, BoolArray, IntArray
+from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
 from um2l_cvx.estimators._base import Estimator, only_one
 from um2l_cvx.estimators._comparisons import (
     TUPLE_NAMES,
@@ -165,9 +165,8 @@ class Supervised(Estimator):
         elif weights is not None:
             raise InputError("weights is for quadruplets that are given, and there are none.")
         if "extra_triplets" in given:
-            found["extra"] = read_comparisons(given["extra_triplets"], "triplets", (3,), n).by_rows(
-                by_row
-            )
+            extra = read_comparisons(given["extra_triplets"], "triplets", (3,), n)
+            found["extra"] = extra.by_rows(by_row)
         if "links" in given:
             found["links"] = as_links(given["links"], n)
         if y is not None or not given.keys() - {"extra_triplets"}:
@@ -197,6 +196,15 @@ class Supervised(Estimator):
         if isinstance(tuples, list | tuple) and tuple_size(tuples):
             tuples = [in_order(each, names) for each in tuples]
         return as_tuples(tuples, size, self.n_features_in_)
+
+
+class FromTriplets(Supervised):
+    def fit(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, triplets: ArrayLike | None = None
+    ) -> Self:
+        """Learn from labels, from ``triplets`` of row numbers, from both, or from triplets of
+        points as X."""
+        return self._fit(X, y, triplets=triplets)
 
 
 def _pairs(pairs: Any, kind: str, n_rows: int, optional: bool) -> IntArray:

@@ -31,14 +31,12 @@ _CLOSING = 25  # matrix products that it takes to score, factor and calibrate a 
 _OVERRUN = 0.3  # seconds by which that may pass max_time
 #: What ``partial_fit`` carries from batch to batch, as plain data that can be saved.
 StreamState: TypeAlias = dict[str, Any]
-_FIELDS = ("metrics", "average", "radius", "n_steps", "squared_gradients")
 _STEPS_OF_A_FIT = 1000
 
 
 class MultiMetricLearner(MetricLearner):
     """K metrics learned by UM²L. ``components_`` has shape (K, n_components, n_features)."""
 
-    saved_attributes = (*MetricLearner.saved_attributes, "scale_")
     _why_zero = (
         "No metric gains as much on the triplets as its penalty costs. Lower lam, or take "
         "penalty='identity'; in triplets of your own, check that near comes before far."
@@ -69,16 +67,10 @@ class MultiMetricLearner(MetricLearner):
         K, rank = self.n_metrics_, self._held[1]
         return np.array([f"metric{k}_{j}" for k in range(K) for j in range(rank)], dtype=object)
 
-    @property
-    def _combine(self) -> Combine:
+    def _combiner(self, side: str = "near") -> Combine:
         """A pair's distance is what kappa makes of a near pair."""
         kappa = self.problem_.resolved_kappa
-        return getattr(np, kappa.near) if isinstance(kappa, Kappa) else np.min
-
-    @property
-    def _combine_far(self) -> Combine:
-        kappa = self.problem_.resolved_kappa
-        return getattr(np, kappa.far) if isinstance(kappa, Kappa) else np.min
+        return getattr(np, getattr(kappa, side)) if isinstance(kappa, Kappa) else np.min
 
     def _rows_of_each_metric(self) -> list[IntArray]:
         kappa, rows = self.problem_.resolved_kappa, self._training_numbers()
@@ -88,11 +80,10 @@ class MultiMetricLearner(MetricLearner):
             rows = np.searchsorted(self.problem_rows_, rows)
         return [np.flatnonzero(own) for own in kappa.weights[rows].T]  # each measures its own class
 
-    def _adopt(self, data: Supervision, problem: Any, solution: Solution) -> tuple[str, ...]:
+    def _adopt(self, data: Supervision, problem: Any, solution: Solution, notes: list[str]) -> None:
         self.problem_, X = problem, problem.X * self.scale_  # its kappa combines the distances
         near, far = (distinct_rows(pairs, len(X)) for pairs in sides_of(problem.triplets))
         self._set_metric(point_of(solution), problem, solution, X, (near, far))
-        return ()
 
 
 @options
@@ -254,9 +245,8 @@ class UM2L(UM2LLearner):
             self._begin()
         before = vars(self).copy()
         try:
-            data = self._read_batch(
-                X, y, triplets=triplets, links=links, sample_weight=sample_weight
-            )
+            given = {"triplets": triplets, "links": links}
+            data = self._read_batch(X, y, sample_weight=sample_weight, **given)
             batch = self._pose(data)
             self.stream_, solution = advance_stream(self._stream_so_far(batch), batch)
             self._keep(data, batch, solution)
@@ -303,13 +293,13 @@ def begin_stream(
         steps = max(stream.n_steps, _STEPS_OF_A_FIT)
         stream.squared_gradients *= steps / stream.n_steps
         stream.metrics, stream.average, stream.n_steps = solved, solved, steps
-    return _state(stream, int(rng.integers(2**63)))
+    return vars(stream) | {"seed": int(rng.integers(2**63))}
 
 
 def advance_stream(state: StreamState, batch: UM2LProblem) -> tuple[StreamState, Solution]:
     """One pass over a batch. The solution is scored on that batch, and claims nothing."""
     started = perf_counter()
-    stream = MetricStream(**{name: state[name] for name in _FIELDS})
+    stream = MetricStream(**{name: value for name, value in state.items() if name != "seed"})
     stream.sweep(batch, np.random.default_rng([state["seed"], stream.n_steps]))
     x = batch.repair(stream.average)
     solution = Solution(
@@ -321,11 +311,7 @@ def advance_stream(state: StreamState, batch: UM2LProblem) -> tuple[StreamState,
         n_iter=stream.n_steps,
         elapsed=perf_counter() - started,
     )
-    return _state(stream, state["seed"]), solution
-
-
-def _state(stream: MetricStream, seed: int) -> StreamState:
-    return {name: getattr(stream, name) for name in _FIELDS} | {"seed": seed}
+    return state | vars(stream), solution
 
 
 def with_voters(batch: Supervision, points: Array, earlier: Labels) -> Supervision:

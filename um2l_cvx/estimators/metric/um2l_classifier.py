@@ -20,11 +20,10 @@ from um2l_cvx._base.errors import (
 from um2l_cvx._base.solution import Factors, point_of
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._base.workers import Alarm
-from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._run import Request
 from um2l_cvx._solve import make_request, solve_quietly
 from um2l_cvx.estimators._base import noted, options
-from um2l_cvx.estimators._comparisons import Weighted
+from um2l_cvx.estimators._comparisons import Weighted, squared_distances
 from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators._limits import share_of_time, time_left, wind_up
 from um2l_cvx.estimators.metric.supervision import Supervision
@@ -121,7 +120,8 @@ class UM2LClassifier(UM2LLearner):
         request = make_request(
             problem, tol=PILOT_TOL, max_time=half, random_state=self.random_state
         )
-        solver = self.solver if has_own_terms(problem) else "fast"
+        own = any(isinstance(term, Loss | Penalty) for term in (problem.loss, *_penalties(problem)))
+        solver = self.solver if own else "fast"  # a caller's term may suit only one solver
         x, mined, counts = None, None, (self._targets(), self.n_impostors or len(classes))
         try:
             x = class_start(problem, classes, solver, request) if by_class else None
@@ -160,13 +160,8 @@ def target_count(n_rows: int) -> int:
 
 def natural_lam(problem: UM2LProblem) -> float:
     """A lam that penalises equally whatever K, the number of columns and their common unit."""
-    X, far = problem.X, problem.triplets[:, [0, 2]]
-    weights = np.ones(len(far)) if problem.weights is None else problem.weights
-    total = sum(
-        float(np.sum(weights[part, None] * (X[far[part, 0]] - X[far[part, 1]]) ** 2))
-        for part in blocks(len(far), X.shape[1])
-    )
-    unit = total / (2 * float(weights.sum())) or 1.0
+    far = squared_distances(problem.X, problem.triplets[:, [0, 2]])
+    unit = float(np.average(far, weights=problem.weights)) / 2 or 1.0
     quadratic = all(choice in ("frobenius", "identity") for choice in _penalties(problem))
     return _WEIGHT * unit * (unit if quadratic else 1.0) / problem.n_metrics
 
@@ -174,11 +169,6 @@ def natural_lam(problem: UM2LProblem) -> float:
 def _penalties(problem: UM2LProblem) -> list[object]:
     sums = (each if isinstance(each, Mapping) else {each: 1} for each in problem.penalty_choices)
     return [choice for each in sums for choice, weight in each.items() if weight]
-
-
-def has_own_terms(problem: UM2LProblem) -> bool:
-    """A caller's loss or penalty may be written for only one of the solvers."""
-    return any(isinstance(term, Loss | Penalty) for term in (problem.loss, *_penalties(problem)))
 
 
 def class_start(

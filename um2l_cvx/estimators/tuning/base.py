@@ -70,7 +70,8 @@ class Learner(Protocol):
     def rough_fit(self, task: Task, setting: Setting, start: Any, deadline: Deadline) -> Solution:
         """A fit that is good enough to score."""
 
-    def ruler(self, task: Task, x: Array) -> Ruler: ...
+    def ruler(self, task: Task, x: Array) -> Ruler:
+        return Ruler.of(task.Z, x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +100,7 @@ def votes_right(search: Search, pool: Sequence[Trial], weights: Array) -> Array:
 
 @options
 class TunedMetric(Tuned, MetricLearner):
-    saved_attributes = (*MetricLearner.saved_attributes, "scale_", "n_votes_", *SEARCH_ATTRIBUTES)
+    saved_attributes = (*MetricLearner.saved_attributes, "n_votes_", *SEARCH_ATTRIBUTES)
 
     lam: float | Sequence[float] | None = None
     n_neighbors: int | Sequence[int] | None = None

@@ -318,12 +318,8 @@ class TripletExam:
         return self.held.counts
 
     def mark(self, ruler: Ruler) -> Marks:
-        near, far = (
-            getattr(np, operator)(ruler.within(pairs), axis=0)
-            for pairs, operator in zip(
-                sides_of(self.held.rows), (self.kappa.near, self.kappa.far), strict=True
-            )
-        )
+        near, far = map(ruler.within, sides_of(self.held.rows))
+        near, far = getattr(np, self.kappa.near)(near, 0), getattr(np, self.kappa.far)(far, 0)
         right = (near < far).astype(float)
         return Marks(right, right)
 

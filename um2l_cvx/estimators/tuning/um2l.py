@@ -71,10 +71,6 @@ class UM2LFits:
             return NAMED_KAPPAS["ads"]
         return NAMED_KAPPAS[self.kappa] if isinstance(self.kappa, str) else self.kappa
 
-    @property
-    def is_convex(self) -> bool:
-        return self.sides.near != "min" and self.sides.far != "max"
-
     def pose(self, task: Task, setting: Setting, ruler: Ruler | str) -> UM2LProblem:
         listed = task.triplets(setting.get("n_neighbors", 0), self.n_impostors, ruler)
         one = isinstance(self.kappa, ClassKappa) and setting["n_metrics"] == 1
@@ -237,7 +233,8 @@ class TunedUM2L(TunedMetric, MultiMetricLearner):
             if self.n_metrics not in (None, len(self.classes_)):
                 raise InputError("kappa='class' has a metric for each class. Leave n_metrics out.")
             return [len(self.classes_)]
-        most = 1 if learner.is_convex else _MOST_METRICS  # where K equal metrics are optimal
+        convex = learner.sides.near != "min" and learner.sides.far != "max"
+        most = 1 if convex else _MOST_METRICS  # where K equal metrics are optimal
         return sorted(set(as_grid(self.n_metrics, "n_metrics", range(1, most + 1), as_count)))
 
     def _penalties(self, learner: UM2LFits, task: Task) -> list[PenaltyChoice]:
@@ -391,9 +388,8 @@ class UM2LClassifierCV(TunedUM2L):
         allowed = {chosen.setting["n_metrics"]} if self.kappa == "class" else None
         pool = [chosen]
         for trial in sorted(search.trials, key=lambda trial: -round(search.mean(trial), 9)):
-            new = all(
-                trial.setting != each.setting | {"lam": trial.setting["lam"]} for each in pool
-            )
+            lam = {"lam": trial.setting["lam"]}
+            new = all(trial.setting != each.setting | lam for each in pool)
             if new and (allowed is None or trial.setting["n_metrics"] in allowed):
                 pool.append(trial)
         return pool
