@@ -15,10 +15,16 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Solution
 from um2l_cvx._base.types import Array, ArrayLike, BoolArray, Multipliers
 from um2l_cvx._run import Run
-from um2l_cvx.problems.conic.arguments import as_cones, as_data, as_matrix, as_whole
 from um2l_cvx.problems.conic.cones import Cones
 from um2l_cvx.problems.conic.faces import on_faces, presolve
-from um2l_cvx.problems.conic.program import ConicProgram, Point
+from um2l_cvx.problems.conic.program import (
+    ConicProgram,
+    Point,
+    as_cones,
+    as_data,
+    as_matrix,
+    as_whole,
+)
 from um2l_cvx.problems.problem import FEASIBILITY_TOL, Problem, Score, require_problem
 
 if TYPE_CHECKING:
@@ -60,6 +66,9 @@ class ConicProblem(Problem):
     """
 
     feasible_set = "within the constraints and the attributes of its variables"
+    caveats = (
+        "The bounds are for the conic program that CVXPY compiled, its floats taken as exact.",
+    )
 
     def __init__(
         self,
@@ -103,12 +112,6 @@ class ConicProblem(Problem):
     @property
     def shape(self) -> tuple[int, ...]:
         return self._columns.shape
-
-    @property
-    def caveats(self) -> tuple[str, ...]:
-        return (
-            "The bounds are for the conic program that CVXPY compiled, its floats taken as exact.",
-        )
 
     # Candidates
 
@@ -169,9 +172,8 @@ class ConicProblem(Problem):
         """No values of the variables that x leaves out make it score better than this."""
         from um2l_cvx.oracle.conic.search import least_completion
 
-        return self._sign * least_completion(
-            self.program, self._search.units, *self._split(self._read(x))
-        )
+        v, free = self._split(self._read(x))
+        return self._sign * least_completion(self.program, self._search.units, v, free)
 
     def repair(self, x: ArrayLike) -> Any:
         return self.named(super().repair(x))
@@ -342,9 +344,8 @@ def _reasons(search: "Search", certificate: Certificate, sign: float) -> list[st
             "so. A small penalty on them, or a limit, gives it one."
         )
     if reasons:
-        reasons.append(
-            f"The solver's own estimate of the optimum is {sign * search.estimate():.9g}."
-        )
+        estimate = sign * search.estimate()
+        reasons.append(f"The solver's own estimate of the optimum is {estimate:.9g}.")
     elif certificate.lower <= 0 <= certificate.upper and search.is_near_zero():
         reasons.append(
             f"The optimum lies between {certificate.lower:.2g} and {certificate.upper:.2g}, but it "

@@ -8,7 +8,7 @@ from helpers import X8, Y8, blobs, reference_case
 from scipy.io import loadmat, savemat
 
 import um2l_cvx as um
-from um2l_cvx.files import _export_arguments
+from um2l_cvx.files import json_problem
 from um2l_cvx.files._codec import Encoder
 
 X, y = blobs(0, n=12, d=3)
@@ -100,7 +100,7 @@ def test_what_cannot_be_written_leaves_the_old_file(tmp_path, monkeypatch):
         um.export(PROBLEMS["product"]().fix(np.ones(3)), path)
     with pytest.raises(um.InputError, match=r"Allowed: '\.json'"):
         um.export(PROBLEMS["mmc"](), tmp_path / "p.csv")
-    monkeypatch.setattr(_export_arguments, "MAX_TEXT_BYTES", 500)
+    monkeypatch.setattr(json_problem, "MAX_TEXT_BYTES", 500)
     with pytest.raises(um.TooLargeError):
         um.export(PROBLEMS["mmc"](), path)
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]

@@ -11,8 +11,7 @@ from helpers import X8, Y8, blobs
 import um2l_cvx as um
 from um2l_cvx.oracle import program_value
 from um2l_cvx.oracle._driver import formulation_of
-from um2l_cvx.oracle.conditioning.descent import Descent
-from um2l_cvx.oracle.conditioning.margins import MarginFormulation
+from um2l_cvx.oracle.conditioning.margins import Descent, MarginFormulation
 from um2l_cvx.oracle.conic.backends import Effort
 from um2l_cvx.oracle.conic.compiling import Solver
 
@@ -75,7 +74,7 @@ def test_the_descent_has_the_gradient_of_its_cost(name, monkeypatch):
         errors.append(abs(change / (cost(point, *given)[1] @ step) - 1))
         raise StopIteration
 
-    monkeypatch.setattr("um2l_cvx.oracle.conditioning.descent.minimize", check)
+    monkeypatch.setattr("um2l_cvx.oracle.conditioning.margins.minimize", check)
     with pytest.raises(StopIteration):
         formulation_of(MANY[name]()).prepare()
     assert errors[0] < 1e-4
@@ -175,7 +174,7 @@ def test_the_descent_stops_at_the_time_limit(monkeypatch):
 
 
 def test_a_hopeless_program_is_refused_before_any_search(monkeypatch):
-    monkeypatch.setattr("um2l_cvx.oracle.conic.size.memory_limit", lambda: 1e5)
+    monkeypatch.setattr("um2l_cvx.oracle.conic.backends.memory_limit", lambda: 1e5)
     monkeypatch.setattr(Descent, "advance", lambda *given: pytest.fail("The descent set out."))
     with pytest.raises(um.TooLargeError):
         um.solve(MANY["every impostor"](), "exact")

@@ -8,7 +8,7 @@ from helpers import X8, Y8, reference_case
 
 import um2l_cvx as um
 from um2l_cvx.oracle.conic import backends
-from um2l_cvx.oracle.conic.child import call_in_child
+from um2l_cvx.oracle.conic.backends import call_in_child
 from um2l_cvx.oracle.terms.losses import LossForm
 
 MODELS = ["um2l_rgs", "um2l_ads_near_fixed", "lmnn_raw", "gnmds_triplets", "mmc_sqrt_raw", "itml"]

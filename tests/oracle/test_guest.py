@@ -15,7 +15,7 @@ from helpers import X8, Y8
 import um2l_cvx as um
 from um2l_cvx._base import memory
 from um2l_cvx.oracle import program_value
-from um2l_cvx.oracle.conic import size
+from um2l_cvx.oracle.conic import backends
 
 PATIENCE = 120  # seconds after which a process is taken to hang
 PROBLEM = um.LMNNProblem.from_labels(X8, Y8)
@@ -77,10 +77,10 @@ except KeyboardInterrupt:
 def test_a_forked_worker_starts_its_own_child_and_can_end():
     code = """
 import multiprocessing, concurrent.futures as futures
-from um2l_cvx.oracle.conic import child
-child._IDLE_SECONDS = 3600
+from um2l_cvx.oracle.conic import backends
+backends._IDLE_SECONDS = 3600
 def work(number):
-    return child.call_in_child(abs, number, timeout=100)
+    return backends.call_in_child(abs, number, timeout=100)
 work(-1)
 with futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
     print(pool.submit(work, -7).result())
@@ -93,7 +93,7 @@ print(work(-8))
 def test_the_child_ends_when_its_parent_is_terminated():
     code = """
 import os, time
-from um2l_cvx.oracle.conic.child import call_in_child
+from um2l_cvx.oracle.conic.backends import call_in_child
 def busy(seconds):
     print(os.getpid(), flush=True)
     time.sleep(seconds)
@@ -135,8 +135,8 @@ def test_the_memory_limit_is_half_of_the_least(monkeypatch, groups, limit):
     monkeypatch.delattr(os, "sysconf", raising=False)  # as on Windows
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1000))
     monkeypatch.setattr(memory, "cgroup_limits", lambda root: groups)
-    monkeypatch.setattr(size, "total_memory", memory.total_memory.__wrapped__)
-    assert size.memory_limit() == limit
+    monkeypatch.setattr(backends, "total_memory", memory.total_memory.__wrapped__)
+    assert backends.memory_limit() == limit
 
 
 def test_a_back_end_that_cannot_be_imported_is_reported_as_that(monkeypatch):

@@ -9,7 +9,7 @@ import um2l_cvx as um
 from um2l_cvx.oracle import program_value
 from um2l_cvx.oracle._driver import formulation_of
 from um2l_cvx.oracle.conditioning.margins import MarginFormulation
-from um2l_cvx.oracle.conditioning.subspace import face_of
+from um2l_cvx.oracle.conditioning.measures import face_of
 from um2l_cvx.oracle.terms.metric import Limits
 
 

@@ -1,7 +1,6 @@
 """Bounds that hold in spite of rounding."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -71,7 +70,7 @@ class Proof:
         Raises:
             InputError: If the evidence is not feasible, or proves less than is claimed.
         """
-        _checked(self)
+        _exact_form(self.problem).checked(self.lower, self.upper, self.factor, self.multipliers)
         return self
 
     def _point(self) -> Array | None:
@@ -82,20 +81,10 @@ class Proof:
         return self.problem.make_feasible(L) if (L.shape, L.dtype) == (shape, float) else None
 
 
-def _checked(proof: Proof) -> Any:
-    exact = _exact_form(proof.problem)
-    numbers = isinstance(proof.lower, float) and isinstance(proof.upper, float)
-    if not numbers or not isinstance(proof.multipliers, Mapping):
-        raise InputError("The proof does not hold: it needs two floats and named multipliers.")
-    return exact.checked(proof.lower, proof.upper, proof.factor, proof.multipliers)
-
-
 def proof_text(proof: Proof) -> str:
     """The JSON that ``check_proof.py`` reads. A proof that does not hold is refused."""
-    content = _checked(proof)
-    from um2l_cvx.checking._proving import json_text
-
-    return json_text(content)
+    exact = _exact_form(proof.problem)
+    return exact.text(exact.checked(proof.lower, proof.upper, proof.factor, proof.multipliers))
 
 
 def prove(problem: Problem, solution: Any) -> Proof:
@@ -126,9 +115,8 @@ def prove(problem: Problem, solution: Any) -> Proof:
     factor, multipliers = frozen(factor), {name: frozen(each) for name, each in found.items()}
     lower, upper = exact.enclosure(factor, multipliers)
     proof = Proof(problem=problem, lower=lower, upper=upper, factor=factor, multipliers=multipliers)
-    _compare(
-        proof, exact, rounded, solution.certificate if isinstance(solution, Solution) else None
-    )
+    carried = solution.certificate if isinstance(solution, Solution) else None
+    _compare(proof, exact, rounded, carried)
     return proof
 
 

@@ -2,12 +2,22 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
+from typing import Any
 
 from um2l_cvx._base.solution import ZERO_TOL, Certificate, Status
 from um2l_cvx._base.types import Array
+from um2l_cvx._conic import ConicProblem
 from um2l_cvx._run import ZERO
+
+_UNSETTLED = (
+    "A better point was found, but other values of the variables that the candidate leaves out, or "
+    "that CVXPY added, could not be shown to be worse than it."
+)
+_UNPROVED = (
+    "No point near the candidate could be proved feasible: the constraints lack an interior."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -112,3 +122,24 @@ def _share(fraction: float) -> str:
     if 10 <= fraction < 1e4:
         return f"{fraction:,.0%}"
     return f"{100 * fraction:.3g}%"
+
+
+def conic_verdict(problem: ConicProblem, given: Any, verdict: Verdict) -> Verdict:
+    """The verdict with its points by name. A solver had to complete the candidate, so it stays
+    ``suboptimal`` only if the better point beats every completion, and not just the one scored."""
+    if verdict.status == Status.SUBOPTIMAL:
+        assert verdict.better is not None
+        sign = -1.0 if problem.maximize else 1.0
+        gain = sign * (problem.best_case(given) - problem.value(verdict.better))
+        (least, most), (low, high) = verdict.improvement, verdict.excess
+        gain = min(max(gain, 0.0), least)
+        verdict = replace(
+            verdict, improvement=(gain, most), excess=(gain and low * gain / least, high)
+        )
+        if not gain > verdict.tol * problem.gap_scale(verdict.objective):
+            notes = (_UNSETTLED, *verdict.notes)
+            verdict = replace(verdict, status=Status.UNDECIDED, better=None, notes=notes)
+    if math.isinf(verdict.objective):
+        verdict = replace(verdict, notes=(_UNPROVED, *problem.caveats))
+    better = None if verdict.better is None else problem.named(verdict.better)
+    return replace(verdict, x=problem.named(verdict.x), better=better)

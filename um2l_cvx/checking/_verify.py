@@ -25,9 +25,8 @@ from um2l_cvx._solve import (
     why_not,
 )
 from um2l_cvx.checking._candidates import Candidate, on_budget, read_candidate
-from um2l_cvx.checking._conic_verdict import conic_verdict
 from um2l_cvx.checking._hints import find_hints
-from um2l_cvx.checking._verdict import Verdict
+from um2l_cvx.checking._verdict import Verdict, conic_verdict
 from um2l_cvx.problems import UM2LProblem
 from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.kernels.weighted_svm import WeightedSVM

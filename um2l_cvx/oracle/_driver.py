@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import cvxpy as cp
@@ -13,12 +13,12 @@ import numpy as np
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array, Multipliers
+from um2l_cvx._numerics.linalg import gram_factor, psd_factor, symmetrize
 from um2l_cvx._run import Run
 from um2l_cvx.oracle._program import Program
-from um2l_cvx.oracle.conic.backends import Effort, importable
+from um2l_cvx.oracle.conic.backends import USE_FAST, Effort, Size, affordable, importable
 from um2l_cvx.oracle.conic.compiling import Solver, optimal_value
-from um2l_cvx.oracle.conic.refinement import ladder, within_limits
-from um2l_cvx.oracle.conic.size import USE_FAST, Size, affordable
+from um2l_cvx.oracle.conic.search import ladder, within_limits
 from um2l_cvx.problems import Problem
 
 #: Beyond this many coefficients, CVXPY compiles a program sooner with SciPy than by its default.
@@ -92,6 +92,60 @@ class AsStated(Formulation):
         conic = self.state().to_cvxpy()
         cones = tuple(each.shape[0] for each in conic.constraints if isinstance(each, cp.PSD))
         return Size(cones, nonzeros=int(conic.size_metrics.num_scalar_data))
+
+
+@dataclass(eq=False)
+class Whitened(Formulation):
+    """A program ``state(*rows)`` that sees its metric only through rows of differences. ``read``
+    names the multipliers of a solved one.
+
+    Since v' (W N W') v = (W'v)' N (W'v), the same program on the rows V W finds N, and it has the
+    same multipliers. W is chosen so that N = I is a fair guess.
+    """
+
+    state: Callable[..., Program]
+    rows: Sequence[Array]
+    read: Callable[[Program], Multipliers]
+    W: Array
+    diagonal: bool = False  # whether the program's first variable is only M's diagonal
+
+    def _program(self, rows: Sequence[Array]) -> Program:
+        program = self.state(*rows)
+        read_x = (lambda: np.diag(program.read_x())) if self.diagonal else program.read_x
+        return replace(program, read_x=read_x, read_multipliers=lambda: self.read(program))
+
+    def stated(self) -> Program:
+        return self._program(self.rows)
+
+    @cached_property
+    def _is_definite(self) -> bool:
+        return cp.log_det in self.stated().objective.atoms()
+
+    def size(self) -> Size:
+        d, count = len(self.W), sum(map(len, self.rows[1:]))
+        entries = d if self.diagonal else d * (d + 1) // 2
+        cones = () if self.diagonal else (2 * d if self._is_definite else d,)
+        return Size(cones, nonzeros=count * (entries + 4), dense=entries)
+
+    def evaluate(self, x: Array) -> float:
+        """In the coordinates where x is the identity, no determinant is lost to rounding."""
+        if not self._is_definite:
+            return super().evaluate(np.diag(x) if self.diagonal else x)
+        L = np.linalg.cholesky(x)
+        return self.state(*(V @ L for V in self.rows)).value_at(M=np.eye(len(x)))
+
+    def conditioned(self, best: Array | None) -> Program:
+        """In a retry, a definite matrix is sought in the coordinates where the best one is I."""
+        W = gram_factor(best) if best is not None and self._is_definite else self.W
+        W = W if W.shape == self.W.shape else self.W
+        inner = self._program([V @ W for V in self.rows])
+
+        def read_x() -> Array:
+            N = symmetrize(inner.read_x())
+            L = W @ (np.sqrt(np.maximum(N, 0)) if self.diagonal else psd_factor(N))
+            return L @ L.T
+
+        return replace(inner, read_x=read_x)
 
 
 FORMULATIONS: Forms[Formulation] = Forms("CVXPY formulation")

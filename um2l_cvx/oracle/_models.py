@@ -12,18 +12,15 @@ from scipy.linalg import solve_triangular
 
 from um2l_cvx import problems
 from um2l_cvx._base.types import Array, IntArray, Multipliers
-from um2l_cvx.oracle._driver import FORMULATIONS, AsStated, Formulation
+from um2l_cvx.oracle._driver import FORMULATIONS, AsStated, Formulation, Whitened
 from um2l_cvx.oracle._program import Program
-from um2l_cvx.oracle.conditioning import differences
-from um2l_cvx.oracle.conditioning.margins import EveryImpostor, MarginFormulation, Parts
-from um2l_cvx.oracle.conditioning.measures import GramMeasure, Measure
-from um2l_cvx.oracle.conditioning.subspace import row_space
-from um2l_cvx.oracle.conditioning.whitening import Whitened, whitening
+from um2l_cvx.oracle.conditioning.margins import EveryImpostor, MarginFormulation
+from um2l_cvx.oracle.conditioning.measures import GramMeasure, Measure, differences, row_space
 from um2l_cvx.oracle.conditioning.working_set import Batch, Objective, each_of
-from um2l_cvx.oracle.conic.size import Size
+from um2l_cvx.oracle.conic.backends import Size
 from um2l_cvx.oracle.stated import kernels, metrics
 from um2l_cvx.oracle.terms.losses import loss_form
-from um2l_cvx.oracle.terms.metric import Limits, MetricTerms
+from um2l_cvx.oracle.terms.metric import Limits, MetricTerms, Parts
 from um2l_cvx.oracle.terms.penalties import pull
 
 _SOFT = 100.0  # times lam: a weighted distance below this makes a soft loss in LSML
@@ -246,6 +243,11 @@ def budgeted(problem: problems.MMCProblem | problems.DMLEigProblem) -> Formulati
     return Whitened(state, (S, D), read, W, diagonal)
 
 
+def _whitening(*rows: Array) -> Array:
+    """W, for rows of full rank whose squared distances are about 1 at the optimum, or less."""
+    return np.linalg.inv(np.linalg.qr(np.vstack(rows), mode="r"))
+
+
 def _inverse_root(prior: Array) -> Array:
     """R, such that the prior is (R'R)⁻¹."""
     return solve_triangular(np.linalg.cholesky(prior), np.eye(len(prior)), lower=True)
@@ -261,7 +263,7 @@ def itml(problem: problems.ITMLProblem) -> Formulation:
         partial(metrics.itml, delta=delta, gamma=problem.gamma),
         (R, np.vstack([near, far])),
         lambda solved: {"alpha": solved.dual("bounds")},
-        whitening(np.sqrt(min(problem.gamma, len(R) / max(len(near), 1))) * near, R),
+        _whitening(np.sqrt(min(problem.gamma, len(R) / max(len(near), 1))) * near, R),
     )
 
 
@@ -283,7 +285,7 @@ def lsml(problem: problems.LSMLProblem) -> Formulation:
         alpha[live] = np.where(stiff, by_price, np.maximum(np.sqrt(a / b) - 1, 0))
         return {"alpha": alpha}
 
-    W = whitening(np.sqrt(w / problem.lam / 30)[:, None] * near, R)
+    W = _whitening(np.sqrt(w / problem.lam / 30)[:, None] * near, R)
     return Whitened(partial(metrics.lsml, w=w, lam=problem.lam), (R, near, far), read, W)
 
 

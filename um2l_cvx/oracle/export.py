@@ -11,7 +11,7 @@ from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx.oracle._program import Program
-from um2l_cvx.oracle.conditioning.subspace import face_of
+from um2l_cvx.oracle.conditioning.measures import face_of
 from um2l_cvx.oracle.conic.compiling import Compiled
 from um2l_cvx.oracle.terms.metric import Limits
 from um2l_cvx.problems.conic.faces import rotated
@@ -153,9 +153,8 @@ class SDPAForm:
         elsewhere = (self._rows != 0) @ ~np.isin(np.arange(width), at)
         own = np.flatnonzero(~elsewhere[: zero + self._cones.nonneg])
         A = -self._rows[own][:, at.ravel()].toarray().reshape(-1, d, d) / (2 - np.eye(d))
-        Q, live = face_of(
-            Limits(A, np.where(own < zero, 0, -np.inf), np.zeros(len(A))), diagonal=False
-        )
+        limits = Limits(A, np.where(own < zero, 0, -np.inf), np.zeros(len(A)))
+        Q, live = face_of(limits, diagonal=False)
         if not (r := d - Q.shape[1]):
             return matrix
         V = np.linalg.qr(Q, mode="complete")[0][:, d - r :]

@@ -14,7 +14,7 @@ from typing import Any
 import cvxpy as cp
 
 import um2l_cvx as um
-from um2l_cvx.oracle.conic.child import call_in_child
+from um2l_cvx.oracle.conic.backends import call_in_child
 
 #: The name of a problem's class, its arguments, and those of ``fix``, if any.
 Case = tuple[str, dict[str, Any], tuple[Any, ...]]

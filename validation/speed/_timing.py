@@ -46,7 +46,7 @@ def timed(build: Build, solver: str, tol: float, max_time: float = CAP) -> Timed
 
 def warm_up() -> None:
     """Import CVXPY here and in the oracle's child process, so that no conic time includes that."""
-    from um2l_cvx.oracle.conic.child import call_in_child
+    from um2l_cvx.oracle.conic.backends import call_in_child
 
     _tiny_solves(None)
     call_in_child(_tiny_solves, None, timeout=CAP)

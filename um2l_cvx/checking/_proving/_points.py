@@ -14,8 +14,8 @@ from um2l_cvx import check_proof as exact
 from um2l_cvx._base.checks import as_floats, named_multiplier
 from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx.check_proof import ONE, SVM, ZERO, Composite, Json, identity, number, require
-from um2l_cvx.checking._proving._feasible import column_weights, limits_of, on_face
-from um2l_cvx.checking._proving._rationals import exact_list, exact_matrix, part
+from um2l_cvx.checking._proving import _rationals as rationals
+from um2l_cvx.checking._proving._rationals import exact_list, exact_matrix, limits_of, on_face, part
 from um2l_cvx.problems import Problem
 
 
@@ -37,10 +37,6 @@ def has(variable: exact.Free, kind: type) -> bool:
     return any(isinstance(penalty, kind) for penalty in variable.penalties)
 
 
-def is_budget(variable: exact.Free) -> bool:
-    return bool(limits_of(variable, "budget"))
-
-
 # The primal side
 
 
@@ -53,7 +49,7 @@ def variables(problem: Problem, model: Composite, factor: Array) -> list[Json]:
         require(given.ndim == 3 and given.shape[:2] == size, f"its factor must be {(*size, 'r')}")
         factors = [on_face(each, exact_matrix(L)) for each, L in zip(metrics, given, strict=True)]
         each = zip(metrics, factors, strict=True)
-        return [{"factor": L, "weights": column_weights(metric, L)} for metric, L in each]
+        return [{"factor": L, "weights": rationals.column_weights(metric, L)} for metric, L in each]
     require(given.shape == problem.shape, f"its factor must be {problem.shape}")
     x = exact_matrix(given)
     if isinstance(first, exact.Semidefinite):
@@ -175,7 +171,7 @@ def _fitted(problem: Problem, model: Composite, given: Multipliers) -> Json:
     if "index" in given:
         scale = scalar(given, "scale")
         return scaled(found, scale) | {"witnesses": list(witnesses(model, given, scale))}
-    if is_budget(first):
+    if limits_of(first, "budget"):
         scale = _budget_scale(data.fit, found["slopes"], ratio := scalar(given, "ratio"))
         return scaled(found, scale) | {"witnesses": [[ratio * scale]]}
     if type(first) is exact.Orthant and has(first, exact.Linear):
@@ -254,9 +250,8 @@ def _cone_multipliers(
     sides = fmpq_mat([[seen[0, k], traces[0, k]] for k in J])
     solved = part(gram, J, J).solve(sides)
     aa, at, _, tt = (sides.transpose() * solved).entries()
-    R = exact.combined(
-        part(kernels, J, range(n * n)), fmpq_mat([[1, -at / tt]]) * solved.transpose(), ZERO
-    )
+    weights = fmpq_mat([[1, -at / tt]]) * solved.transpose()
+    R = exact.combined(part(kernels, J, range(n * n)), weights, ZERO)
     norm = exact.above(arb(aa - at**2 / tt).sqrt())
     return at / tt + norm, Z - R + identity(n) * norm
 

@@ -1,23 +1,33 @@
 """Find the evidence of a proof, near a floating-point solution. It need not be right."""
 
+import math
+from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from flint import fmpq_mat
-from scipy.linalg import eigvalsh
+from flint import fmpq, fmpq_mat
+from scipy import linalg, sparse
 
 from um2l_cvx import check_proof as exact
 from um2l_cvx import problems
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.forms import Forms
 from um2l_cvx._base.types import Array, Multipliers, Witness
+from um2l_cvx._conic import ConicProblem
 from um2l_cvx._numerics.linalg import project_psd
 from um2l_cvx.check_proof import ONE, ZERO, Composite, identity, is_semidefinite, number
 from um2l_cvx.checking._proving import _points as points
 from um2l_cvx.checking._proving import _rationals as rationals
-from um2l_cvx.checking._proving._feasible import find_feasible, limits_of, restrict
-from um2l_cvx.checking._proving._rationals import exact_matrix, first_rung, floats, nearest, part
+from um2l_cvx.checking._proving._rationals import (
+    exact_matrix,
+    first_rung,
+    floats,
+    limits_of,
+    nearest,
+)
 from um2l_cvx.problems.composite import CompositeProblem
+from um2l_cvx.problems.conic.program import Point
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.penalties.constraints import Linear
 
@@ -29,6 +39,7 @@ evidence: Forms[Evidence] = Forms("search for exact points")
 _NEGLIGIBLE = 1e-30  # a multiplier below this share of the largest would only lengthen the integers
 _STRETCHES = rationals.GROW[:32:3]  # since under a large C no margin may fall short
 _ROUNDS = 8  # each copes with about twelve more digits of a condition number
+_ENOUGH = fmpq(2) ** 400
 
 
 def _stacked(factors: list[Array]) -> Array:
@@ -41,12 +52,12 @@ def _stacked(factors: list[Array]) -> Array:
 def _composite(problem: Any, model: Composite, x: Array, given: Multipliers) -> Evidence:
     """The floating-point bound allows for rounding, so its multipliers are feasible as they are."""
     (variable,), found = model.variables, {name: np.array(each) for name, each in given.items()}
-    if points.is_budget(variable):
+    if limits_of(variable, "budget"):
         slopes = points.slopes_of(problem, model.data, found)
         (slope,) = model.data.measure.adjoint(model.data.slopes(slopes), slopes)
         found["ratio"] = np.array([_ratio(variable, -slope)])
     if isinstance(variable, exact.Semidefinite) and not points.has(variable, exact.LogDet):
-        return _stacked([find_feasible(variable, x, None)]), found
+        return _stacked([rationals.find_feasible(variable, x, None)]), found
     return x.copy(), found
 
 
@@ -76,7 +87,7 @@ def _largest_ratio(H: fmpq_mat, S: fmpq_mat) -> float:
     """
     if not (basis := exact.independent_columns(S)):
         return 0.0
-    H, S = part(H, basis, basis), part(S, basis, basis)
+    H, S = rationals.part(H, basis, basis), rationals.part(S, basis, basis)
     for _ in range(_ROUNDS):
         W = exact_matrix(np.diag(floats(S).diagonal() ** -0.5))
         values, vectors = np.linalg.eigh(floats(W * S * W))
@@ -84,7 +95,7 @@ def _largest_ratio(H: fmpq_mat, S: fmpq_mat) -> float:
         H, S = W.transpose() * H * W, W.transpose() * S * W
         if values[0] > 1e-12 * values[-1]:
             break
-    return max(float(eigvalsh(floats(H), floats(S))[-1]), 0.0)
+    return max(float(linalg.eigvalsh(floats(H), floats(S))[-1]), 0.0)
 
 
 # The margin models
@@ -102,7 +113,7 @@ def _margins(problem: MarginProblem, model: Composite, x: Array, given: Multipli
     for k, M in enumerate(problem.stack(x)):
         metric = model.variables[k]
         inner = [g.inner for g in problem.margins.constraints(k) if isinstance(g, Linear)]
-        factors.append(find_feasible(metric, M, inner[0] if inner else None))
+        factors.append(rationals.find_feasible(metric, M, inner[0] if inner else None))
         nu.append(_nu(metric, hints[k]))
         U += _witnesses(metric, -slopes[k], nu[k], hints[k])
     found["U"] = np.reshape(U, (-1, *model.variables[0].shape))
@@ -142,7 +153,9 @@ def _witnesses(metric: exact.Semidefinite, S: fmpq_mat, nu: Array, hint: Witness
         return starts
     slopes = [_slope(metric, penalty, U) for penalty, U in zip(penalties, starts, strict=True)]
     each = zip(limits_of(metric, "constraints"), rationals.exact_list(nu), strict=True)
-    left = restrict(metric, S - sum([c.A * own for c, own in each] + slopes[1:], slopes[0]))
+    left = rationals.restrict(
+        metric, S - sum([c.A * own for c, own in each] + slopes[1:], slopes[0])
+    )
     shares = [
         (freedom == max(freedoms)) * (p.lam if isinstance(p, exact.Quadratic) else ONE)
         for p, freedom in zip(penalties, freedoms, strict=True)
@@ -195,9 +208,7 @@ def _raised(metric: exact.Semidefinite, penalty: Any, U: Array, S: fmpq_mat) -> 
 def _shift(K: fmpq_mat) -> float:
     """A small s that makes K + s I semidefinite."""
     size, eye = nearest(sum(exact.diagonal_of(K))), identity(K.nrows())
-    pad = first_rung(
-        rationals.PAD, lambda rung: exact.is_semidefinite(K + eye * number(rung * size))
-    )
+    pad = first_rung(rationals.PAD, lambda rung: is_semidefinite(K + eye * number(rung * size)))
     return (pad or 0.0) * size
 
 
@@ -239,3 +250,61 @@ def _scale(model: Composite, multipliers: Multipliers) -> float:
 def _form_evidence(problem: Any, model: Composite, x: Array, given: Multipliers) -> Evidence:
     shift = _shift(model.data.Q + identity(len(x)) * model.data.lam)
     return x.copy(), {"beta": np.array(given["beta"]), "shift": np.array([shift])}
+
+
+# A conic program and its dual: exactly feasible points, from those that floats enclose
+
+
+@evidence.register(ConicProblem)
+def _conic(problem: ConicProblem, model: exact.Conic, x: Array, given: Multipliers) -> Evidence:
+    v, y = _exact(problem.point(x)), _exact(problem.dual_point(given)) if given else []
+    y = y and _lifted(problem, y)
+    return _checked(model.primal, v), {"y": _checked(lambda y: model.dual({"y": y}), y)}
+
+
+def _checked(check: Callable[[list[fmpq]], object], point: list[fmpq]) -> Any:
+    """The point as text; or nothing, which stands for an infinite bound, if it is not feasible."""
+    try:
+        check(point)
+    except exact.Invalid:
+        point = []
+    return np.array(list(map(str, point)), dtype=object)
+
+
+def _times(A: sparse.csr_array, v: list[fmpq]) -> list[fmpq]:
+    terms = [number(entry) * v[at] for entry, at in zip(A.data, A.indices, strict=True)]
+    return [sum(terms[start:end], ZERO) for start, end in pairwise(A.indptr)]
+
+
+def _exact(point: Point) -> list[fmpq]:
+    """The point, with one variable for each independent equation changed so as to meet it."""
+    if point.score.value == math.inf:
+        return []
+    equations, v = point.program.equations, rationals.exact_list(point.v)
+    E, f = equations.residual.A, equations.residual.b
+
+    def misses(rows: Any) -> list[fmpq]:
+        return [number(b) - Ev for b, Ev in zip(f[rows], _times(E[rows], v), strict=True)]
+
+    if (core := equations.core).size:
+        used = np.unique(equations.B.indices)
+        order = linalg.qr(equations.B[:, used].toarray(), mode="r", pivoting=True)[1]
+        basis = used[order[: len(core)]]
+        square = exact_matrix(E[core][:, basis].toarray())
+        steps = square.solve(fmpq_mat(len(core), 1, misses(core))).entries()
+        for column, step in zip(basis, steps, strict=True):
+            v[column] += step
+    for rows, columns, coefficients in equations.pivots(point.v):
+        for miss, column, coefficient in zip(misses(rows), columns, coefficients, strict=True):
+            v[column] += miss / number(coefficient)
+    return v
+
+
+def _lifted(problem: ConicProblem, y: list[fmpq]) -> list[fmpq]:
+    """Multipliers of the caller's own rows. The vector that exposed a face costs nothing, and
+    enough of it brings those of the smaller cone into the whole one."""
+    for step in reversed(problem.steps):
+        y = _times(sparse.csr_array(step.rows.T), y)
+        if step.exposing is not None:
+            y = [own + _ENOUGH * number(str(u)) for own, u in zip(y, step.exposing, strict=True)]
+    return y

@@ -15,7 +15,7 @@ from um2l_cvx._catalogue import BUILT_IN
 from um2l_cvx._conic import ConicProblem
 from um2l_cvx.check_proof import Json, number, term
 from um2l_cvx.checking._proving._rationals import exact_list, exact_matrix
-from um2l_cvx.files._export_arguments import describe
+from um2l_cvx.files.json_problem import describe
 from um2l_cvx.problems import cone, fits, measures
 from um2l_cvx.problems.composite import CompositeProblem
 from um2l_cvx.problems.penalties import budget, logdet, norms

@@ -2,18 +2,19 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 from scipy.linalg import lapack
 
 from um2l_cvx._base.checks import as_choice
-from um2l_cvx._base.types import Array
+from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._numerics.linalg import EPS
 from um2l_cvx.oracle._driver import FORMULATIONS, AsStated, Formulation
 from um2l_cvx.oracle._program import Program
+from um2l_cvx.oracle.conic.backends import Size
 from um2l_cvx.oracle.conic.compiling import optimal_value
-from um2l_cvx.oracle.conic.size import Size
 from um2l_cvx.oracle.stated.kernels import (
     REGULARIZERS,
     Supervision,
@@ -57,10 +58,13 @@ def with_beta(primal: Program, labels: Supervision) -> Program:
     return replace(primal, read_multipliers=lambda: {"beta": read_beta(labels, primal.constraints)})
 
 
-def cone_root(Y: Array) -> Array:
-    """F, where the cone's multiplier Y is [[F F' + beta beta' / 2, -beta / 2], [.., 1 / 2]]."""
+def read_cone(labels: Supervision, held: dict[str, Any], W: Array | None = None) -> Multipliers:
+    """beta and F, where the cone's multiplier is [[F F' + beta beta' / 2, -beta / 2], [.., 1 / 2]].
+    W takes F to the caller's coordinates."""
+    Y = held["psd"].dual_value
     values, vectors = np.linalg.eigh(Y[:-1, :-1] - 2 * np.outer(Y[-1, :-1], Y[-1, :-1]))
-    return vectors * np.sqrt(np.maximum(values, 0))
+    F = vectors * np.sqrt(np.maximum(values, 0))
+    return {"beta": read_beta(labels, held), "root": F if W is None else W @ F}
 
 
 def svm_value(K: Array, labels: Supervision) -> float:
@@ -170,17 +174,10 @@ class TransductiveFormulation(Formulation):
     def stated(self) -> Program:
         labels, trace = self.labels, self.trace
         if self.nonnegative:
-            return with_beta(
-                nonnegative_mkl(self.factors, self.traces, labels, trace=trace), labels
-            )
+            primal = nonnegative_mkl(self.factors, self.traces, labels, trace=trace)
+            return with_beta(primal, labels)
         primal = transductive_mkl(self.kernels, self.known, labels, trace=trace, ridge=self.ridge)
-        return replace(
-            primal,
-            read_multipliers=lambda: {
-                "beta": read_beta(labels, primal.constraints),
-                "root": cone_root(primal.dual("psd")),
-            },
-        )
+        return replace(primal, read_multipliers=lambda: read_cone(labels, primal.constraints))
 
     def evaluate(self, x: Array) -> float:
         K = np.tensordot(x, self.kernels, 1)[np.ix_(self.known, self.known)]
@@ -213,7 +210,7 @@ class TransductiveFormulation(Formulation):
             {"v": v, "g": g, "t": t, "b": b, "xi": xi},
             {**margins, "psd": psd, "trace": (self.whole > 0) @ T @ v == 1},
             lambda: self.whole * (T @ v.value),
-            lambda: {"beta": read_beta(labels, margins), "root": W @ cone_root(psd.dual_value)},
+            lambda: read_cone(labels, {**margins, "psd": psd}, W),
         )
 
 

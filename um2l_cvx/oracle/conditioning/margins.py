@@ -1,4 +1,4 @@
-"""The conditioning of every model that charges a loss on margins: a working set."""
+"""Every model that charges a loss on margins is conditioned by a working set, guessed first."""
 
 import math
 from collections.abc import Callable
@@ -6,17 +6,18 @@ from dataclasses import replace
 from time import perf_counter
 
 import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 from um2l_cvx._base.types import Array, IntArray, Multipliers
-from um2l_cvx._numerics.linalg import blocks, gram_factor
+from um2l_cvx._numerics.linalg import blocks, consecutive, gram_factor
 from um2l_cvx.oracle._driver import Formulation
-from um2l_cvx.oracle._program import Program, Term
-from um2l_cvx.oracle.conditioning.descent import WIDTHS, Descent
+from um2l_cvx.oracle._program import Program
+from um2l_cvx.oracle.conditioning.measures import selection
 from um2l_cvx.oracle.conditioning.working_set import Batch, MarginProgram, Objective, WorkingSet
-from um2l_cvx.oracle.conic.size import Size
-from um2l_cvx.oracle.stated import Function
-from um2l_cvx.oracle.terms.metric import MetricTerms, kappa, shared_out, stacked
+from um2l_cvx.oracle.conic.backends import Size
+from um2l_cvx.oracle.terms.metric import Limits, Parts
 
 # These steer the search, and none can affect a bound's validity.
 _FEWEST_TO_GUESS = 1000  # comparisons
@@ -24,32 +25,129 @@ _LIKELY_SHARE = 0.05  # of listed comparisons; a working set is seldom smaller
 _SETTLED = 1.02  # the descent moves on once its list grows by less than this factor
 _SEARCHES = 20  # the most searches for comparisons that a point violates
 _LOOKAHEAD = 1.1  # an impostor this many times the margin's radius away is taken in early
+#: In margins: over how much a kink in the loss is rounded, stage by stage.
+WIDTHS = (1.0, 0.3, 0.1, 0.03)
+STEPS = 80  # in each stage
+_FIRMNESS = 3.0  # units of loss for each comparison, charged for missing a constraint by its size
+_VOID = 1e-12  # a constraint that cancels to this share of its terms is met by every metric
+
+#: The pairs that one metric measures, the matrix that takes their differences, and its transpose.
+Edges = tuple[IntArray, sparse.csr_array, sparse.csr_array]
 
 
-class Parts:
-    """Hands plain functions to a stated program, and keeps the terms that their values rest on."""
+class Descent:
+    """A rough minimiser, whose only use is to guess the first working set.
 
-    def __init__(self) -> None:
-        self.penalties: dict[str, Term] = {}
-        self.sides: dict[str, Term] = {}
+    It is a few hundred steps of SciPy's L-BFGS on factors of the metrics. Its point is never
+    offered as an answer, and a wrong guess costs only further conic solves.
 
-    def penalty(self, terms: MetricTerms, suffix: str = "") -> Function:
-        return lambda M: self.penalties.setdefault(suffix, terms.write(M)).value
+    Metric k is F F', with F = axes[k] @ L[k]. The axes make L = I a fair start. A diagonal metric
+    keeps L diagonal, and a unit trace divides F by its norm.
+    """
 
-    def kappa(self, side: str, weights: Array | None) -> Function:
-        return lambda D: self.sides.setdefault(f"_{side}", kappa(side, weights, D)).value
+    def __init__(self, objective: Objective, batch: Batch, deadline: float) -> None:
+        self.objective, self.deadline = objective, deadline
+        # Without margins, the size of the distances is set by a trace or a constraint.
+        self.unit = objective.unit(batch) or float(
+            np.mean([m.distances(np.eye(len(m.basis)), batch.near) for m in objective.measures])
+            / len(objective.measures[0].basis)
+            or 1.0
+        )
+        self.typical_w = float(batch.w.mean())
+        self.price = objective.weight * self.typical_w  # of a unit of a typical comparison's loss
+        spans = [measure.whitened(batch.near, self.unit) for measure in objective.measures]
+        self.axes, self.points = [axes for axes, _ in spans], [points for _, points in spans]
+        self.flat = np.concatenate([np.eye(axes.shape[1]).ravel() for axes in self.axes])
+        both = zip(objective.measures, self.axes, strict=True)
+        self.limit_units = [_limit_units(measure.terms.limits, axes) for measure, axes in both]
+        unit_loss = objective.loss.estimate(np.array([self.unit]), self.unit)[0][0]
+        self.firmness = _FIRMNESS * float(unit_loss)
 
-    def added_to(self, program: Program, w: Array) -> Program:
-        """The cost holds sum_t w_t loss_t, so that the multiplier of ``margin`` is w alpha."""
+    def _factors(self, flat: Array) -> list[Array]:
+        sides = [axes.shape[1] for axes in self.axes]
+        parts = consecutive(side**2 for side in sides)
+        return [flat[part].reshape(side, side) for part, side in zip(parts, sides, strict=True)]
 
-        def read_multipliers() -> Multipliers:
-            alpha = np.divide(program.dual("margin"), w, out=np.zeros(len(w)), where=w > 0)
-            if self.sides:
-                alpha = shared_out(alpha, self.sides["_near"], self.sides["_far"])
-            return {"alpha": alpha, **stacked(list(self.penalties.values()))}
+    def _norm(self, k: int, L: Array) -> float | None:
+        """What metric k's factor must be divided by, if its trace is fixed."""
+        fixed = self.objective.measures[k].terms.fixes_trace
+        return float(np.linalg.norm(self.axes[k] @ L)) + 1e-300 if fixed else None
 
-        whole = program.with_terms(self.penalties | self.sides)
-        return replace(whole, read_multipliers=read_multipliers)
+    def advance(self, batch: Batch, width: float) -> Array:
+        """Go on from the last point, and return the stack of metrics."""
+        pairs, n = batch.distinct[0], len(self.points[0])
+        incidence = selection(pairs[:, 0], n) - selection(pairs[:, 1], n)
+        needed = [batch.measured(k) for k in range(len(self.axes))]
+        edges = [(own, incidence[own], incidence[own].T.tocsr()) for own in needed]
+        if self.flat.size:
+            settings = {"method": "L-BFGS-B", "jac": True, "callback": self._watch_clock}
+            options = {"maxiter": STEPS, "ftol": 1e-7, "gtol": 0.0}
+            given = batch, edges, width
+            self.flat = minimize(self._cost, self.flat, given, options=options, **settings).x
+        raw = enumerate(self._factors(self.flat))
+        factors = (self.axes[k] @ L / (self._norm(k, L) or 1.0) for k, L in raw)
+        return np.stack([F @ F.T for F in factors])
+
+    def _watch_clock(self, _: Array) -> None:
+        if perf_counter() >= self.deadline:
+            raise StopIteration  # SciPy then returns the last point
+
+    def _cost(
+        self, flat: Array, batch: Batch, edges: list[Edges], width: float
+    ) -> tuple[float, Array]:
+        """The objective over the price of one loss, and its gradient."""
+        objective, factors, (pairs, near, far) = self.objective, self._factors(flat), batch.distinct
+        norms = [self._norm(k, L) for k, L in enumerate(factors)]
+        factors = [L / (norm or 1.0) for L, norm in zip(factors, norms, strict=True)]
+        table, mapped = np.zeros((len(factors), len(pairs))), []
+        for k, (own, incidence, _) in enumerate(edges):
+            mapped.append(incidence @ (self.points[k] @ factors[k]))
+            table[k, own] = np.einsum("ij,ij->i", mapped[k], mapped[k])
+        nears, fars = table.take(near, axis=1), table.take(far, axis=1)
+        near_weights, far_weights = batch.shares(nears, fars)
+        r = batch.margin + batch.offset + np.sum(near_weights * nears - far_weights * fars, axis=0)
+        if objective.free_threshold:
+            r -= batch.signs * objective.best_threshold(batch, r, width * self.unit)
+        losses, slope = objective.loss.estimate(r, width * self.unit)
+        w = batch.w / self.typical_w
+        cost, slope = float(w @ losses), w * slope
+        gradients = []
+        for k, (own, _, gather) in enumerate(edges):
+            pull = np.bincount(near, slope * near_weights[k], len(pairs))
+            pull -= np.bincount(far, slope * far_weights[k], len(pairs))
+            F, terms = self.axes[k] @ factors[k], objective.measures[k].terms
+            penalty, G = self._penalty(k, F @ F.T, len(batch))
+            cost += penalty
+            from_loss = self.points[k].T @ (gather @ (pull[own, None] * mapped[k]))
+            gradient = 2 * from_loss + self.axes[k].T @ (G + G.T) @ F
+            if norm := norms[k]:
+                gradient = (gradient - np.vdot(gradient, factors[k]) * self.axes[k].T @ F) / norm
+            gradients.append(np.diag(np.diag(gradient)) if terms.diagonal else gradient)
+        return cost, np.concatenate([each.ravel() for each in gradients])
+
+    def _penalty(self, k: int, M: Array, count: int) -> tuple[float, Array]:
+        """Likewise for one metric's terms. A constraint is charged the square of its miss."""
+        terms = self.objective.measures[k].terms
+        estimates = [each.estimate(M) for each in terms.penalties if each.estimate]
+        cost = sum(value for value, _ in estimates) / self.price
+        G = sum((gradient for _, gradient in estimates), np.zeros_like(M)) / self.price
+        if len(limits := terms.limits):
+            values, firmness = np.tensordot(limits.A, M), count * self.firmness
+            miss = (values - np.clip(values, limits.lower, limits.upper)) / self.limit_units[k]
+            cost += firmness * float(miss @ miss)
+            G = G + np.tensordot(2 * firmness * miss / self.limit_units[k], limits.A, 1)
+        return cost, G
+
+
+def _limit_units(limits: Limits, axes: Array) -> Array:
+    """Each constraint's larger limit, or else its size at the start; infinite if M cannot miss."""
+    seen = np.linalg.norm(axes.T @ limits.A @ axes, axis=(1, 2))
+    full = np.linalg.norm(np.abs(axes).T @ np.abs(limits.A) @ np.abs(axes), axis=(1, 2))
+    sizes = np.nan_to_num(np.abs([limits.lower, limits.upper]), posinf=0).max(axis=0)
+    return np.where(seen > _VOID * full, np.where(sizes > 0, sizes, seen), np.inf)
+
+
+State = Callable[[Batch, Parts], Program]
 
 
 class MarginFormulation(Formulation):
@@ -57,15 +155,13 @@ class MarginFormulation(Formulation):
     variables. A key names a comparison; where all of them are ``listed``, it is the row number."""
 
     def __init__(
-        self,
-        state: Callable[[Batch, Parts], Program],
-        objective: Objective,
-        shape: tuple[int, ...],
-        listed: Batch,
+        self, state: State, objective: Objective, shape: tuple[int, ...], listed: Batch
     ) -> None:
         self.state, self.shape, self.listed, self.count = state, shape, listed, len(listed)
         self.objective, self.measures = objective, objective.measures
-        self._working: WorkingSet | None = None
+        #: A low guess at the size of the working set, so that a hopeless one is refused at once.
+        self.likely_rows = math.ceil(_LIKELY_SHARE * self.count)
+        self.working, self._is_prepared = WorkingSet(objective.loss, 0, pools=False), False
         self._keys = np.zeros(0, dtype=np.int64)  # what the working set chooses from
 
     def _stated_on(self, batch: Batch) -> Program:
@@ -88,9 +184,6 @@ class MarginFormulation(Formulation):
         """A vector weighs the columns, and so is a diagonal metric."""
         return np.diag(x)[None] if x.ndim == 1 else x.reshape(len(self.measures), *x.shape[-2:])
 
-    def _point(self, M: Array) -> Array:
-        return M[0].diagonal().copy() if len(self.shape) == 1 else M.reshape(self.shape)
-
     def batch(self, keys: IntArray) -> Batch:
         return self.listed[keys]
 
@@ -103,10 +196,6 @@ class MarginFormulation(Formulation):
         every = np.zeros((self.count, *alpha.shape[1:]))
         every[keys] = alpha
         return {"alpha": every}
-
-    def likely_rows(self) -> int:
-        """A low guess at the size of the working set, so that a hopeless one is refused at once."""
-        return math.ceil(_LIKELY_SHARE * self.count)
 
     def further_keys(self, M: Array, known: IntArray) -> IntArray:
         """Comparisons to add, if M violates any that are not ``known``."""
@@ -126,8 +215,8 @@ class MarginFormulation(Formulation):
 
     def size(self) -> Size:
         sides, diagonal = [each.side for each in self.measures], self.measures[0].terms.diagonal
-        if self._working is None:  # not yet worth decomposing the data for
-            rows = self.likely_rows()
+        if not self._is_prepared:  # not yet worth decomposing the data for
+            rows = self.likely_rows
             return self._size_of(sides, [rows // len(sides)] * len(sides), rows, diagonal)
         batch, rows = self.batch(self._keys[self.working.singles]), len(self.working.counts)
         pairs = [len(batch.measured(k)) + rows - len(batch) for k in range(len(sides))]
@@ -142,12 +231,13 @@ class MarginFormulation(Formulation):
         working = WorkingSet(self.objective.loss, len(keys), pools=batch.is_linear)
         if len(keys) and self._is_worth_a_guess():
             working.guess(*self._shortfalls(self._rough_metrics(batch, deadline)))
-        self._working = working
+        self.working, self._is_prepared = working, True
 
     def _is_worth_a_guess(self) -> bool:
         """The descent works on a square factor, even of a diagonal metric."""
         fewest = max(_FEWEST_TO_GUESS, self.shape[0] ** 2 / 4 * (len(self.shape) == 1))
-        return self.count >= fewest and Descent.can_estimate(self.objective)
+        estimates = (each.estimate for m in self.measures for each in m.terms.penalties)
+        return self.count >= fewest and all(estimates)
 
     def _rough_metrics(self, batch: Batch, deadline: float) -> Array:
         """Comparisons that are not listed are taken in as they come to matter."""
@@ -170,14 +260,9 @@ class MarginFormulation(Formulation):
         """With a free threshold where the comparisons that cost want it, under the metrics M."""
         if not self.objective.free_threshold:
             return batch
-        paid = self.listed if self._working is None else self.batch(self._keys)
+        paid = self.batch(self._keys) if self._is_prepared else self.listed
         best = self.objective.best_threshold(paid, paid.shortfalls(self.measures, M)[0])
         return replace(batch, threshold=best)
-
-    @property
-    def working(self) -> WorkingSet:
-        assert self._working is not None
-        return self._working
 
     def revise(self, x: Array) -> bool:
         M = self._stack(x)
@@ -192,12 +277,14 @@ class MarginFormulation(Formulation):
             objective = replace(objective, loss=loss)
         inner = MarginProgram(objective, self.batch(keys), self.working).program()
 
+        def read_x() -> Array:
+            M = inner.read_x()
+            return M[0].diagonal().copy() if len(self.shape) == 1 else M.reshape(self.shape)
+
         def read_multipliers() -> Multipliers:
             return {**(found := inner.read_multipliers()), **self.named(keys, found["alpha"])}
 
-        return replace(
-            inner, read_x=lambda: self._point(inner.read_x()), read_multipliers=read_multipliers
-        )
+        return replace(inner, read_x=read_x, read_multipliers=read_multipliers)
 
 
 class EveryImpostor(MarginFormulation):
@@ -207,23 +294,17 @@ class EveryImpostor(MarginFormulation):
     """
 
     def __init__(
-        self,
-        state: Callable[[Batch, Parts], Program],
-        objective: Objective,
-        targets: Batch,
-        X: Array,
-        y: IntArray,
+        self, state: State, objective: Objective, targets: Batch, X: Array, y: IntArray
     ) -> None:
         super().__init__(state, objective, (X.shape[1],) * 2, targets)
-        self.X, self.y, self.targets = X, y, targets.near
+        self.X, self.y, self.targets, self.likely_rows = X, y, targets.near, len(targets)
         self.count = int((len(y) - np.bincount(y)[y[self.targets[:, 0]]]).sum())
 
     def stated(self) -> Program:
         keys = np.flatnonzero(self.y[self.targets[:, :1]] != self.y)
         program = self._stated_on(self.batch(keys))
-        return replace(
-            program, read_multipliers=lambda: {**program.read_multipliers(), "index": keys}
-        )
+        read = program.read_multipliers
+        return replace(program, read_multipliers=lambda: {**read(), "index": keys})
 
     def evaluate(self, x: Array) -> float:
         """Triplets well beyond the margin add nothing. Only each target's nearest one is kept."""
@@ -257,9 +338,6 @@ class EveryImpostor(MarginFormulation):
     def first_keys(self) -> IntArray:
         basis = self.measures[0].basis
         return self._intruders(basis @ basis.T, most=1, radii=np.inf)
-
-    def likely_rows(self) -> int:
-        return len(self.targets)
 
     def further_keys(self, M: Array, known: IntArray) -> IntArray:
         crowd = int(np.bincount(known // len(self.X), minlength=1).max())

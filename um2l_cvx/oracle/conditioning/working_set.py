@@ -9,12 +9,11 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import brentq
 
-from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers
-from um2l_cvx.oracle._program import Program, Term
-from um2l_cvx.oracle.conditioning import selection
-from um2l_cvx.oracle.conditioning.measures import Measure
+from um2l_cvx._base.types import Array, BoolArray, IntArray
+from um2l_cvx.oracle._program import Program
+from um2l_cvx.oracle.conditioning.measures import Measure, selection
 from um2l_cvx.oracle.terms.losses import LossForm
-from um2l_cvx.oracle.terms.metric import kappa, shared_out, stacked
+from um2l_cvx.oracle.terms.metric import Parts
 
 BAND = 0.02  # of the distance that a far pair must reach: how near a bend counts as on it
 POOLS = 8
@@ -99,9 +98,8 @@ class Batch:
         table = np.array([each.distances(M[k], pairs) for k, each in enumerate(measures)])
         near_shares, far_shares = self.shares(nears := table[:, near], fars := table[:, far])
         wanted = self.margin + np.sum(near_shares * nears, axis=0)
-        return wanted + self.offset - np.sum(far_shares * fars, axis=0), wanted + abs(
-            self.threshold
-        )
+        shortfall = wanted + self.offset - np.sum(far_shares * fars, axis=0)
+        return shortfall, wanted + abs(self.threshold)
 
 
 def each_of(count: int, given: Array | float | None) -> Array:
@@ -200,30 +198,22 @@ class MarginProgram:
         self.measures = measures = objective.measures
         self.N, cones = zip(*(measure.variable() for measure in measures), strict=True)
         self.constraints = {f"cone_{k}": cone for k, cone in enumerate(cones)}
-        self.penalties = [measure.penalty(N) for measure, N in zip(measures, self.N, strict=True)]
-        self.sides: dict[str, Term] = {}  # kappa, if it takes an extreme
-        self.w = objective.weight * np.bincount(working.row, batch.w)
+        self.parts = Parts()
+        for k, measure in enumerate(measures):
+            self.parts.penalties[f"_{k}"] = measure.penalty(self.N[k])
 
     def program(self) -> Program:
         """It reads a stack of metrics, and an alpha for each member."""
-        cost = sum(each.value for each in self.penalties)
+        cost = sum(each.value for each in self.parts.penalties.values())
+        w = self.objective.weight * np.bincount(self.working.row, self.batch.w).astype(float)
         if len(self.batch):
-            cost += self.w @ self._losses()
+            cost += w @ self._losses()
         variables = {f"N_{k}": N for k, N in enumerate(self.N)}
-        parts = variables, self.constraints, self._read_x, self._read_multipliers
-        terms = {f"_{k}": each for k, each in enumerate(self.penalties)} | self.sides
-        return Program(cp.Minimize(cost), *parts).with_terms(terms)
+        program = Program(cp.Minimize(cost), variables, self.constraints, self._read_x)
+        return self.parts.added_to(program, w, self.working.row)
 
     def _read_x(self) -> Array:
         return np.stack([each.metric(self.N[k].value) for k, each in enumerate(self.measures)])
-
-    def _read_multipliers(self) -> Multipliers:
-        alpha = np.zeros(0)
-        if len(self.batch):
-            alpha = (self.constraints["margin"].dual_value / self.w)[self.working.row]
-        if self.sides:
-            alpha = shared_out(alpha, *self.sides.values())
-        return {"alpha": alpha, **stacked(self.penalties)}
 
     def _losses(self) -> cp.Expression:
         batch, working, loss = self.batch, self.working, self.objective.loss
@@ -254,9 +244,8 @@ class MarginProgram:
         """far - near for each comparison, where either is an extreme over the metrics."""
         batch, (_, near, far) = self.batch, self.batch.distinct
         table = cp.vstack([self._distances(k, batch.measured(k)) for k in range(len(self.N))])
-        self.sides["_near"] = kappa("near", batch.near_weights, table, near)
-        self.sides["_far"] = kappa("far", batch.far_weights, table, far)
-        return self.sides["_far"].value - self.sides["_near"].value
+        nearer = self.parts.kappa("near", batch.near_weights, near)(table)
+        return self.parts.kappa("far", batch.far_weights, far)(table) - nearer
 
     def _linear_leads(self) -> cp.Expression:
         """far - near for each row: a comparison's own, or the mean of a pool's."""

@@ -1,24 +1,113 @@
-"""Hand a conic program in arrays to Clarabel or SCS, in units that suit them."""
+"""Clarabel and SCS: which can take a conic program, in what units, and how it is handed over."""
 
 import math
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
 from time import perf_counter
 from typing import Any
 
 import numpy as np
+from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
 from scipy import sparse
+from scipy.sparse.linalg import cg
 
+from um2l_cvx._base.errors import TooLargeError
+from um2l_cvx._base.memory import address_space_left, total_memory
+from um2l_cvx._base.processes import die_with_parent
 from um2l_cvx._base.types import Array
-from um2l_cvx.oracle.conic.child import call_in_child
-from um2l_cvx.oracle.conic.scaling import eigenbases, row_sizes
-from um2l_cvx.oracle.conic.size import BACKENDS, Size
 from um2l_cvx.problems.conic.cones import Cones
 from um2l_cvx.problems.conic.program import ConicProgram
 
+BACKENDS = ("clarabel", "scs")
+_LONG = 32  # entries that make a row or a column dense
+USE_FAST = "Use the fast solver (solver='fast'), whose answers are certified too."
+_IDLE_SECONDS = 60  # after which an unused child ends
 _CHILD_SECONDS = 3.0  # a longer solve runs in a child process, which a deadline or Ctrl-C can end
 _EXP_CENTRE = -1.051383945, 0.556409619, 1.258967885  # of the exponential cone and of its dual
 _SCS_INTERRUPTED = -5  # SCS catches Ctrl-C itself, and reports it as this status
+_PASSES = 4  # of the least squares that finds units
+_LAG = 3.0  # an entry whose logarithm lies this far below zero keeps half of its weight
+_LARGEST_TURNED = 64  # side of a PSD cone; turning it makes its rows dense
+
+#: Each thread's idle pool, by process id: a fork inherits the pool, but not its threads.
+_idle = threading.local()
+
+
+@dataclass(frozen=True)
+class Size:
+    """A program's cost, estimated before building it: Clarabel aborts when memory runs out."""
+
+    cones: tuple[int, ...]  # the side of each PSD cone
+    nonzeros: int  # in the constraint matrix
+    dense: int = 0  # variables that dense rows couple, so that they fill the KKT factor
+
+    @classmethod
+    def of(cls, A: sparse.csr_array | sparse.csc_array, cones: tuple[int, ...] = ()) -> "Size":
+        lengths = np.diff(A.indptr), np.bincount(A.indices)
+        return cls(cones, A.nnz, min(int(np.sum(each >= _LONG)) for each in lengths))
+
+    def _entries(self, power: int) -> float:
+        """The sum over the cones of this power of the number of entries."""
+        return sum(float(side * (side + 1) // 2) ** power for side in self.cones)
+
+    def memory(self, backend: str) -> float:
+        """Peak bytes. Clarabel holds a dense Hessian for each cone; SCS does not."""
+        shared = 200.0 * self.nonzeros + 12.0 * self.dense**2 + 2e3 * self._entries(1)
+        return shared + (64 * self._entries(2) if backend == "clarabel" else 0)
+
+    def seconds(self, backend: str) -> float:
+        """A rough time, good enough to rank the back ends and to spot a long solve."""
+        if backend == "clarabel":
+            return 4e-10 * self._entries(3) + self.nonzeros * (3e-6 + 4e-9 * self.dense)
+        return 0.3 + 1e-5 * self.nonzeros + 1e-6 * sum(side**3 for side in self.cones)
+
+
+def memory_limit() -> float:
+    """Half of this machine's memory, or of its container's, and no more than ``ulimit`` allows."""
+    return min(total_memory() / 2, address_space_left())
+
+
+def affordable(
+    size: Size, backends: tuple[str, ...] = BACKENDS, remedy: str = USE_FAST
+) -> list[str]:
+    """The back ends that fit in memory, quickest first; an error if there is none."""
+    fitting = [backend for backend in backends if size.memory(backend) <= memory_limit()]
+    if not fitting:
+        needed = min(size.memory(backend) for backend in backends)
+        raise TooLargeError(
+            f"The conic program is too large for memory: it needs an estimated "
+            f"{needed / 1e9:,.1f} GB, and the limit is {memory_limit() / 1e9:.1f} GB. " + remedy
+        )
+    return sorted(fitting, key=size.seconds)
+
+
+def call_in_child(function: Callable[[Any], Any], argument: Any, *, timeout: float) -> Any:
+    """``function(argument)`` in a reusable process, for native code that overruns its time limit
+    and ignores Ctrl-C. The child is killed on a timeout, an error or an interrupt."""
+    if multiprocessing.current_process().daemon:  # may have no children of its own
+        return function(argument)
+    pools, pid = vars(_idle).setdefault("pools", {}), os.getpid()
+    pool = pools.pop(pid, None) or ProcessPoolExecutor(
+        max_workers=1, timeout=_IDLE_SECONDS, initializer=die_with_parent, initargs=(pid,)
+    )
+    try:
+        result = pool.submit(function, argument).result(None if math.isinf(timeout) else timeout)
+    except BaseException as error:
+        pool.shutdown(wait=True, kill_workers=True)
+        if isinstance(error, TimeoutError):
+            raise TimeoutError("it was stopped at the time limit") from None
+        if isinstance(error, BrokenProcessPool):
+            raise ChildProcessError("its process died, probably for lack of memory") from None
+        raise
+    if multiprocessing.parent_process() is None:
+        pools[pid] = pool
+    else:  # a worker cannot end before its children do
+        pool.shutdown(wait=True, kill_workers=True)
+    return result
 
 
 @dataclass(frozen=True)
@@ -61,6 +150,81 @@ def importable(solver: str, notes: list[str]) -> tuple[str, ...]:
     return tuple(backend for backend in wanted if backend not in failures)
 
 
+# The one scaling of every model. A solver scales rows and columns by their coefficients alone. It
+# cannot know how large a variable will be, and it cannot scale the parts of one cone apart.
+
+
+def natural_units(program: ConicProgram, P: sparse.csr_array | None = None) -> Array:
+    """A power of two near each variable's size, which follows the units of rows and columns.
+
+    The logarithms of the scaled entries of [A b; c' 0] are brought near zero by least squares, as
+    Curtis and Reid do. Entries that stay far below the others then lose their weight, and those far
+    above gain some: a term can be negligible, but none can dwarf its row.
+    For a quadratic cost v'P v / 2, the roots of P's diagonal are one more row.
+    """
+    costs = np.array([program.c, 0 * program.c if P is None else np.sqrt(P.diagonal())])
+    entries = sparse.block_array([[program.A, program.b[:, None]], [costs, None]]).tocoo()
+    entries.eliminate_zeros()
+    (m, n), row, column, logs = entries.shape, entries.row, entries.col, np.log(abs(entries.data))
+    (tails, cone), counts = program.cones.tails, np.ones(m)
+    counts[tails] = np.bincount(cone)[cone]
+    logs += np.log(counts[row]) / 2  # it is the norm of the rows w that p and q must match
+    # A root's term is the geometric mean of a cost's and the constant's.
+    squared = sparse.csr_array(([0.5, -1, 0.5], ([1, 1, 1], [0, 1, n + 1])), (n + 2, n + 2))
+    ties = sparse.block_diag([_ties(program.cones), sparse.eye_array(n + 2) + squared], "csr")
+    weights, scales = np.ones(len(logs)), np.zeros(m + n)  # of the rows, and then of the columns
+    for _ in range(_PASSES):
+        W = sparse.csr_array((weights, (row, m + column)), (m + n, m + n))
+        totals = np.r_[np.bincount(row, weights, m), np.bincount(column, weights, n)] + 1e-9
+        pulls = np.r_[np.bincount(row, weights * logs, m), -np.bincount(column, weights * logs, n)]
+        normal = ties.T @ (sparse.diags_array(totals) - W - W.T) @ ties
+        jacobi = sparse.diags_array(1 / np.maximum(normal.diagonal(), 1e-9))
+        scales = cg(normal, ties.T @ pulls, scales, rtol=0, atol=0.01, maxiter=100, M=jacobi)[0]
+        tied = ties @ scales
+        lag = tied[row] - tied[m + column] - logs
+        weights = (1 + (lag.clip(None, 0) / _LAG) ** 2) / (1 + (lag.clip(0) / _LAG) ** 4)
+        if weights.clip(0, 1).mean() > 0.8 and lag.min() > -3 * _LAG:
+            break
+    return 2 ** np.rint(np.clip(scales[m:-1] - scales[-1], -100, 100) / np.log(2))
+
+
+def _ties(cones: Cones) -> sparse.csr_array:
+    """From any logarithms of the rows' sizes to ones by which the cones keep their shape."""
+    (p, a), (tails, cone), u = cones.heads, cones.tails, cones.starts["exp"]
+    m = len(cones.owners)
+    first, second, share = np.arange(m), np.arange(m), np.full(m, 0.5)
+    first[tails], second[tails], share[tails] = p[cone], p[cone] + 1, a[cone]
+    first[u] = second[u] = first[u + 2] = second[u + 2] = u + 1
+    for rows in cones.matrices():
+        first[rows], second[rows] = rows.diagonal()[:, None], rows.diagonal()
+    places = np.tile(np.arange(m), 2), np.r_[first, second]
+    return sparse.csr_array((np.r_[share, 1 - share], places), (m, m))
+
+
+def row_sizes(program: ConicProgram, units: Array) -> Array:
+    """The mean size of each row's terms, as nearly as powers of two and the cones allow."""
+    sizes = program.term_sizes(units) / (np.diff(program.A.indptr) + (program.b != 0)).clip(1)
+    logs, w = np.rint(np.log2(np.where(sizes > 0, sizes, 1.0))), program.cones.starts["exp"] + 2
+    tied = _ties(program.cones) @ logs
+    tied[w] = logs[w]  # which a shear of the cone allows
+    return np.exp2(tied)
+
+
+def eigenbases(cones: Cones, s: Array) -> sparse.csr_array:
+    """The map that turns each PSD cone to the eigenvectors of its part of s.
+
+    Near the optimum, Clarabel's Hessian of such a cone has a condition of 1e16 or more. Cholesky's
+    method survives that only if the matrix is nearly diagonal, so unturned it stalls near 1e-6.
+    """
+    blocks, at = [], 0
+    for rows in (rows for rows in cones.matrices() if len(rows) <= _LARGEST_TURNED):
+        V, (i, j) = np.linalg.eigh(s[rows])[1].T, np.tril_indices(len(rows))
+        turn = (V[i][:, i] * V[j][:, j] + V[i][:, j] * V[j][:, i]) / (1 + (i == j))
+        blocks += [sparse.eye_array(rows[0, 0] - at), turn]
+        at = rows[-1, -1] + 1
+    return sparse.block_diag([*blocks, sparse.eye_array(len(s) - at)], format="csr")
+
+
 def _conventions(cones: Cones, sizes: Array) -> sparse.csr_array:
     """The map from our cones, with their rows divided by these sizes, to the solvers'."""
     (p, a), t, m = cones.heads, cones.starts["soc"], len(cones.owners)
@@ -88,10 +252,8 @@ def call(
     units[list(program.zeros)] = 0
     sizes, cost = row_sizes(program, units), program.c * units
     P = sparse.csr_array((len(units),) * 2) if P is None else P * units * units[:, None]
-    R, scale = (
-        _conventions(program.cones, sizes),
-        max(abs(cost).max(), P.max()) / effort.largest_cost or 1.0,
-    )
+    R = _conventions(program.cones, sizes)
+    scale = max(abs(cost).max(), P.max()) / effort.largest_cost or 1.0
     if near is not None and effort.backend == "clarabel":
         R = R @ eigenbases(program.cones, (program.b - program.A @ near) / sizes)
     R = sparse.csr_array(R / sizes)
@@ -106,16 +268,8 @@ def call(
     u = program.cones.starts["exp"]
     e[u], e[u + 1], e[u + 2] = _EXP_CENTRE
     dual_room, pull = effort.room * abs(c).mean(), A.T @ e
-    b, cones = R @ program.b - effort.room * e, program.cones
-    job = (
-        sparse.csc_array(sparse.triu(P) / scale),
-        A,
-        b,
-        c + dual_room * pull,
-        cones,
-        effort,
-        seconds,
-    )
+    b, upper = R @ program.b - effort.room * e, sparse.csc_array(sparse.triu(P) / scale)
+    job = upper, A, b, c + dual_room * pull, program.cones, effort, seconds
     backend = _clarabel if effort.backend == "clarabel" else _scs
     try:
         if Size.of(program.A, program.cones.psd).seconds(effort.backend) < _CHILD_SECONDS:

@@ -1,6 +1,7 @@
 """Compile a CVXPY program to the arrays of a conic program."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,10 +15,8 @@ from scipy import sparse
 
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.types import Array, IntArray
-from um2l_cvx.oracle.conic.backends import Answer, Effort
-from um2l_cvx.oracle.conic.refinement import Refinement, ladder
-from um2l_cvx.oracle.conic.search import backends_for
-from um2l_cvx.oracle.conic.size import Size
+from um2l_cvx.oracle.conic.backends import Answer, Effort, Size
+from um2l_cvx.oracle.conic.search import Refinement, backends_for, ladder
 from um2l_cvx.problems.conic.cones import Cones
 from um2l_cvx.problems.conic.faces import rotated
 
@@ -184,17 +183,13 @@ def _checked_variables(program: cp.Problem) -> list[cp.Variable]:
     for parameter in program.parameters():
         if parameter.value is None:
             raise InputError(f"The parameter {parameter.name()} has no value. Set its value first.")
-    names = set()
+    names = Counter(variable.name() for variable in variables)
     for variable in variables:
+        name = variable.name()
         if variable.is_complex():
-            raise InputError(
-                f"The variable {variable.name()} is complex. Write it as two real variables."
-            )
-        if variable.name() in names:
-            raise InputError(
-                f"Two variables are named {variable.name()!r}. Give each its own name."
-            )
-        names.add(variable.name())
+            raise InputError(f"The variable {name} is complex. Write it as two real variables.")
+        if names[name] > 1:
+            raise InputError(f"Two variables are named {name!r}. Give each its own name.")
     return variables
 
 

@@ -23,14 +23,14 @@ def look_up(forms: Forms[Form], kind: str, term: object, *arguments: Any) -> For
     return forms(term, *arguments)
 
 
-def own_expression(term: Any, base: type) -> Callable[..., cp.Expression]:
-    """The ``expression`` method of a caller's own ``Loss`` or ``Penalty``, unbound."""
+def own_expression(term: Any, base: type) -> Callable[[cp.Expression], cp.Expression]:
+    """The ``expression`` method of a caller's own ``Loss`` or ``Penalty``, checked."""
+    kind = base.__name__.lower()
     if not overrides(term, base, "expression"):
         raise InputError(
-            f"The {base.__name__.lower()} {term!r} has no expression method, which states it for "
-            "CVXPY."
+            f"The {kind} {term!r} has no expression method, which states it for CVXPY."
         )
-    return lambda term, x: term.expression(x)
+    return checked(kind, term, lambda term, x: term.expression(x))
 
 
 def checked(

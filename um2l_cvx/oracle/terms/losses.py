@@ -96,12 +96,7 @@ def hinge(_: str) -> LossForm:
 @LOSSES.register("squared_hinge")
 def squared_hinge(_: str) -> LossForm:
     """max(r, 0)²."""
-
-    def estimate(r: Array, width: float) -> tuple[Array, Array]:
-        u = np.maximum(r, 0)
-        return u**2, 2 * u
-
-    return LossForm(cp.square, estimate, 0.0, math.inf)
+    return LossForm(cp.square, lambda r, _: (np.maximum(r, 0) ** 2, 2 * np.maximum(r, 0)), 0.0)
 
 
 @LOSSES.register("smooth_hinge")
@@ -123,16 +118,15 @@ def smooth_hinge(_: str) -> LossForm:
 def logistic(_: str) -> LossForm:
     """log(1 + exp(r))."""
 
-    def estimate(r: Array, width: float) -> tuple[Array, Array]:
-        return np.logaddexp(0, r), expit(r)
-
     def tail(r: cp.Expression, top: float) -> cp.Expression:
         return math.exp(top) * cp.exp(r - top) if top < _TAIL else cp.logistic(r)
 
-    return LossForm(cp.logistic, estimate, -_FLAT, _FLAT, tail=tail)
+    return LossForm(
+        cp.logistic, lambda r, _: (np.logaddexp(0, r), expit(r)), -_FLAT, _FLAT, tail=tail
+    )
 
 
 @LOSSES.register(Loss)
 def custom(loss: Loss) -> LossForm:
-    expression = checked("loss", loss, own_expression(loss, Loss))
+    expression = own_expression(loss, Loss)
     return LossForm(expression, _by_differences(loss.value), 0.0 if loss.vanishes else -math.inf)

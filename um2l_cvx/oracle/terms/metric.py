@@ -8,8 +8,10 @@ import cvxpy as cp
 import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray, Multipliers
-from um2l_cvx.oracle._program import Term
-from um2l_cvx.oracle.terms.penalties import PenaltyForm, penalty_form
+from um2l_cvx.oracle._program import Program, Term
+from um2l_cvx.oracle.stated import Function
+from um2l_cvx.oracle.terms import look_up
+from um2l_cvx.oracle.terms.penalties import PENALTIES, PenaltyForm
 from um2l_cvx.problems import LinearConstraint
 
 
@@ -25,21 +27,14 @@ class Limits:
     @classmethod
     def of(cls, constraints: Sequence[LinearConstraint], d: int, implied: int = 0) -> Self:
         lower, upper = np.reshape([(each.lower, each.upper) for each in constraints], (-1, 2)).T
-        return cls(
-            np.reshape([each.A for each in constraints], (len(lower), d, d)), lower, upper, implied
-        )
+        A = np.reshape([each.A for each in constraints], (len(lower), d, d))
+        return cls(A, lower, upper, implied)
 
     def __len__(self) -> int:
         return len(self.A)
 
     def __getitem__(self, which: IntArray) -> "Limits":
         return Limits(self.A[which], self.lower[which], self.upper[which])
-
-    @property
-    def sizes(self) -> Array:
-        """Of each constraint's larger finite limit."""
-        both = np.abs([self.lower, self.upper])
-        return np.where(np.isfinite(both), both, 0.0).max(axis=0)
 
     def write(self, rows: Array, entries: cp.Expression) -> Term:
         """Each tr(A M) is a row times the entries.
@@ -80,7 +75,7 @@ class MetricTerms:
     ) -> Self:
         """The ``choice`` is no penalty, one, or the terms of a weighted sum."""
         shares = choice.items() if isinstance(choice, Mapping) else [(choice, choice is not None)]
-        forms = (penalty_form(term, lam * share, d) for term, share in shares if share)
+        forms = (look_up(PENALTIES, "penalty", g, lam * share, d) for g, share in shares if share)
         return cls(tuple(forms), Limits.of(constraints, d), diagonal)
 
     def with_first(self, penalty: PenaltyForm) -> Self:
@@ -120,19 +115,10 @@ class MetricTerms:
         return Term.sum(parts)
 
 
-def stacked(terms: Sequence[Term]) -> Multipliers:
-    """Each multiplier that any metric has, over the metrics."""
-    found = [term.read_multipliers() for term in terms]
-    zeros = {name: np.zeros_like(W) for each in found for name, W in each.items()}
-    return {
-        name: np.stack([each.get(name, zero) for each in found]) for name, zero in zeros.items()
-    }
-
-
-def kappa(
-    side: str, weights: Array | None, table: cp.Expression, columns: IntArray | None = None
+def _kappa(
+    side: str, weights: Array | None, table: cp.Expression, columns: IntArray | None
 ) -> Term:
-    """One distance for each of T ``columns`` (by default, all) of a table with a row a metric.
+    """One distance for each of T ``columns`` (or else all) of a table with a row a metric.
 
     It is a sum with the (T, K) ``weights``, or without them the near maximum or the far minimum.
     ``shares`` says how its multiplier is split among the metrics: (T, 1) or (T, K).
@@ -154,8 +140,39 @@ def kappa(
     return Term(extreme[place], {"kappa": bound}, {"kappa": (extreme, best)}, read_multipliers)
 
 
-def shared_out(alpha: Array, near: Term, far: Term) -> Array:
-    """alpha, split among the metrics on each side whose kappa is an extreme: (T, [K], [K])."""
-    shares = (side.read_multipliers()["shares"] for side in (near, far))
-    split = np.einsum("t,tj,tk->tjk", alpha, *shares)
-    return split.reshape(len(alpha), *(K for K in split.shape[1:] if K > 1))
+class Parts:
+    """Hands plain functions to a margin program, and keeps the terms that their values rest on."""
+
+    def __init__(self) -> None:
+        self.penalties: dict[str, Term] = {}
+        self.sides: dict[str, Term] = {}
+
+    def penalty(self, terms: MetricTerms, suffix: str = "") -> Function:
+        return lambda M: self.penalties.setdefault(suffix, terms.write(M)).value
+
+    def kappa(self, side: str, weights: Array | None, columns: IntArray | None = None) -> Function:
+        return lambda D: self.sides.setdefault(f"_{side}", _kappa(side, weights, D, columns)).value
+
+    def added_to(self, program: Program, w: Array, rows: IntArray | slice = slice(None)) -> Program:
+        """The cost holds sum_t w_t loss_t, so that the multiplier of ``margin`` is w alpha. Each
+        comparison takes the alpha of its row."""
+
+        def read_multipliers() -> Multipliers:
+            prices = program.dual("margin") if len(w) else w
+            alpha = np.divide(prices, w, out=np.zeros(len(w)), where=w > 0)[rows]
+            return {"alpha": self._shared_out(alpha) if self.sides else alpha, **self._stacked()}
+
+        whole = program.with_terms(self.penalties | self.sides)
+        return replace(whole, read_multipliers=read_multipliers)
+
+    def _shared_out(self, alpha: Array) -> Array:
+        """alpha, split among the metrics on each side whose kappa is an extreme: (T, [K], [K])."""
+        shares = (self.sides[side].read_multipliers()["shares"] for side in ("_near", "_far"))
+        split = np.einsum("t,tj,tk->tjk", alpha, *shares)
+        return split.reshape(len(alpha), *(K for K in split.shape[1:] if K > 1))
+
+    def _stacked(self) -> Multipliers:
+        """Each multiplier that any metric has, over the metrics."""
+        found = [term.read_multipliers() for term in self.penalties.values()]
+        zeros = {name: np.zeros_like(W) for each in found for name, W in each.items()}
+        return {name: np.stack([each.get(name, zeros[name]) for each in found]) for name in zeros}

@@ -7,10 +7,10 @@ import cvxpy as cp
 import numpy as np
 
 from um2l_cvx._base.forms import Forms, overrides
-from um2l_cvx._base.types import Array, Multipliers
+from um2l_cvx._base.types import Array
 from um2l_cvx._numerics.linalg import gram_factor
 from um2l_cvx.oracle._program import Term
-from um2l_cvx.oracle.terms import checked, look_up, own_expression
+from um2l_cvx.oracle.terms import checked, own_expression
 from um2l_cvx.problems import Penalty, WeightedTrace
 
 _NULL = 1e-13  # an eigenvalue of B below this share of the largest is the rounding of a zero
@@ -59,12 +59,8 @@ class Triangle:
         return (slopes / self.weights)[self.place]
 
 
+#: ``PENALTIES(penalty, lam, d)``, for a metric on d columns.
 PENALTIES: Forms[PenaltyForm] = Forms("CVXPY form")
-
-
-def penalty_form(penalty: object, lam: float, d: int) -> PenaltyForm:
-    """For a metric on d columns."""
-    return look_up(PENALTIES, "penalty", penalty, lam, d)
 
 
 def register_penalty(key: str | type, expression: Callable[..., cp.Expression]) -> None:
@@ -182,11 +178,8 @@ def unit_trace(_: str, lam: float, d: int) -> PenaltyForm:
 
     def write(M: cp.Expression) -> Term:
         one = cp.sum(cp.diag(M)) == 1
-
-        def tau() -> Multipliers:
-            return {"tau": np.asarray(one.dual_value, dtype=float)}
-
-        return Term(cp.Constant(0.0), {"unit_trace": one}, read_multipliers=tau)
+        held = {"unit_trace": one}
+        return Term(cp.Constant(0.0), held, {}, lambda: {"tau": np.asarray(one.dual_value, float)})
 
     return PenaltyForm(
         write, unseen=0.0, rotates=True, fixes_trace=True, estimate=lambda M: (0.0, 0 * M)
@@ -221,7 +214,7 @@ def custom(penalty: Penalty, lam: float, d: int) -> PenaltyForm:
         step = _ENVELOPE * (np.abs(M).max() or 1.0)
         return lam * penalty.value(M.copy()), lam * (M - penalty.prox(M.copy(), step)) / step
 
-    form = _on_a_copy(checked("penalty", penalty, own_expression(penalty, Penalty)), lam)
+    form = _on_a_copy(own_expression(penalty, Penalty), lam)
     ways = {"gradient": by_gradient, "prox": by_prox}
     estimate = next((ways[name] for name in ways if overrides(penalty, Penalty, name)), None)
     return replace(form, estimate=estimate)

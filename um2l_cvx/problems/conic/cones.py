@@ -103,11 +103,8 @@ class Cones:
         rows = np.concatenate([self.starts["nonneg"], p, p + 1, *map(np.diag, self.matrices())])
         e = np.zeros(len(sizes))
         e[rows] = sizes[rows]
-        e[u], e[u + 1], e[u + 2] = (
-            -sizes[u] - sizes[u + 1],
-            sizes[u + 1],
-            sizes[u + 1] + sizes[u + 2],
-        )
+        e[u], e[u + 1] = -sizes[u] - sizes[u + 1], sizes[u + 1]
+        e[u + 2] = sizes[u + 1] + sizes[u + 2]
         return e
 
     def dual(self, equalities: int) -> tuple[sparse.csr_array, "Cones"]:
