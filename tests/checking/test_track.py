@@ -96,4 +96,4 @@ def test_a_track_is_saved(tmp_path):
     for name in "objective", "excess", "infeasibility", "times":
         assert np.array_equal(getattr(again, name), getattr(found, name))
     assert again.certificate.lower == found.certificate.lower
-    assert again.problem.objective(again.solution.x) == found.solution.objective
+    assert again.problem.objective(again.solution.x) == found.problem.objective(found.solution.x)
