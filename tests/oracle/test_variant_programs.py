@@ -159,11 +159,11 @@ def test_constant_dependent_and_free_columns_keep_their_part(options):
     assert stated == optimum(problem)
 
 
-@pytest.mark.parametrize("A", ["pair", "trace"])
-def test_a_dependent_column_meets_no_constraint_by_its_rounding(A):
+@pytest.mark.parametrize("trace", [None, 30, 300])
+def test_a_dependent_column_meets_no_constraint_by_its_rounding(trace):
     wide = np.column_stack([X, X[:, 0] + X[:, 1]])
     pair = {"A": np.outer(*[wide[0] - wide[1]] * 2), "lower": 5}
-    limits = [pair] if A == "pair" else [pair, {"A": np.eye(4), "lower": 30}]
+    limits = [pair] if trace is None else [pair, {"A": np.eye(4), "lower": trace}]
     problem = um.LMNNProblem(wide, TRIPLETS, constraints=limits)
     assert um.solve(problem).objective == optimum(problem)
 

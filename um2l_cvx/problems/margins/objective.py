@@ -253,11 +253,11 @@ class Margins:
     def bound(self, multipliers: Multipliers) -> tuple[float, Multipliers]:
         """scale * sum w (alpha margin - loss*(alpha)) - sum_k g_k*(S_k), for feasible multipliers
         near the given ones. No loss or penalty is negative, so 0 is a bound when all else fails."""
-        found = (each.own_bound(multipliers) for each in (self, *self._relaxations))
+        found = (each.own_bound(multipliers) for each in (self, *self.relaxations))
         return max(found, key=lambda each: each[0])
 
     @cached_property
-    def _relaxations(self) -> list["Margins"]:
+    def relaxations(self) -> list["Margins"]:
         """If the constraints keep a column that the bound could leave out, their multipliers must
         make the slack definite there, which fails when they are zero. So it is also tried without
         any constraints, and without those that see that column."""
