@@ -54,12 +54,8 @@ Record = dict[str, dict[str, Any]]
 
 
 def reference_cases() -> Cases:
-    def pose(case: dict[str, Any]) -> um.Problem:
-        problem = getattr(um, case["problem"])(**case["args"])
-        return problem.fix(**case["fix"]) if "fix" in case else problem
-
     for path in sorted(REFERENCE.rglob("*.json")):
-        yield f"reference: {path.stem}", partial(pose, json.loads(path.read_text()))
+        yield f"reference: {path.stem}", partial(um.read_problem, path)
 
 
 def battery_cases(pattern: str) -> Cases:
