@@ -82,6 +82,8 @@ def minimize(
     is done in the precision of x. ``is_single`` says that the function has only single precision.
     """
     value, gradient = function(x)
+    if value == np.inf:  # the gradient says nothing there
+        return x, 0
     target = reduction**2 * float(gradient @ gradient)
     past = _Memory(max(min(memory, max_iter, 2**23 // max(x.size, 1)), 3), x)
     for iteration in range(max_iter):

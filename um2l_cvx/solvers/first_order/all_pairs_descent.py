@@ -157,6 +157,8 @@ def descend_on_all_pairs(state: Iterate, source: AllImpostors) -> float:
             factors = minimise_stage(state, term, method)
         except _GiveUp:
             break
+        if not method.taken:  # as when dropping columns has put the start beyond the ceiling
+            break
         state.accept(factors)
         previous, objective = objective, term.exact + penalty(factors[0])[0]
         term.ceiling = 2 * objective

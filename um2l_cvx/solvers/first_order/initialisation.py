@@ -17,7 +17,9 @@ _SIDE = 1000  # the most target pairs in the sample, and the most impostors
 _QUANTILES = 200  # margins that stand for the sample
 _SIZES = 2.0 ** np.arange(-8, 12, 1 / 3)  # mean near distances to try, in margins
 _BLENDS = (0.0, 0.1, 0.3, 0.6, 1.0)  # shares of the near distances that the plain metric may supply
-_THIN = 1.3  # among many columns, a thin factor is preferred unless it is this much worse
+#: A thin factor is preferred unless it is this much worse; among many columns, where its steps cost
+#: far less, this much.
+_THIN, _THIN_IF_WIDE = 1.3, 100.0
 _MANY_COLUMNS, _RANK, _SAMPLE = 200, 32, 10_000
 _THIN_SIZES = 2.0 ** np.arange(-6, 8, 0.5)  # mean differences of far and near distances, in margins
 _CANDIDATES = 500  # among more impostors, so many nearest to the class, and so many from all over
@@ -90,7 +92,8 @@ def opening(
             both = np.column_stack([np.sqrt(1 - t) * thin, np.sqrt(t) * plain])
             return sized(both, (1 - t) * thin_margins + t * plain_margins)
         value, L = sized(thin, thin_margins)
-        return value / (_THIN if len(L) > 2 * L.shape[1] + 32 else 1), L
+        favour = _THIN_IF_WIDE if len(L) >= _MANY_COLUMNS else _THIN
+        return value / (favour if len(L) > 2 * L.shape[1] + 32 else 1), L
 
     return compress(min(map(blended, _BLENDS), key=lambda each: each[0])[1].T).T
 
