@@ -39,7 +39,7 @@ from um2l_cvx.solvers.outer.assignments import tied_metrics
 #: the far pairs is 2.
 _WEIGHT = 1e-3
 _START_TOL = 3e-2
-PILOT_TOL, _PILOT_ROUNDS = 1e-2, 2
+PILOT_TOL, _PILOT_ROUNDS = 2e-2, 1
 
 
 @options

@@ -9,19 +9,23 @@ from dataclasses import replace
 import numpy as np
 
 from um2l_cvx._base.forms import overrides
-from um2l_cvx._base.types import Array, IntArray
+from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._base.workers import in_turn
 from um2l_cvx._numerics.lbfgs import minimize
-from um2l_cvx._numerics.linalg import blocks, consecutive
-from um2l_cvx._numerics.pairs import StackOperator
-from um2l_cvx._run import Request
+from um2l_cvx._numerics.linalg import consecutive
+from um2l_cvx._run import Request, Run
 from um2l_cvx.problems.loss import LOSSES, Loss
-from um2l_cvx.problems.margins.comparisons import Side
+from um2l_cvx.problems.margins.comparisons import Listed, Side
 from um2l_cvx.problems.models.um2l import UM2LProblem
+from um2l_cvx.solvers.first_order.factor_descent import Iterate, minimise_stage
+from um2l_cvx.solvers.first_order.soft_minimum import TableLoss, is_crowded
 from um2l_cvx.solvers.presolve.frames import Framed
+from um2l_cvx.solvers.registry import lacks
+from um2l_cvx.solvers.rounds import MethodOfMultipliers
 
 TEMPERATURES = (1.0, 0.3, 0.05)
-_POLISH = (0.01, 0.003)
+_COOLING, _COOLING_STEPS = (0.3, 0.1, 0.03, 0.01), 15
+_MANY_ROWS = 10_000  # triplets times metrics, from which a round of the outer loop is dear
 _TINY, _DRAWS, _QUICK = 100, 16, 30  # triplets up to which so many draws take so many steps
 _COLD = (0.05,)
 _MAX_DISTANCES = 1_000_000  # pairs times metrics; a larger problem is annealed on a sample
@@ -54,11 +58,8 @@ def _annealed(
     found = []
     for temperatures, most in [(TEMPERATURES, steps), *[(_COLD, _QUICK)] * _DRAWS * is_tiny]:
         y = soft.draw(centre, rng)
-        # Where a round of the outer loop is dear, assignments first settle softly, on all data.
-        for temperature in (temperatures + _POLISH * soft.sampled) if y.size else ():
-            if temperature in _POLISH and soft.sampled and not request.expired():
-                soft = SoftObjective(problem, None)
-            soft.temperature = temperature
+        for temperature in temperatures if y.size else ():
+            soft.loss.rho = temperature * problem.margins.fit.unit
             y += 0.02 * np.sqrt(np.mean(y**2)) * rng.normal(size=y.size)  # parts merged metrics
             y, _ = minimize(soft, y, max_iter=most, reduction=1e-3, interrupt=request.expired)
         metrics = [frame.lift(L) for frame, L in zip(soft.frames, soft.factors(y)[0], strict=True)]
@@ -66,35 +67,67 @@ def _annealed(
     return min(found, key=problem.value) if is_tiny else found[0]
 
 
+def is_worth_cooling(problem: UM2LProblem, request: Request) -> bool:
+    """Not if the start was annealed on all the data, or is a solution with its multipliers."""
+    if request.multipliers or (request.init is None and sampled_share(problem) >= 1):
+        return False
+    is_large = problem.listed.count * problem.n_metrics >= _MANY_ROWS
+    return is_large and lacks("first_order", problem) is None
+
+
+def cool(
+    problem: UM2LProblem, subproblem: UM2LProblem, objective: float, request: Request
+) -> tuple[Array, Multipliers | None]:
+    """From ``request.init``, where the subproblem touches the problem: a point at which the
+    assignments have settled softly, and perhaps multipliers for the next subproblem.
+
+    The outer loop moves the assignments once a round, and this at every preconditioned step.
+    """
+    run = Run(subproblem, replace(request, max_iter=None, callback=None), "")
+    run.offer(request.init, objective=objective)
+    iterate, fit = Iterate(subproblem, run), problem.margins.fit
+    loss = TableLoss(problem.listed, fit, iterate.points, single=True)
+    method = MethodOfMultipliers(run, steps=_COOLING_STEPS, is_single=True)
+    for temperature in _COOLING:
+        if request.expired() or temperature < min(5 * request.tol, _COOLING[0]):
+            break
+        loss.rho = temperature * fit.unit
+        iterate.tighten(temperature, objective)
+        iterate.accept(minimise_stage(iterate, loss, method))
+    x, found = problem.make_feasible(iterate.lift(iterate.factors)), None
+    if is_crowded(subproblem.margins, request.tol / 2):
+        found = loss.multipliers(iterate.factors)
+        found = {**found, **iterate.lift_witnesses(iterate.witnesses(iterate.factors))}
+    return x, found
+
+
 class SoftObjective:
     """The objective with soft selections and a smooth loss, in whitened factors."""
 
-    def __init__(self, problem: UM2LProblem, rng: np.random.Generator | None) -> None:
-        """With ``rng``, a large problem is cut down to the triplets of a sample of anchors."""
+    def __init__(self, problem: UM2LProblem, rng: np.random.Generator) -> None:
+        """A large problem is cut down to the triplets of a sample of anchors."""
         margins, listed = problem.margins, problem.listed
         self.framed = framed = Framed(margins)
-        self.frames, self.natural, self.temperature = framed.frames, framed.natural, 1.0
+        self.frames, self.natural = framed.frames, framed.natural
         self.fixes_trace = [margins.fixes_trace(k) for k in range(problem.n_metrics)]
         free = np.eye if margins.support.diagonal else lambda size: np.ones((size, size))
         self.free = np.concatenate([free(frame.size).ravel() for frame in self.frames])
         share = sampled_share(problem)
-        draws = np.zeros(len(problem.X)) if rng is None else rng.random(len(problem.X))
-        chosen = (draws < share)[problem.triplets[:, 0]]
+        chosen = (rng.random(len(problem.X)) < share)[problem.triplets[:, 0]]
         which = np.flatnonzero(chosen) if chosen.any() else np.arange(listed.count)
-        self.sampled = len(which) < listed.count
         which = which[np.lexsort(problem.triplets[which].T)]  # the same sums in any given order
         used, position = np.unique(
             np.r_[listed.near.pair[which], listed.far.pair[which]], return_inverse=True
         )
-        self.near, self.far = (
+        near, far = (
             _subset(side, which, pair)
             for side, pair in zip((listed.near, listed.far), np.split(position, 2), strict=True)
         )
         fit = replace(margins.fit, scale=margins.fit.scale * listed.count / len(which))
         if fit.loss == LOSSES["hinge"] or not overrides(fit.loss, Loss, "gradient"):
             fit = replace(fit, loss=LOSSES["smooth_hinge"])
-        self.fit = fit.of(which)
-        self.operator = StackOperator(framed.coordinates, listed.pairs[used], single=share < 1)
+        sample = Listed(listed.pairs[used], near, far, problem.n_metrics)
+        self.loss = TableLoss(sample, fit.of(which), framed.coordinates, single=share < 1)
         self.work = len(used) * sum(W.size for W in self.natural)
 
     def draw(self, centre: Array, rng: np.random.Generator) -> Array:
@@ -121,36 +154,13 @@ class SoftObjective:
 
     def __call__(self, y: Array) -> tuple[float, Array]:
         factors, lengths = self.factors(y)
-        distances = self.operator.distances(factors)
-        fit, width = self.fit, self.temperature * self.fit.unit
-        softened = {
-            extreme: _soft_extreme(distances, width * (-1 if extreme == "min" else 1))
-            for extreme in {self.near.extreme, self.far.extreme} - {None}
-        }
-        near, far = (
-            softened[side.extreme][0][side.pair] if side.extreme else side.values(distances)
-            for side in (self.near, self.far)
-        )
-        shortfall = fit.margin + near - far
-        value = fit.scale * fit.total(shortfall)
-        slope = fit.scale * fit.weigh(fit.loss.gradient(shortfall))
-        P, terms = distances.shape[1], []
-        masses = {extreme: np.zeros(P) for extreme in softened}
-        for side, signed in ((self.near, slope), (self.far, -slope)):
-            if side.extreme:
-                masses[side.extreme] += np.bincount(side.pair, signed, P)
-            else:
-                terms.append(side.spread(signed, distances.shape))
-        for extreme, (_, shares) in softened.items():
-            shares *= masses[extreme].astype(shares.dtype)
-            terms.append(shares)
-        pulls = sum(terms[1:], terms[0])
+        value, slopes = self.loss(factors)
         gradients = []
-        for k, half in enumerate(self.operator.pull_back(factors, pulls)):
+        for k, slope in enumerate(slopes):
             L, penalty = factors[k], self.frames[k].penalty
             N = L @ L.T
             value += penalty.value(N)
-            G = 2 * (half + penalty.gradient(N) @ L)
+            G = slope + 2 * penalty.gradient(N) @ L
             if self.fixes_trace[k]:
                 G = (G - np.vdot(G, L) * L) / lengths[k]
             gradients.append((self.natural[k].T @ G).ravel())
@@ -163,15 +173,3 @@ def _subset(side: Side, which: IntArray, pair: IntArray) -> Side:
     return Side(pair, side.extreme, metric, weights)
 
 
-def _soft_extreme(distances: Array, temperature: float) -> tuple[Array, Array]:
-    """temperature * log mean exp(d / temperature) over the metrics, and its gradient."""
-    values, shares = np.empty(distances.shape[1]), np.empty_like(distances)
-    for block in blocks(len(values), len(distances), entries=2**16):
-        scaled = distances[:, block] * (1 / float(temperature))
-        peak = scaled.max(axis=0)
-        scaled -= peak
-        np.exp(np.maximum(scaled, -30, out=scaled), out=scaled)
-        total = scaled.sum(axis=0)
-        np.divide(scaled, total, out=shares[:, block])
-        values[block] = temperature * (peak + np.log(total / len(distances)))
-    return values, shares

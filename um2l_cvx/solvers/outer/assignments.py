@@ -12,11 +12,12 @@ from um2l_cvx._base.solution import Certificate, Solution, Status, Step
 from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._run import LOOSE, InnerSolver, Ledger, Request
 from um2l_cvx.problems.models.um2l import UM2LProblem, select
-from um2l_cvx.solvers.outer.annealing import anneal, sampled_share
+from um2l_cvx.solvers.outer.annealing import anneal, cool, is_worth_cooling, sampled_share
 from um2l_cvx.solvers.outer.starts import descend, local_certificate, warn_of_doubts
 
 _MAX_ROUNDS = 1000
 _EARLY = 1e-3  # a round that has gained this share ends, since new assignments will gain more
+_FINEST = 0.8  # share of tol, to which a subproblem is solved at most
 _ESCAPES = 2  # tries at breaking ties, of each kind
 _TIES_LEFT = (
     "Some pairs are tied between metrics. At this size no other tie-break was tried; "
@@ -140,6 +141,16 @@ class _Loop(Ledger):
         parted = self._at(anneal(self.problem, self.rng, request, around=at.x))
         return min(at, parted, key=lambda each: each.objective)
 
+    def _cooled(self, at: Assignment) -> Assignment:
+        problem, request = self.problem, replace(self.request, init=at.x)
+        if request.expired() or not is_worth_cooling(problem, self.request):
+            return at
+        with request.or_abandoned():
+            x, multipliers = cool(problem, at.subproblem(problem), at.objective, request)
+            if (after := self._at(x)).objective < at.objective:
+                at, self.multipliers = after, multipliers
+        return at
+
     def _at(self, x: Array) -> Assignment:
         cuts: list[None] = []
         with self.request.in_time(lambda: cuts.append(None)):
@@ -184,7 +195,7 @@ class _Loop(Ledger):
         """Fix only the non-convex sides. The subproblem then lies above the objective and touches
         it at the current point, so every round descends. Early subproblems are solved loosely."""
         problem, tol = self.problem, self.request.tol
-        at, accuracy = self._untied(self._start()), max(1e-2, tol / 2)
+        at, accuracy = self._cooled(self._untied(self._start())), max(1e-2, _FINEST * tol)
         while True:
             found, certificate = self._solve(at, accuracy, at.objective * (1 - 0.99 * tol))
             here = problem.bracket(at.objective, certificate.lower, certificate.multipliers, at.x)
@@ -198,14 +209,14 @@ class _Loop(Ledger):
                 better = self._escape(at)
                 if better is None:
                     return self._solution(at, Status.STATIONARY)
-                at, accuracy = better, max(1e-3, tol / 2)
+                at, accuracy = better, max(1e-3, _FINEST * tol)
             elif not found.converged and gain <= tol and self._limit() is None:
                 note = f"The last subproblem's gap stayed at {certificate.relative_gap:.1e}."
                 self.notes += [note, *found.notes]
                 return self._solution(at, Status.INACCURATE)
             else:
-                wanted = tol / 2 if moved == 0 else gain
-                accuracy = max(min(accuracy, max(wanted, accuracy / 30)), tol / 2)
+                wanted = gain if moved else 0.0
+                accuracy = max(min(accuracy, max(wanted, accuracy / 30)), _FINEST * tol)
             if (limit := self._limit()) is not None:
                 return self._solution(at, limit)
 
