@@ -1,6 +1,7 @@
 """Inputs on which a certificate once lied. Each is held against exact arithmetic or a twin."""
 
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -51,13 +52,20 @@ def test_every_way_to_measure_encloses_the_exact_distances(seed):
             assert (truth <= exact(high).ravel()).all()
 
 
-@pytest.mark.parametrize("sharp", [False, True])
+@pytest.mark.parametrize("way", ["plain", "sharp", "laplacian"])
 @pytest.mark.parametrize("seed", range(8))
-def test_a_scatter_is_within_its_allowance(seed, sharp):
+def test_a_scatter_is_within_its_allowance(seed, way, monkeypatch):
     X, M, pairs, rng = nasty(seed)
+    points = Points(X, np.arange(len(X)))
+    scatter = partial(points.scatter, sharp=way == "sharp")
+    if way == "laplacian":
+        pairs = rng.integers(len(X), size=(4 * len(X), 2))
+        monkeypatch.setattr("um2l_cvx.problems.points._MANY_PAIRS", 0)
+        monkeypatch.delattr(Points, "scatter")
+        scatter = partial(points.quick_scatter, spare=lambda S: np.inf)
     weights = rng.normal(size=len(pairs)) * 10.0 ** rng.integers(-6, 6, len(pairs))
     for basis in None, Metric.of(M).L:
-        S, allowance = Points(X, np.arange(len(X))).scatter(pairs, weights, basis, sharp=sharp)
+        S, allowance = scatter(pairs, weights, basis)
         V = exact(X[pairs[:, 0]]) - exact(X[pairs[:, 1]])
         V = V if basis is None else V.dot(exact(basis))
         error = ((V.T * exact(weights)).dot(V) - exact(S)).astype(float)

@@ -81,11 +81,24 @@ class _Search:
         scores[present, position[present]] = np.inf  # no point is its own neighbour
         if self.barred is not None:
             scores[self.barred(part)] = np.inf
-        last, groups, lowest = min(self.count, len(candidates)) - 1, _GROUPS * self.count, scores
-        if len(candidates) >= 4 * (groups := max(groups, 256)):
-            whole = len(candidates) // groups * groups
-            lowest = scores[:, :whole].reshape(len(part), -1, groups).min(axis=1)
+        # Candidate c is in the group c % groups, unless it is among the few that are left over.
+        last, groups = min(self.count, len(candidates)) - 1, max(_GROUPS * self.count, 256)
+        whole = len(candidates) // groups * groups * (len(candidates) >= 2 * groups)
+        table = scores[:, :whole].reshape(len(part), whole // groups, groups)
+        lowest = table.min(axis=1) if whole else scores
         sizes = self.largest + np.einsum("ij,ij->i", own, own) + 1e-20
         slack = 8 * (own.shape[1] + 6) * float(np.finfo(right.dtype).eps) * sizes
         cutoff = np.minimum(np.partition(lowest, last, axis=1)[:, last] + slack, 1e30)
-        return np.flatnonzero(scores <= cutoff.astype(right.dtype)[:, None])
+        cutoff = cutoff.astype(right.dtype)[:, None]
+        row, column = _true(scores[:, whole:] <= cutoff)
+        hits = row * len(candidates) + whole + column
+        if whole:
+            row, group = _true(lowest <= cutoff)
+            k, place = _true(table[row, :, group] <= cutoff[row])
+            hits = np.sort(np.r_[hits, row[k] * len(candidates) + place * groups + group[k]])
+        return hits
+
+
+def _true(mask: BoolArray) -> tuple[IntArray, IntArray]:
+    """``nonzero`` of a matrix, several times sooner."""
+    return np.divmod(np.flatnonzero(mask), max(mask.shape[1], 1))

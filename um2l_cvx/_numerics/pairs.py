@@ -103,7 +103,7 @@ class ManyPairs:
 
     def measure(self, L: Array) -> tuple[Array, Array]:
         Y = np.empty((len(self.X), L.shape[1]), L.dtype)
-        distances = np.empty(len(self.pairs), L.dtype)
+        distances, ones = np.empty(len(self.pairs), L.dtype), np.ones(L.shape[1], L.dtype)
         in_threads(lambda b: np.matmul(self.X[b], L, out=Y[b]), self._rows, 4e-11 * len(Y) * L.size)
 
         def fill(part: slice) -> None:
@@ -111,7 +111,7 @@ class ManyPairs:
             for block in blocks(len(out), Y.shape[1], entries=2**15):
                 E = Y.take(first[block], axis=0)
                 E -= Y.take(second[block], axis=0)
-                np.einsum("ij,ij->i", E, E, out=out[block])
+                np.matmul(np.square(E, out=E), ones, out=out[block])
 
         in_threads(fill, _parts(len(distances), _PART), _seconds(len(distances), Y))
         return distances, Y

@@ -1,14 +1,15 @@
 """Squared distances of pairs, and the sum of their outer products, each with its rounding bound."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._base.workers import cuts_short, in_threads
 from um2l_cvx._numerics.linalg import blocks, medians, quadratic_forms
-from um2l_cvx._numerics.pairs import pair_differences
+from um2l_cvx._numerics.pairs import ManyPairs, pair_differences
 from um2l_cvx.problems.metric import Metric
 from um2l_cvx.problems.rounding import gamma, split_product
 
@@ -16,6 +17,7 @@ from um2l_cvx.problems.rounding import gamma, split_product
 _MANY_COLUMNS = 48  # from here, mapping each point once is much cheaper than mapping each pair
 _MANY_DISTANCES = 100_000  # from here, many metrics share the products of coordinates
 _SHARP = 1e-9  # a mapped distance less accurate than this is computed again from its difference
+_MANY_PAIRS = 2**15  # coordinates of their differences, from which a Laplacian may be quicker
 _BLOCK = 256  # pairs in one product, at least; its rounding bound grows with their number
 
 
@@ -119,6 +121,26 @@ class Points:
         error *= np.array([[m.absolute + m.stretch + terms] for m in metrics])
         return computed - error, np.add(computed, error, out=computed)
 
+    def quick_scatter(
+        self, pairs: IntArray, weights: Array, basis: Array | None, spare: Callable[[Array], Any]
+    ) -> tuple[Array, Array]:
+        """``scatter`` as Y' Laplacian Y for the mapped points Y, if its e is within ``spare(S)``.
+
+        That sums the same terms with |y_i| + |y_j| for |z|, whose m² is at most 2 sum degree y².
+        No term is rounded more often than there are points, and pairs at one point.
+        """
+        if np.count_nonzero(weights) > max(2 * self.n, _MANY_PAIRS / self.d):
+            Y = self.centred if basis is None else self.centred @ basis
+            S, ends = ManyPairs(Y, pairs).scatter(weights), pairs.ravel()
+            degrees = 2 * np.bincount(ends, np.repeat(np.abs(weights), 2), self.n)
+            squares, error = degrees @ Y**2, gamma(self.n + int(np.bincount(ends).max()) + 48)
+            bound = len(S) * 1.01 * error * squares
+            if basis is not None:
+                bound += _mapping_error(degrees @ self.centred**2, basis, squares)
+            if S.size and (bound <= spare(S)).all():
+                return S, bound
+        return self.scatter(pairs, weights, basis)
+
     def scatter(
         self, pairs: IntArray, weights: Array, basis: Array | None = None, *, sharp: bool = False
     ) -> tuple[Array, Array]:
@@ -160,12 +182,19 @@ class Points:
                 error = max(error, slip)
         bound = size * (error + gamma(len(pairs) // length + 16)) * squares
         if basis is not None:
-            # A @ basis has column i off by e_i in norm. With a = m + e, entry (i, j) is then off by
-            # a_i e_j + e_i a_j, and weighting the rows by a bounds that matrix by a diagonal one.
-            e = gamma(self.d + 3) * (np.sqrt(raw) @ np.abs(basis))
-            a = np.sqrt(squares) + e
-            bound += a * (a * np.sum(e[a > 0] / a[a > 0]) + size * e)
+            bound += _mapping_error(raw, basis, squares)
         return (S + S.T) / 2, bound
+
+
+def _mapping_error(raw: Array, basis: Array, squares: Array) -> Array:
+    """For A' A after A @ basis, given the columns' squared norms before and after.
+
+    A @ basis has column i off by e_i in norm. With a = m + e, entry (i, j) is then off by
+    a_i e_j + e_i a_j, and weighting the rows by a bounds that matrix by a diagonal one.
+    """
+    e = gamma(len(basis) + 3) * (np.sqrt(raw) @ np.abs(basis))
+    a = np.sqrt(squares) + e
+    return a * (a * np.sum(e[a > 0] / a[a > 0]) + len(e) * e)
 
 
 class Images:
@@ -215,6 +244,9 @@ class Objects(Points):
         computed, t = self.distances(metric.M[None], pairs), metric.root[pairs].sum(axis=1)
         error = (metric.absolute + gamma(4)) * t * t
         return computed - error, computed + error
+
+    def quick_scatter(self, pairs: IntArray, weights: Array, *_: Any) -> tuple[Array, Array]:
+        return self.scatter(pairs, weights)
 
     def scatter(
         self, pairs: IntArray, weights: Array, basis: Array | None = None, *, sharp: bool = False

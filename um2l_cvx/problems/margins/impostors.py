@@ -166,6 +166,10 @@ class _Part(NamedTuple):
     sums: list[_Sums]  # one, in a fold
 
 
+def _spare(S: Array) -> Array:
+    return _SHARP * S.diagonal()
+
+
 def _draws(keys: IntArray) -> Array:
     """For each key, always the same number in (0, 1]."""
     return ((keys.view(np.uint64) * _GOLDEN).view(np.int64) + (2.0**63 + 2048)) * 2.0**-64
@@ -258,10 +262,11 @@ class _Scanner:
                     weighted, gain = fit.weigh(slopes), fit.gain(slopes)
                     pulls += np.bincount(place - cell.rows.start * width, weighted, len(own))
                     pushes = np.bincount(row, weighted).astype(float)
-                    far = self.points.scatter(pairs, pushes, folding.basis)
+                    far = self.points.quick_scatter(pairs, pushes, folding.basis, _spare)
                     sums = [_Sums.of([*sums, _Sums.scatter(*far, 1)], 0)]
                     lengths = self._lengths(pairs)[row] + self.lengths.take(place)
-                    priorities = self._priorities(keys, priorities, lengths, folding.named)
+                    depths = np.where((slopes > 0) & (slopes < fit.loss.cap), 0, priorities)
+                    priorities = self._priorities(keys, depths, lengths, folding.named)
                 close.add(keys, priorities, slopes, np.zeros(len(keys)))
             totals.append((*limits, gain))
         if alarm.rings():
@@ -276,7 +281,7 @@ class _Scanner:
         return squared_norms(pair_differences(self.white, pairs).T) + 1e-50
 
     def _priorities(self, keys: IntArray, depths: Array, lengths: Array, named: IntArray) -> Array:
-        """Priority sampling, which favours long rows near the kink."""
+        """Priority sampling, which favours long rows near where the loss bends."""
         if named.size:
             return np.where(named.take(named.searchsorted(keys), mode="clip") == keys, 1.0, -np.inf)
         return lengths / ((np.abs(depths) + (self.reach or 0.0) / 5 + 1e-12) * _draws(keys))

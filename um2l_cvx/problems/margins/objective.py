@@ -325,11 +325,21 @@ class Margins:
         elif view:
             penalty, support = Trace(view.costs), WHOLE
         pairs, weights = dual.pairs[k], self.fit.scale * dual.sums[k]
-        A, allowance = self.points.scatter(pairs, weights, basis := self.basis(k))
-        if basis is None and (allowance > _NOTICEABLE * size * penalty.ridge(size)).any():
+        basis, unnoticed = self.basis(k), _NOTICEABLE * size * penalty.ridge(size)
+        folded = 0.0 if dual.summed is None else self.fit.scale * dual.summed
+
+        def spare(S: Array) -> Array | float:
+            """Multipliers that must shrink anyway lose little more by a larger allowance."""
+            if view is None or basis is None or not np.isfinite(S + folded).all():
+                return unnoticed
+            excess = np.linalg.eigvalsh(S + folded - np.diag(view.costs))[-1]
+            return np.maximum(1e-3 * excess * view.costs, unnoticed)
+
+        A, allowance = self.points.quick_scatter(pairs, weights, basis, spare)
+        if basis is None and (allowance > unnoticed).any():
             A, allowance = self.points.scatter(pairs, weights, sharp=True)
         A.flat[:: len(A) + 1] += allowance
-        return penalty, A if dual.summed is None else A + self.fit.scale * dual.summed, support
+        return penalty, A + folded, support
 
     def _dual_point(self, multipliers: Multipliers) -> forms.DualPoint | None:
         if "shares" in multipliers and not self.has_free_directions:

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from um2l_cvx._base.types import Array, BoolArray, Multipliers, Witness
+from um2l_cvx._base.types import Array, BoolArray, IntArray, Multipliers, Witness
 from um2l_cvx._base.workers import announce, in_turn
 from um2l_cvx._numerics.linalg import consecutive, quadratic_forms
 from um2l_cvx._numerics.pairs import PairOperator
@@ -39,10 +39,16 @@ class Curvature:
     def sampled(cls, S: Array, operator: PairOperator, weights: Array) -> "Curvature":
         if len(weights) <= _SAMPLE:
             return cls(S, operator.differences(), weights)
-        mass = np.cumsum(weights)
-        draws = np.searchsorted(mass, (np.arange(_SAMPLE) + 0.5) * (mass[-1] / _SAMPLE))
-        which, counts = np.unique(draws, return_counts=True)
-        return cls(S, operator.differences(which), counts * (mass[-1] / _SAMPLE))
+        which, multiples = systematic_sample(weights, _SAMPLE)
+        return cls(S, operator.differences(which), weights[which] * multiples)
+
+
+def systematic_sample(weights: Array, size: int) -> tuple[IntArray, Array]:
+    """Positions drawn in proportion to the weights, and the multiples that make sums unbiased."""
+    mass = np.cumsum(weights)
+    step = mass[-1] / size
+    which = np.unique(np.searchsorted(mass, (np.arange(size) + 0.5) * step))
+    return which, np.maximum(step / np.maximum(weights[which], 1e-300), 1)
 
 
 class LossTerm(Protocol):

@@ -26,7 +26,8 @@ class SmoothLoss(ABC):
 
     def __init__(self, fit: DataFit, group: IntArray, centre: Array, rho: float, smooth: bool):
         self.fit, self.rho = fit, rho
-        shared = np.bincount(group)[group] > 1
+        is_any = group.size and group[-1] < len(group) - 1  # the groups are 0, 1, ... in order
+        shared = np.bincount(group)[group] > 1 if is_any else np.zeros(len(group), dtype=bool)
         self.shared = np.flatnonzero(shared)
         first = np.diff(group[self.shared], prepend=-1) != 0
         self._starts, self._member = np.flatnonzero(first), np.cumsum(first) - 1

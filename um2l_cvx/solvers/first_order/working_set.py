@@ -13,12 +13,13 @@ from um2l_cvx._numerics.linalg import consecutive
 from um2l_cvx._numerics.pairs import Coordinates, pair_operator
 from um2l_cvx.problems.margins.comparisons import Rows
 from um2l_cvx.problems.margins.fit import DataFit
-from um2l_cvx.solvers.first_order.factor_descent import Curvature, Scaled
+from um2l_cvx.solvers.first_order.factor_descent import Curvature, Scaled, systematic_sample
 from um2l_cvx.solvers.first_order.losses import BestThreshold, SmoothLoss
 from um2l_cvx.solvers.first_order.penalties import SmoothPenalty
 
 _MAX_ENTRIES = 1e7  # of the Jacobian
-_DAMPING = 1e-3  # of the diagonal preconditioner, for rows that are about to gain curvature
+_ROWS_EACH = 4  # of the Jacobian for each unknown, at most; a sample stands for more
+_DAMPING = 0.01  # of the diagonal preconditioner, for rows that are about to gain curvature
 
 
 class Astray(Exception):
@@ -123,6 +124,7 @@ class RowLoss:
 
 def gauss_newton_work(unknowns: int, n_rows: int) -> float:
     """Rough seconds for one factorisation; infinite if it would be too large."""
+    n_rows = min(n_rows, _ROWS_EACH * unknowns)
     if unknowns * (n_rows + unknowns) > _MAX_ENTRIES:
         return np.inf
     return 5e-4 + unknowns * (
@@ -136,13 +138,18 @@ def gauss_newton_root(
     """An upper triangular R, with R'R about the Hessian in the scaled variables.
 
     Thin factors have few entries, and near the end few rows have any curvature. Factoring the
-    Gauss-Newton matrix then costs as much as a few L-BFGS steps, and saves dozens.
+    Gauss-Newton matrix then costs as much as a few L-BFGS steps, and saves dozens. Many rows
+    are sampled by their leverage, so that a rare column keeps its own.
     """
     working, factors = term.working, [each.axes @ each.start for each in scaled]
     shortfall = working.shortfall(working.distances(factors))
     h = working.fit.scale * term.loss.curvature(shortfall, term.loss(shortfall)[1], near_kink=0.0)
     curved = np.flatnonzero(h > 1e-4 * h.max(initial=0))
-    matrix, parts = working.matrix[curved], consecutive(each.start.size for each in scaled)
+    parts = consecutive(each.start.size for each in scaled)
+    if len(curved) > (size := _ROWS_EACH * parts[-1].stop):
+        curved, multiples = systematic_sample(h * _leverages(working, scaled), size)
+        h[curved] *= multiples
+    matrix = working.matrix[curved]
     # A preconditioner can do with single precision, once its entries are scaled into range.
     J = np.empty((len(curved), parts[-1].stop), dtype=np.float32)
     largest = float(h.max(initial=0)) or 1.0
@@ -174,6 +181,16 @@ def gauss_newton_root(
     H.flat[:: len(H) + 1] += _DAMPING
     root, failed = lapack.dpotrf(H, overwrite_a=True, clean=False)
     return None if failed else root
+
+
+def _leverages(working: WorkingSet, scaled: list[Scaled]) -> Array:
+    """About the squared length of each row of the Jacobian, in the scaled variables."""
+    lengths = []
+    for operator, each in zip(working.operators, scaled, strict=True):
+        along = each.axes.T @ operator.differences()
+        left, right = each.scale.T**2 @ along**2, (each.start.T @ along) ** 2
+        lengths.append(np.einsum("ij,ij->j", left, right))
+    return working.matrix**2 @ np.concatenate(lengths)
 
 
 def _add_penalty(H: Array, scaled: Scaled, L: Array, penalty: SmoothPenalty) -> None:

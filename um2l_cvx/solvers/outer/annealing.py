@@ -171,5 +171,3 @@ def _subset(side: Side, which: IntArray, pair: IntArray) -> Side:
     metric = None if side.metric is None else side.metric[which]
     weights = None if side.weights is None else side.weights[which]
     return Side(pair, side.extreme, metric, weights)
-
-
