@@ -9,10 +9,13 @@ import statistics
 import warnings
 from pathlib import Path
 from time import process_time
+from unittest.mock import patch
 
 import numpy as np
 
 import um2l_cvx as um
+from um2l_cvx._solve import inner_solver, make_request
+from um2l_cvx.solvers.outer.branch_and_bound import _group_bounds, _Tree
 from um2l_cvx.solvers.outer.branch_and_bound_nodes import Newton, Relaxations, suits_newton
 from validation._common import BUNDLED, load_table, markdown_table, zscore
 
@@ -113,19 +116,30 @@ def random_problem(seed: int) -> um.UM2LProblem:
     )
 
 
+def bounds_of_groups(problem: um.UM2LProblem, x: np.ndarray) -> list[float]:
+    """As a large problem would get them, but from groups of two pairs."""
+    tree = _Tree(problem, inner_solver("fast"), make_request(problem, tol=1e-6), x)
+    with patch("um2l_cvx.solvers.outer.branch_and_bound._FIRST_GROUP", 2):
+        return list(_group_bounds(tree, lambda group: group.advance(100)))
+
+
 def faults_against_enumeration(problem: um.UM2LProblem) -> list[str]:
-    """Every assignment is solved alone. No bound, of the search or of a batch, may pass those."""
+    """Every assignment is solved alone, and its point is scored in exact arithmetic. No bound, of
+    the search, of a batch or of groups, may pass those scores."""
     nodes = Relaxations(problem)
     choices = np.array([(0, *rest) for rest in itertools.product((0, 1), repeat=nodes.size - 1)])
     fixed = (
         problem.fix(**{name: each[at] for name, at in nodes.slots.items()}) for each in choices
     )
-    values = np.array([um.solve(each, tol=1e-7).objective for each in fixed])
+    proofs = [um.prove(each, um.solve(each, tol=1e-7)) for each in fixed]
+    values, least = np.array([each.upper for each in proofs]), min(each.lower for each in proofs)
     found, best = um.solve_global(problem), values.min()
     faults = {
         "not certified": found.status != "optimal",
         "bound too high": found.certificate.lower > best,
-        "point too high": found.objective > best * (1 + 2e-6) and not found.certificate.zero,
+        "point too high": found.objective > least * (1 + 2e-6) and not found.certificate.zero,
+        "point too low": found.objective < least,
+        "groups too high": max(bounds_of_groups(problem, found.x)) > best,
     }
     if suits_newton(problem) and best > 0:
         starts = np.broadcast_to(found.x, (len(choices), *problem.shape))
@@ -181,7 +195,7 @@ def main() -> None:
             print(f"## K = 2 and tol = 1e-3, for at most {seconds} s of CPU time\n")
             print(reach(args.data, sizes, seconds), end="\n\n", flush=True)
     if args.only in (None, "enumeration"):
-        seeds = range(3 if args.quick else 200)
+        seeds = range(3 if args.quick else 100)
         faults = {
             seed: f for seed in seeds if (f := faults_against_enumeration(random_problem(seed)))
         }

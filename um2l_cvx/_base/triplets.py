@@ -53,7 +53,8 @@ def triplets_from_links(
     """
     points = as_points(X)
     n = len(points)
-    linked, sets = as_adjacency(links, n), linked_sets(links, n)
+    links = as_links(links, n)
+    linked, sets = links + links.T, linked_sets(links, n)
     counts = [
         n if count is None else as_count(count, name)
         for name, count in (("n_neighbors", n_neighbors), ("n_impostors", n_impostors))

@@ -10,7 +10,7 @@ from um2l_cvx._base.workers import Alarm, out_of_time, spread
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._numerics.threads import one_blas_thread
 
-_ENTRIES = 2**19  # of one product
+_ENTRIES = 2**20  # of one product
 _GROUPS = 32  # for each neighbour: groups of candidates, whose minima bound the last one's score
 _LONG = 8  # a shortlist this many times too long is made again in double precision
 

@@ -159,7 +159,8 @@ PairOperator = FewPairs | ManyPairs
 def pair_operator(points: Coordinates, pairs: IntArray, compact: bool = False) -> PairOperator:
     """``compact`` says that no point is far from the rest."""
     (n, d), is_mapped = points.X.shape, points.basis is None
-    many = (compact or d > _WIDE) and is_mapped and len(pairs) > n and len(pairs) * d >= _MANY
+    is_dense = len(pairs) > n * (1 if d > _WIDE or len(pairs) * d > _STORED / 4 else 4)
+    many = (compact or d > _WIDE) and is_mapped and is_dense and len(pairs) * d >= _MANY
     return ManyPairs(points.X, pairs) if many else FewPairs(points, pairs)
 
 

@@ -12,11 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from um2l_cvx._base.errors import DataWarning, muted
 from um2l_cvx._run import Run
 from um2l_cvx.problems.margins.problem import MarginProblem
 from um2l_cvx.problems.problem import FEASIBILITY_TOL
-from um2l_cvx.problems.subspace import is_null
 from um2l_cvx.solvers.first_order.factor_descent import Iterate
 from um2l_cvx.solvers.first_order.impostor_stages import ImpostorStages
 from um2l_cvx.solvers.first_order.soft_minimum import is_crowded, solve_crowded
@@ -39,6 +37,12 @@ _AGREEMENT = 0.2  # as a share of tol
 
 
 def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> None:
+    _solve_as_given(problem, run, newton)
+    if problem.is_convex and not run.done and problem.margins.relaxations:
+        _meet_for_free(problem, run, newton)
+
+
+def _solve_as_given(problem: MarginProblem, run: Run, newton: bool) -> None:
     if run.request.init is not None:
         run.offer(run.request.init)
     if run.done:
@@ -55,31 +59,21 @@ def solve_margins(problem: MarginProblem, run: Run, *, newton: bool = True) -> N
     else:
         _close_gap(stages, newton)
     stages.close()
-    if problem.is_convex and not run.done and problem.margins.relaxations:
-        _meet_for_free(problem, run, newton)
 
 
 def _meet_for_free(problem: MarginProblem, run: Run, newton: bool) -> None:
     """Weight that no row sees can meet a constraint at no cost, and the stages drift that way until
     rounding stops them. So solve without such constraints, and then add just enough of it."""
-    given = getattr(problem, "constraints", ())  # a node or a reduction has no arguments
-    view = problem.margins.relaxations[0].whitened.get(0)
+    bare, blind = problem.margins.relaxations
+    view, fewer = bare.whitened.get(0), MarginProblem(blind, problem.cone)
     if view is None:
         return
-    unseen = view.subspace.redundant
-    kept = [each for each in given if is_null(each.A, unseen, is_psd=False).all()]
-    if len(kept) == len(given):
-        return
-    with muted(DataWarning):
-        fewer = problem.replace(constraints=kept)
     inner = Run(fewer, replace(run.request, init=None, multipliers=None, callback=None), run.solver)
-    solve_margins(fewer, inner, newton=newton)
-    V = unseen.directions(problem.shape[-1])
-    trials = (inner.x + weight * V @ V.T for weight in 2.0 ** np.arange(-40, 40))
+    _solve_as_given(fewer, inner, newton)
+    V = view.subspace.redundant.directions(problem.shape[-1])
+    trials = (inner.x.reshape(problem.shape) + c * V @ V.T for c in 2.0 ** np.arange(-40, 40))
     met = next((x for x in trials if problem.violation(x) <= FEASIBILITY_TOL**2), None)
-    nu = np.zeros((len(problem.margins.penalties), len(given)))
-    nu[:, [each in kept for each in given]] = inner.multipliers.get("nu", 0.0)
-    run.offer(met, {**inner.multipliers, "nu": nu})
+    run.offer(met, inner.multipliers)
 
 
 def _close_gap(stages: Stages, newton: bool) -> None:

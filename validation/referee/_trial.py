@@ -41,6 +41,7 @@ AS_IF_LARGE = {
     "um2l_cvx.solvers.special.kernel_weights._FIRST_ROWS": 6,
     "um2l_cvx.problems.points._MANY_COLUMNS": 1,
     "um2l_cvx.problems.points._MANY_DISTANCES": 0,
+    "um2l_cvx.problems.points._MANY_PAIRS": 0,
     "um2l_cvx.problems.points._BLOCK": 8,
     "um2l_cvx.problems.margins.shortlist._OWN_CELL": 4,
     "um2l_cvx.problems.margins.shortlist._CELL": 8,

@@ -10,10 +10,11 @@ from um2l_cvx._base.workers import Alarm
 from um2l_cvx.problems.rounding import gamma
 
 # These choose how the work is cut up. None affects which pairs are sure to be found.
-_OWN_CELL = 150  # a class of this many points has cells of its own, which can be pruned
-_CELL, _MIXED_CELL = 4096, 1024  # the most points in a cell of one class, and in one of several
-_ANCHORS, _TILE = 128, 2**17  # the rows of one product, and its entries
-_BATCH = 2**15  # pairs that are handed over together
+_OWN_CELL, _FEW_CELLS = 500, 20  # a class of so many points, or one in so many, has its own cells
+_CELL = 16384  # the most points in one of those, which can be pruned
+_MIXED_CELL = 1024  # the most points in a cell of several classes
+_ANCHORS, _TILE = 256, 2**19  # the rows of one product, and its entries
+_BATCH = 2**16  # pairs that are handed over together
 
 
 class Cell(NamedTuple):
@@ -33,17 +34,17 @@ class Tile(NamedTuple):
 
 def arrange(Y: Array, codes: IntArray) -> tuple[IntArray, list[Cell]]:
     """An order of the points, and its cells: compact parts of large classes, or small classes."""
-    sizes = np.bincount(codes)
-    large = np.flatnonzero(sizes >= _OWN_CELL)
-    order = np.argsort(np.where(sizes[codes] >= _OWN_CELL, codes, len(sizes)), kind="stable")
+    sizes, most = np.bincount(codes), np.clip(len(Y) // 8, _CELL // 4, _CELL)
+    is_large = sizes >= np.clip(len(Y) // _FEW_CELLS, _OWN_CELL // 3, _OWN_CELL)
+    order = np.argsort(np.where(is_large[codes], codes, len(sizes)), kind="stable")
     cells, start = [], 0
-    for code in large:
+    for code in np.flatnonzero(is_large):
         pending = [(start, start + sizes[code])]
         while pending:
             low, high = pending.pop()
             Z = Y[order[low : high : 1 + (high - low) // 500]]
             centre = Z.mean(axis=0)
-            if high - low <= _CELL:
+            if high - low <= most:
                 cells.append(Cell(slice(low, high), int(code), centre))
                 continue
             Z, middle = Z - centre, (low + high) // 2
@@ -127,7 +128,7 @@ class Shortlist:
             else:
                 anchors, others, needs = self._facing(cell, other)
                 left, right = self._left.take(anchors, axis=0), self._right.take(others, axis=0)
-            height = _ANCHORS * (1 + min(self.Y.shape[1] // 48, 3))
+            height = _ANCHORS * (1 + (self.Y.shape[1] >= 96))
             width = _TILE // _ANCHORS
             for top in range(0, len(anchors), height):
                 rows = slice(top, min(top + height, len(anchors)))
