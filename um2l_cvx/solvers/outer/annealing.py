@@ -24,7 +24,7 @@ from um2l_cvx.solvers.registry import lacks
 from um2l_cvx.solvers.rounds import MethodOfMultipliers
 
 TEMPERATURES = (1.0, 0.3, 0.05)
-_COOLING, _COOLING_STEPS = (0.3, 0.1, 0.03, 0.01), 15
+_COOLING, _COOLING_STEPS = (0.3, 0.1, 0.03, 0.01, 0.003), 15
 _MANY_ROWS = 10_000  # triplets times metrics, from which a round of the outer loop is dear
 _TINY, _DRAWS, _QUICK = 100, 16, 30  # triplets up to which so many draws take so many steps
 _COLD = (0.05,)
@@ -68,11 +68,11 @@ def _annealed(
 
 
 def is_worth_cooling(problem: UM2LProblem, request: Request) -> bool:
-    """Not if the start was annealed on all the data, or is a solution with its multipliers."""
-    if request.multipliers or (request.init is None and sampled_share(problem) >= 1):
-        return False
-    is_large = problem.listed.count * problem.n_metrics >= _MANY_ROWS
-    return is_large and lacks("first_order", problem) is None
+    """An annealed start is, if it saw only a sample. A given one is, if rounds are dear and it is
+    not a solution with its multipliers."""
+    is_dear = problem.listed.count * problem.n_metrics >= _MANY_ROWS and not request.multipliers
+    is_worth = sampled_share(problem) < 1 if request.init is None else is_dear
+    return is_worth and lacks("first_order", problem) is None
 
 
 def cool(
