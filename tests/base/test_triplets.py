@@ -5,6 +5,7 @@ from helpers import X8, Y8, blobs
 from scipy import sparse
 
 import um2l_cvx as um
+from um2l_cvx._numerics.neighbours import nearest
 
 
 def brute_force(X, linked, k, m):
@@ -23,6 +24,15 @@ def test_labels_match_brute_force_with_ties_broken_by_row(grid, offset):
     X = (np.round(X) if grid else X) + offset
     expected = brute_force(X, y[:, None] == y, 3, 10)
     np.testing.assert_array_equal(um.make_triplets(X, y), expected)
+
+
+@pytest.mark.parametrize("n", [511, 512, 900])
+@pytest.mark.parametrize("levels", [3, 1000])
+def test_a_search_by_groups_of_candidates_matches_brute_force(n, levels):
+    X = np.random.default_rng(n).integers(levels, size=(n, 3)).astype(float)
+    apart = ((X[:, None] - X) ** 2).sum(axis=2) + np.diag(np.full(n, np.inf))
+    found = nearest(X, np.arange(n), np.arange(n), 4)
+    assert found[:, 1].tolist() == apart.argsort(axis=1, kind="stable")[:, :4].ravel().tolist()
 
 
 def test_every_form_of_links_matches_brute_force():

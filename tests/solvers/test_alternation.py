@@ -107,6 +107,19 @@ def test_a_start_annealed_on_a_sample_is_polished_on_every_triplet(monkeypatch):
     assert solution.objective < 0.99 * single.objective
 
 
+@pytest.mark.parametrize(("kappa", "penalty"), [("ads", "l21"), ("ovs", "unit_trace")])
+def test_cooling_a_given_start_gains_more_than_a_round_does(kappa, penalty, monkeypatch):
+    problem = small(kappa=kappa, penalty=penalty)
+    plain = um.solve(problem, init=random_start(problem))
+    monkeypatch.setattr(_annealing, "_MANY_ROWS", 0)
+    cooled = um.solve(problem, init=random_start(problem))
+    assert cooled.history[0].objective < 0.98 * plain.history[0].objective
+    assert cooled.status == "stationary"
+    assert cooled.objective == problem.objective(cooled.x)
+    monkeypatch.delattr("um2l_cvx.solvers.outer.assignments.cool")  # a solution has settled
+    assert um.solve(problem, init=cooled).objective <= cooled.objective
+
+
 def test_a_large_solve_stops_when_only_ties_are_left(monkeypatch):
     monkeypatch.setattr(_annealing, "_MAX_DISTANCES", 100)
     with pytest.warns(um.ConvergenceWarning, match="are tied"):

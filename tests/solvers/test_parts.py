@@ -16,6 +16,7 @@ from um2l_cvx.problems.penalties.base import propose
 from um2l_cvx.problems.points import Points
 from um2l_cvx.solvers.first_order import impostor_stages
 from um2l_cvx.solvers.first_order import soft_minimum as _crowded
+from um2l_cvx.solvers.first_order.factor_descent import systematic_sample
 from um2l_cvx.solvers.first_order.losses import _prox_by_root, smooth_loss
 from um2l_cvx.solvers.first_order.penalties import smooth_penalty
 from um2l_cvx.solvers.first_order.working_set import RowLoss, WorkingSet
@@ -62,6 +63,16 @@ def test_gradient_of_the_annealed_objective(kappa, penalty):
     problem = um.UM2LProblem(X, TRIPLETS, n_metrics=2, kappa=kappa, penalty=penalty, lam=0.1)
     rng = np.random.default_rng(0)
     assert_gradient(SoftObjective(problem, rng), rng.normal(size=18))
+
+
+def test_a_systematic_sample_keeps_heavy_rows_as_they_are_and_stands_for_the_rest():
+    rng = np.random.default_rng(0)
+    weights = rng.random(20_000) * (rng.random(20_000) < 0.5)
+    weights[::2000] = 100
+    which, multiples = systematic_sample(weights, 500)
+    assert weights[which].all()
+    assert multiples[weights[which] == 100].tolist() == [1] * 10
+    assert weights[which] @ multiples == pytest.approx(weights.sum(), rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["frobenius", "identity", "unit_trace"])

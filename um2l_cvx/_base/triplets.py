@@ -53,8 +53,8 @@ def triplets_from_links(
     """
     points = as_points(X)
     n = len(points)
-    links = as_links(links, n)
-    linked, sets = links + links.T, linked_sets(links, n)
+    directed = as_links(links, n)
+    linked, sets = directed + directed.T, linked_sets(directed, n)
     counts = [
         n if count is None else as_count(count, name)
         for name, count in (("n_neighbors", n_neighbors), ("n_impostors", n_impostors))

@@ -1,4 +1,4 @@
-"""Awkward tables, PyLMNN on real ones, the classifier, and a cluster. All are solved to 1e-3."""
+"""Awkward tables, PyLMNN on real ones, the classifier, prediction and a cluster."""
 
 import pickle
 from collections.abc import Iterator
@@ -11,6 +11,9 @@ from unittest.mock import patch
 
 import numpy as np
 from joblib import Parallel, parallel_config
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import um2l_cvx as um
 from validation._common import CACHE, load_table, markdown_table, zscore
@@ -66,16 +69,18 @@ def all_pairs(X: Any, other: Any) -> None:
 
 
 def cliffs(setting: Setting) -> None:
-    heading("Awkward tables", "Table|Size|Status|s|All-pairs products|fast / first_order")
+    header = "Table|Size|Status|s|All-pairs products|fast / first_order|Products, squared hinge"
+    heading("Awkward tables", header)
     for name, table, y in awkward_tables(400 if setting.quick else 5000):
         X = zscore(table.astype(float))
         product = median_run(partial(all_pairs, X, X.T.copy()))[0]
         build = partial(um.LMNNProblem.from_labels, X, y)
         fast, plain = (timed(build, solver, TOL) for solver in ("fast", "first_order"))
-        ratios = f"{fast.seconds / product:.0f}", f"{fast.seconds / plain.seconds:.2f}"
-        show(
-            name, "{:,} × {}".format(*X.shape), fast.solution.status, f"{fast.seconds:.2f}", *ratios
-        )
+        squared = timed(partial(build, loss="squared_hinge"), "fast", TOL)
+        status = " and ".join({str(each.solution.status) for each in (fast, squared)})
+        cells = f"{fast.seconds / product:.0f}", f"{fast.seconds / plain.seconds:.2f}"
+        size, more = "{:,} × {}".format(*X.shape), f"{squared.seconds / product:.0f}"
+        show(name, size, status, f"{fast.seconds:.2f}", *cells, more)
 
 
 def pylmnn(setting: Setting, peers: Path) -> None:
@@ -93,14 +98,28 @@ def pylmnn(setting: Setting, peers: Path) -> None:
 
 
 def classifier(setting: Setting) -> None:
-    heading("The classifier on segment", "Rows|s|LMNN solves to 1e-3|LMNN solves to 1e-6")
+    heading("The classifier on segment", "Estimator|Rows|s|LMNN solves to 1e-3|To 1e-6")
     X, y = load_table(setting.data, "segment")
     order = np.random.default_rng(0).permutation(len(X))
-    for rows in [order[::30]] if setting.quick else [order[::10], order]:
-        build = partial(um.LMNNProblem.from_labels, zscore(X[rows]), y[rows])
-        seconds = median_run(partial(um.UM2LClassifier().fit, zscore(X[rows]), y[rows]))[0]
+    cases = [(um.UM2LClassifier, 10), (um.UM2LClassifier, 1), (um.UM2LClassifierCV, 10)]
+    for kind, step in [(um.UM2LClassifier, 30)] if setting.quick else cases:
+        rows = zscore(X[order[::step]]), y[order[::step]]
+        build = partial(um.LMNNProblem.from_labels, *rows)
+        seconds = median_run(partial(kind().fit, *rows))[0]
         solves = (seconds / timed(build, "fast", tol).seconds for tol in (TOL, 1e-6))
-        show(len(rows), f"{seconds:.2f}", *(f"{each:.0f}" for each in solves))
+        show(kind.__name__, len(rows[1]), f"{seconds:.2f}", *(f"{each:.0f}" for each in solves))
+
+
+def prediction(setting: Setting) -> None:
+    heading("Prediction", "Training rows|New rows|Our ms|Ours / scikit-learn's brute search")
+    sizes = [(500, 200, 13), (5000, 2000, 100), (20_000, 5000, 16), (100_000, 5000, 10)]
+    for n, new, d in sizes[:1] if setting.quick else sizes:
+        X, y = mapped_classes(n + new, d, 5, 1.0)
+        model = um.RCA().fit(X[:n], y[:n])
+        brute = KNeighborsClassifier(3, algorithm="brute").fit(model.transform(X[:n]), y[:n])
+        peer = make_pipeline(FunctionTransformer(model.transform), brute)
+        ours, theirs = (median_run(partial(each.predict, X[n:]))[0] for each in (model, peer))
+        show(f"{n:,} × {d}", f"{new:,}", f"{1e3 * ours:.1f}", f"{ours / theirs:.2f}")
 
 
 def cluster(setting: Setting) -> None:
@@ -137,4 +156,5 @@ def run(setting: Setting, peers: Path | None) -> None:
     cliffs(setting)
     pylmnn(setting, peers or CACHE / "peers")
     classifier(setting)
+    prediction(setting)
     cluster(setting)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from um2l_cvx._base.types import Array, Multipliers
+from um2l_cvx._base.types import Array, IntArray, Multipliers
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._numerics.pairs import Coordinates, StackOperator
 from um2l_cvx.problems.margins.comparisons import Listed, Side
@@ -74,11 +74,12 @@ class TableLoss:
         self._places = {side: self._places_of(side) for side in self._sides if not side.extreme}
         self.recentre(np.zeros(listed.count), np.ones((listed.n_metrics, 1)))
 
-    def _places_of(self, side: Side) -> tuple[Array, ...]:
+    def _places_of(self, side: Side) -> tuple[IntArray, IntArray, Array]:
         """The entries of the table that a side reads, and each term's entry and weight."""
         metrics, weights = side.terms(np.arange(self.listed.count), side.pair)
         places = (metrics * len(self.listed.pairs) + side.pair[:, None]).ravel()
-        return *np.unique(places, return_inverse=True), weights
+        entries, slots = np.unique(places, return_inverse=True)
+        return entries, slots, weights
 
     def recentre(self, alpha: Array, shares: Array) -> None:
         centre = (shares + _FLOOR) / (shares.sum(axis=0) + _FLOOR * len(shares))
