@@ -196,7 +196,7 @@ class StackOperator:
             i, j = self._triangle
             metrics = np.stack([L @ L.T for L in factors])
             entries = metrics[:, i, j] * np.where(i == j, 1.0, 2.0)
-            return entries.astype(self._products.dtype) @ self._products
+            return _thin_product(entries, self._products)
         table, self._projections = [], []
         for operator, L in in_turn(zip(self.operators, factors, strict=True)):
             distances, E = operator.measure(L)
@@ -210,8 +210,7 @@ class StackOperator:
             return [op.scatter(w) for op, w in in_turn(zip(self.operators, weights, strict=True))]
         i, j = self._triangle
         sums = np.zeros((len(weights), self._size, self._size))
-        entries = weights.astype(self.dtype, copy=False) @ self._products.T
-        sums[:, i, j] = sums[:, j, i] = entries
+        sums[:, i, j] = sums[:, j, i] = _thin_product(weights, self._products.T)
         return list(sums)
 
     def pull_back(self, factors: list[Array], weights: Array) -> list[Array]:
@@ -220,6 +219,13 @@ class StackOperator:
             return [S @ L for S, L in zip(self.scatter(weights), factors, strict=True)]
         each = in_turn(zip(self.operators, self._projections, weights, factors, strict=True))
         return [op.scatter(w) @ L if E is None else op.pull_back(E, w) for op, E, w, L in each]
+
+
+def _thin_product(A: Array, B: Array) -> Array:
+    """In B's precision. The BLAS takes rows four at a time, and three cost more than four."""
+    padded = np.zeros((-(-len(A) // 4) * 4, A.shape[1]), B.dtype)
+    padded[: len(A)] = A
+    return (padded @ B)[: len(A)]
 
 
 def squared_norms(E: Array) -> Array:
