@@ -261,7 +261,7 @@ class _Scanner:
                         slopes *= np.equal(*folding.cells[pairs].T)[row]
                     weighted, gain = fit.weigh(slopes), fit.gain(slopes)
                     pulls += np.bincount(place - cell.rows.start * width, weighted, len(own))
-                    pushes = np.bincount(row, weighted).astype(float)
+                    pushes = np.bincount(row, weighted, len(pairs)).astype(float)
                     far = self.points.quick_scatter(pairs, pushes, folding.basis, _spare)
                     sums = [_Sums.of([*sums, _Sums.scatter(*far, 1)], 0)]
                     lengths = self._lengths(pairs)[row] + self.lengths.take(place)
