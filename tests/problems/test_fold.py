@@ -45,16 +45,6 @@ def listed(problem, multipliers):
     return problem.margins.pack(keys, alpha, problem.margins.witnesses(multipliers))
 
 
-def test_a_fold_sums_a_batch_whose_last_pair_lies_just_outside_the_margin(monkeypatch):
-    """The search is in single precision, so it lists such a pair, which then has no row."""
-    monkeypatch.setattr("um2l_cvx.problems.points._MANY_PAIRS", 0)
-    X, y = np.r_[np.arange(12) / 100, 0.11 + np.hypot(1, 0.02) + 1e-9][:, None], np.arange(13) % 2
-    problem = um.LMNNProblem.from_labels(X, y, targets=[[0, 2], [1, 3], [4, 6], [5, 7], [11, 9]])
-    fold = problem.margins.scan(np.ones((1, 1, 1)), 0.0, 1000, np.zeros(0, dtype=np.int64))[1]
-    assert len(fold.keys) == 5 * 6
-    assert fold.gain == pytest.approx(30)  # each has the slope 1
-
-
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_folded_solve_has_the_bound_of_its_rows(request, name):
     problem = pose(name)

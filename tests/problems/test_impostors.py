@@ -118,3 +118,13 @@ def test_a_solve_says_that_its_objective_is_loose(monkeypatch):
     assert solution.status == "time_limit"
     assert solution.certificate.upper == solution.objective > 2 * exact
     assert not um.solve(problem, max_time=1000).notes
+
+
+def test_a_fold_sums_a_batch_whose_last_pair_lies_just_outside_the_margin(monkeypatch):
+    """The search is in single precision, so it lists such a pair, which then has no row."""
+    monkeypatch.setattr("um2l_cvx.problems.points._MANY_PAIRS", 0)
+    X, y = np.r_[np.arange(12) / 100, 0.11 + np.hypot(1, 0.02) + 1e-9][:, None], np.arange(13) % 2
+    problem = um.LMNNProblem.from_labels(X, y, targets=[[0, 2], [1, 3], [4, 6], [5, 7], [11, 9]])
+    fold = problem.margins.scan(np.ones((1, 1, 1)), 0.0, 1000, np.zeros(0, dtype=np.int64))[1]
+    assert len(fold.keys) == 5 * 6
+    assert fold.gain == pytest.approx(30)  # each has the slope 1
