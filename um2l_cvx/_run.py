@@ -1,8 +1,8 @@
 """The books of one solve. Solvers offer points; only these books decide how good they are."""
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
@@ -223,12 +223,19 @@ class Run(Ledger):
         """Whether the gap is closed or a limit is reached."""
         return self.gap <= self.request.tol or self.limit(self.n_iter) is not None
 
-    def interrupted(self) -> Solution:
-        """The best so far, with as little further work as may be."""
-        self.request = replace(self.request, deadline=perf_counter(), callback=None)
-        self.notes.append("The solve was interrupted.")
-        found = self.solution()
-        return found if found.converged else replace(found, status=Status.INACCURATE)
+    @contextmanager
+    def kept_if_interrupted(self) -> Iterator[None]:
+        """Ctrl-C carries the best so far, with as little further work as may be."""
+        try:
+            yield
+        except KeyboardInterrupt as interrupt:
+            if math.isfinite(self.objective):
+                self.request = replace(self.request, deadline=perf_counter(), callback=None)
+                self.notes.append("The solve was interrupted.")
+                found = self.solution()
+                status = found.status if found.converged else Status.INACCURATE
+                vars(interrupt)["solution"] = replace(found, status=status)
+            raise
 
     def solution(self) -> Solution:
         if not self._rescored:

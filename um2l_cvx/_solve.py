@@ -439,7 +439,7 @@ def _solve_convex(solver: str, problem: Problem, request: Request) -> Solution:
             run.offer(None, request.multipliers)
         except InputError:
             run.request = replace(request, multipliers=None)
-    try:
+    with run.kept_if_interrupted():
         if isinstance(problem, ConicProblem):
             problem.solve(run)
         elif problem.is_convex and solver in ORACLES:
@@ -449,10 +449,6 @@ def _solve_convex(solver: str, problem: Problem, request: Request) -> Solution:
         else:
             with request.or_abandoned():
                 METHODS[solver if problem.is_convex else "first_order"](problem, run)
-    except KeyboardInterrupt as interrupt:
-        if math.isfinite(run.objective):
-            vars(interrupt)["solution"] = run.interrupted()
-        raise
     return run.solution()
 
 

@@ -1,5 +1,7 @@
 """The outer loop over kappa's assignments."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from helpers import blobs
@@ -118,6 +120,16 @@ def test_cooling_a_given_start_gains_more_than_a_round_does(kappa, penalty, monk
     assert cooled.objective == problem.objective(cooled.x)
     monkeypatch.delattr("um2l_cvx.solvers.outer.assignments.cool")  # a solution has settled
     assert um.solve(problem, init=cooled).objective <= cooled.objective
+
+
+def test_an_interrupt_while_a_start_cools_carries_that_start(monkeypatch):
+    monkeypatch.setattr(_annealing, "_MANY_ROWS", 0)
+    monkeypatch.setattr(_annealing, "minimise_stage", Mock(side_effect=KeyboardInterrupt))
+    problem = small()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        um.solve(problem, init=random_start(problem))
+    assert caught.value.solution.status == "inaccurate"
+    assert caught.value.solution.objective == problem.objective(random_start(problem))
 
 
 def test_a_large_solve_stops_when_only_ties_are_left(monkeypatch):

@@ -102,7 +102,8 @@ def _hessian_work(stages: Stages) -> float:
     if stages.diagonal:
         return math.inf
     bending = (stages.beta > 0) & (stages.beta < stages.margins.fit.loss.cap)
-    return gauss_newton_work(sum(L.size for L in stages.factors), int(np.count_nonzero(bending)))
+    coordinates = stages.working.matrix.shape[1] * max(map(len, stages.factors))
+    return gauss_newton_work(sum(L.size for L in stages.factors), int(bending.sum()), coordinates)
 
 
 def settle(stages: Stages) -> None:

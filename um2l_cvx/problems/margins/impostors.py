@@ -166,10 +166,6 @@ class _Part(NamedTuple):
     sums: list[_Sums]  # one, in a fold
 
 
-def _spare(S: Array) -> Array:
-    return _SHARP * S.diagonal()
-
-
 def _draws(keys: IntArray) -> Array:
     """For each key, always the same number in (0, 1]."""
     return ((keys.view(np.uint64) * _GOLDEN).view(np.int64) + (2.0**63 + 2048)) * 2.0**-64
@@ -262,7 +258,9 @@ class _Scanner:
                     weighted, gain = fit.weigh(slopes), fit.gain(slopes)
                     pulls += np.bincount(place - cell.rows.start * width, weighted, len(own))
                     pushes = np.bincount(row, weighted, len(pairs)).astype(float)
-                    far = self.points.quick_scatter(pairs, pushes, folding.basis, _spare)
+                    far = self.points.quick_scatter(
+                        pairs, pushes, folding.basis, lambda S: _SHARP * S.diagonal()
+                    )
                     sums = [_Sums.of([*sums, _Sums.scatter(*far, 1)], 0)]
                     lengths = self._lengths(pairs)[row] + self.lengths.take(place)
                     depths = np.where((slopes > 0) & (slopes < fit.loss.cap), 0, priorities)

@@ -122,10 +122,11 @@ class RowLoss:
         ]
 
 
-def gauss_newton_work(unknowns: int, n_rows: int) -> float:
-    """Rough seconds for one factorisation; infinite if it would be too large."""
-    n_rows = min(n_rows, _ROWS_EACH * unknowns)
-    if unknowns * (n_rows + unknowns) > _MAX_ENTRIES:
+def gauss_newton_work(unknowns: int, n_rows: int, coordinates: int) -> float:
+    """Rough seconds for one factorisation; infinite if it would be too large. To sample the rows,
+    it reads all the ``coordinates`` of their pairs."""
+    n_rows, is_sampled = min(n_rows, _ROWS_EACH * unknowns), n_rows > _ROWS_EACH * unknowns
+    if max(unknowns * (n_rows + unknowns), coordinates * is_sampled) > _MAX_ENTRIES:
         return np.inf
     return 5e-4 + unknowns * (
         n_rows * (3e-9 + 1.2e-11 * unknowns) + unknowns * (8e-9 + 1.5e-11 * unknowns)

@@ -5,6 +5,7 @@ metrics share each pair at first, and hardens as they specialise.
 """
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -75,30 +76,25 @@ def is_worth_cooling(problem: UM2LProblem, request: Request) -> bool:
     return is_worth and lacks("first_order", problem) is None
 
 
-def cool(
-    problem: UM2LProblem, subproblem: UM2LProblem, objective: float, request: Request
-) -> tuple[Array, Multipliers | None]:
-    """From ``request.init``, where the subproblem touches the problem: a point at which the
+def cool(problem: UM2LProblem, run: Run) -> tuple[Array, Multipliers | None]:
+    """From the point of a run on the subproblem that touches there: a point at which the
     assignments have settled softly, and perhaps multipliers for the next subproblem.
 
     The outer loop moves the assignments once a round, and this at every preconditioned step.
     """
-    run = Run(subproblem, replace(request, max_iter=None, callback=None), "")
-    run.offer(request.init, objective=objective)
-    iterate, fit = Iterate(subproblem, run), problem.margins.fit
+    iterate, fit = Iterate(cast(UM2LProblem, run.problem), run), problem.margins.fit
     loss = TableLoss(problem.listed, fit, iterate.points, single=True)
     method = MethodOfMultipliers(run, steps=_COOLING_STEPS, is_single=True)
     for temperature in _COOLING:
-        if request.expired() or temperature < min(5 * request.tol, _COOLING[0]):
+        if run.request.expired() or temperature < min(5 * run.request.tol, _COOLING[0]):
             break
         loss.rho = temperature * fit.unit
-        iterate.tighten(temperature, objective)
+        iterate.tighten(temperature, run.objective)
         iterate.accept(minimise_stage(iterate, loss, method))
-    x, found = problem.make_feasible(iterate.lift(iterate.factors)), None
-    if is_crowded(subproblem.margins, request.tol / 2):
-        found = loss.multipliers(iterate.factors)
-        found = {**found, **iterate.lift_witnesses(iterate.witnesses(iterate.factors))}
-    return x, found
+    x, factors = problem.make_feasible(iterate.lift(iterate.factors)), iterate.factors
+    if not is_crowded(iterate.margins, run.request.tol / 2):
+        return x, None
+    return x, {**loss.multipliers(factors), **iterate.lift_witnesses(iterate.witnesses(factors))}
 
 
 class SoftObjective:

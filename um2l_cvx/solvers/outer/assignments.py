@@ -10,7 +10,7 @@ import numpy as np
 from um2l_cvx._base.errors import TiedMetricsWarning, VanishingMetricWarning, warn
 from um2l_cvx._base.solution import Certificate, Solution, Status, Step
 from um2l_cvx._base.types import Array, IntArray, Multipliers
-from um2l_cvx._run import LOOSE, InnerSolver, Ledger, Request
+from um2l_cvx._run import LOOSE, InnerSolver, Ledger, Request, Run
 from um2l_cvx.problems.models.um2l import UM2LProblem, select
 from um2l_cvx.solvers.outer.annealing import anneal, cool, is_worth_cooling, sampled_share
 from um2l_cvx.solvers.outer.starts import descend, local_certificate, warn_of_doubts
@@ -142,11 +142,13 @@ class _Loop(Ledger):
         return min(at, parted, key=lambda each: each.objective)
 
     def _cooled(self, at: Assignment) -> Assignment:
-        problem, request = self.problem, replace(self.request, init=at.x)
-        if request.expired() or not is_worth_cooling(problem, self.request):
+        request = replace(self.request, init=at.x, max_iter=None, callback=None)
+        if request.expired() or not is_worth_cooling(self.problem, self.request):
             return at
-        with request.or_abandoned():
-            x, multipliers = cool(problem, at.subproblem(problem), at.objective, request)
+        run = Run(at.subproblem(self.problem), request, "first_order")
+        run.offer(at.x, objective=at.objective)
+        with run.kept_if_interrupted(), request.or_abandoned():
+            x, multipliers = cool(self.problem, run)
             if (after := self._at(x)).objective < at.objective:
                 at, self.multipliers = after, multipliers
         return at
