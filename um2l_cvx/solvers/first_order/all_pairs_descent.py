@@ -25,7 +25,7 @@ _BAND, _TILE = 512, 512  # the rows and the columns of one product
 _STEPS, _MAX_STAGES = 15, 12
 _WORTHWHILE = 0.2  # the share of the objective that a stage must gain, for another to follow
 _TIME_SHARE = 0.8  # of max_time; the rest is for scoring the point
-_FIRST_RHO, _LAST_RHO = 0.3, 0.16
+_FIRST_RHO, _LAST_RHO = 1.0, 0.16
 
 
 class _GiveUp(Exception):

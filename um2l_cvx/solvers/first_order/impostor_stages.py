@@ -25,8 +25,8 @@ _WIDE = 48  # columns from which the first descent does without a working set
 _SPARSE = 0.02  # with fewer rows than this for each point, the classes count as far apart
 _DEAR_ROWS, _SMALL_GAIN = 10_000, 0.03  # a bound on so many rows waits for a gain this small
 #: A sample has at least so many rows, so many for each unknown, and this share of them all.
-_SAMPLE, _EACH_UNKNOWN, _SHARE, _MAX_SAMPLE = 10_000, 40, 0.04, 2**19
-_FOLDS = 10  # times a sample's rows, from which folding pays
+_SAMPLE, _EACH_UNKNOWN, _SHARE, _MAX_SAMPLE = 15_000, 80, 0.02, 2**19
+_FOLDS = 12  # times a sample's rows, from which folding pays
 _LATE = 30  # tolerances in a small gap, from which a thin sample serves the last digits
 _ROUNDS, _GAIN = 4, 0.03  # on one sample, while each adds this share to the gain
 _HALVINGS, _OVERSHOOT = 3, 1.5  # of a sample's step; another is halved if it costs this much more
@@ -159,11 +159,13 @@ class ImpostorStages(Stages):
         """A bound can cost as much as the stage did, and is of no use while stages gain much."""
         if len(self.keys) < _DEAR_ROWS:
             return super().judge_round(found)
-        run, previous = self.run, self.objective
+        run, previous, gap = self.run, self.objective, self.run.gap
         close, gain = self.judge(found.factors), abs(1 - self.objective / previous)
         is_due = run.gap > run.request.tol and (gain < _SMALL_GAIN or run.done)
         if is_due:
             run.offer(None, self.multipliers(found.beta, self.witnesses(found.factors)))
+            if self.fold and gain < run.request.tol and run.gap > 0.7 * gap:
+                self.growth *= 2  # as where many rows tie at the kink
         self.unsettled = min(self.unsettled, gain) if self.fold else 1.0 if is_due else gain
         return close
 

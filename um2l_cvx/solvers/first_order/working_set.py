@@ -128,9 +128,8 @@ def gauss_newton_work(unknowns: int, n_rows: int, coordinates: int) -> float:
     n_rows, is_sampled = min(n_rows, _ROWS_EACH * unknowns), n_rows > _ROWS_EACH * unknowns
     if max(unknowns * (n_rows + unknowns), coordinates * is_sampled) > _MAX_ENTRIES:
         return np.inf
-    return 5e-4 + unknowns * (
-        n_rows * (3e-9 + 1.2e-11 * unknowns) + unknowns * (8e-9 + 1.5e-11 * unknowns)
-    )
+    each = n_rows * (3e-9 + 1.2e-11 * unknowns) + unknowns * (8e-9 + 1.5e-11 * unknowns)
+    return 5e-4 + 1e-8 * coordinates * is_sampled + unknowns * each
 
 
 def gauss_newton_root(
