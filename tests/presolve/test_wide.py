@@ -93,3 +93,13 @@ def test_no_square_matrix_is_formed(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 8 * 3000**2 / 2
     finally:
         tracemalloc.stop()
+
+
+def test_the_shares_of_a_subproblem_carry_over_from_the_span(monkeypatch):
+    problem = um.UM2LProblem(X, T, n_metrics=2, penalty="frobenius", lam=10)
+    by_rows = um.solve(problem, tol=1e-3)
+    monkeypatch.setattr("um2l_cvx.solvers.first_order.soft_minimum._MANY_ROWS", 0)
+    by_pairs = um.solve(problem, tol=1e-3)
+    assert "shares" in by_pairs.history[-1].certificate.multipliers
+    assert by_pairs.status == "stationary"
+    assert by_pairs.objective == pytest.approx(by_rows.objective, rel=2e-3)

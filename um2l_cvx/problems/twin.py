@@ -125,7 +125,8 @@ class Twin:
         radius = _radius(twin, max(certificate.lower, 0.0))
         if certificate.lower <= 0 or (math.isinf(radius) and self.is_faithful):
             return 0.0
-        fit, alpha = twin.fit, twin.unpack(certificate.multipliers)[1]
+        fit, found = twin.fit, certificate.multipliers  # perhaps in the form of a subproblem's
+        alpha = twin.unpack(found)[1] if "at" in found else found.get("alpha", np.zeros(0))
         mass = fit.scale * float(np.max(fit.weights) * np.abs(alpha).sum()) * _sides(twin)
         pulls = (part for g in twin.penalties for part in g.parts if isinstance(part, Pull))
         mass += sum(part.weight * len(part.pairs) for part in pulls)
