@@ -42,7 +42,7 @@ class Case:
 
 def _lsml(X: Array, y: Array) -> um.Problem:
     """With weights that sum to 1, as metric-learn's do."""
-    problem = um.LSML(prior="identity").pose(X, y)
+    problem = um.LSML.textbook(prior="identity").pose(X, y)
     return problem.replace(weights=problem.counts / len(problem.counts))
 
 
