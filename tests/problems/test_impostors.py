@@ -90,6 +90,8 @@ def test_too_many_close_rows_leave_the_deepest(small_cells):
     assert not few.complete
     assert capped == score
     assert len(few.keys) == 80
+    inside = margins.comparisons.rows(every.keys).margins(margins.points, M) < 1
+    assert few.n_inside == every.n_inside == inside.sum() > 80
     assert np.isin(few.keys, every.keys).all()
     assert (margins.comparisons.rows(few.keys).margins(margins.points, M) < 1).all()
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -95,13 +95,14 @@ class AllImpostors(Comparisons):
         least, most = sum(p.least for p in parts), sum(p.most for p in parts)
         scan = least * (1 - growth), most * (1 + growth), np.sort(keys)
         complete = is_whole and max(close.floor, *(part.floor for part in parts)) <= 0
+        told: dict[str, Any] = {"complete": complete, "n_inside": sum(p.n_inside for p in parts)}
         if folding is None or not is_whole:
-            return Scan(*scan, complete=complete)
+            return Scan(*scan, **told)
         chances = np.minimum(priorities * _draws(keys) / np.maximum(floors, 1e-100), 1)
         order = np.argsort(keys)
         S, allowance, _ = _Sums.of([part.sums[0] for part in parts], 16)
         gain = float(Ball(np.array([part.gain for part in parts])).sum().low)
-        return Fold(*scan, slopes[order], chances[order], gain, S, allowance, complete=complete)
+        return Fold(*scan, slopes[order], chances[order], gain, S, allowance, **told)
 
     def owners(self, keys: IntArray) -> IntArray:
         return self.targets[keys // self.n, 0]
@@ -164,6 +165,7 @@ class _Part(NamedTuple):
     floor: float
     gain: float
     sums: list[_Sums]  # one, in a fold
+    n_inside: int = 0
 
 
 def _draws(keys: IntArray) -> Array:
@@ -238,7 +240,7 @@ class _Scanner:
         (n, width), folding, own = self.table.shape, self.folding, self.table[cell.rows].ravel()
         share = 1 if folding and folding.named.size else min(8 / len(self.search.cells), 1)
         close, totals = _Highest(int(share * self.limit) + 1), [(0.0, 0.0, 0.0)]
-        pulls, sums = np.zeros(len(own)), list[_Sums]()
+        pulls, sums, inside = np.zeros(len(own)), list[_Sums](), 0
         for batch in self.search.batches(cell, alarm):
             anchor, other, low, high = self._measure(batch)
             (hits,) = (low[:, None] < self.wider.take(anchor, axis=0)).ravel().nonzero()
@@ -250,6 +252,7 @@ class _Scanner:
                 keys = self.table.take(place) * n + self.order[other][row]
                 shortfall = fit.margin + near - low
                 priorities = slopes = shortfall / (fit.unit + near)
+                inside += int(np.count_nonzero(shortfall > 0))
                 if folding:
                     pairs = np.column_stack([self.order[anchor], self.order[other]])
                     slopes = np.clip(fit.loss.gradient(shortfall), 0, min(fit.loss.cap, 1e60))
@@ -273,7 +276,8 @@ class _Scanner:
             near_sum = self.points.scatter(self.targets[own], pulls, folding.basis)
             sums = [_Sums.of([*sums, _Sums.scatter(*near_sum, -1)], n + width + 2)]
         least, most, gains = (Ball(each).sum() for each in np.transpose(totals))
-        return _Part(max(least.low, 0.0), most.high, close.trim(), close.floor, gains.low, sums)
+        loss = max(least.low, 0.0), most.high
+        return _Part(*loss, close.trim(), close.floor, gains.low, sums, inside)
 
     def _lengths(self, pairs: IntArray) -> Array:
         return squared_norms(pair_differences(self.white, pairs).T) + 1e-50

@@ -92,14 +92,14 @@ class ImpostorStages(Stages):
         """``working`` has each row of a sample once, and so gives multipliers. In ``sample`` a row
         also stands for those like it, which gives better steps. Both have the fold's gradient."""
         fold, was_folded = self.scan, self.fold is not None
+        self.count = len(fold.keys) if fold.complete else 2 * max(fold.n_inside, len(fold.keys))
         if not isinstance(fold, Fold) or fold.complete:
-            self.fold, self.count = None, len(fold.keys) * (1 if fold.complete else 2)
+            self.fold = None
             super().admit(close)
             if was_folded and self.working.settled:
                 self.working = self.working_set(self.keys)
             return
         self.fold, self.at, keys = fold, self.judged[0], self.framed.costly(fold.keys)
-        self.count = float(np.sum(2 * (fold.slopes > 0) / fold.chances))
         place = fold.keys.searchsorted(keys)
         slopes, chances, beta = fold.slopes[place], fold.chances[place], fold.slopes[place]
         _, old, new = np.intersect1d(self.keys, keys, assume_unique=True, return_indices=True)
