@@ -103,7 +103,7 @@ BUILT_IN = (
     _model("gnmds", problems.GNMDSProblem, "comparisons", estimator="GNMDS", tuned=("GNMDSCV",)),
     _model("gmkl", problems.GMKLProblem, classifier="GMKLClassifier", regressor="GMKLRegressor"),
     _model("product_gmkl", problems.ProductGMKLProblem),
-    _model("bilinear", problems.BilinearProblem, "triplets", estimator="Bilinear"),
+    _model("bilinear", problems.BilinearProblem, "triplets", "links", estimator="Bilinear"),
     _model("dml_eig", problems.DMLEigProblem, *_PAIRS, estimator="DMLEig"),
     _model("lsml", problems.LSMLProblem, "quadruplets", estimator="LSML"),
     _model("scml", problems.SCMLProblem, "triplets", estimator="SCML"),

@@ -142,7 +142,8 @@ def test_queries_are_held_out_whole_and_search_only_the_documents(fits):
     np.savetxt("links.csv", np.c_[queries, queries + 1], "%d", ",")
     hard = [(q, q + 1, (q + k) % 80) for q in queries for k in (3, 5, 7)]
     np.savetxt("hard.csv", hard, "%d", ",")
-    for words in "lmnn x.npy --triplets hard.csv", "um2l x.npy --links links.csv --n-metrics 2":
+    linked = "um2l x.npy --links links.csv --n-metrics 2", "bilinear x.npy --links links.csv"
+    for words in "lmnn x.npy --triplets hard.csv", *linked:
         report = run(f"evaluate {words} --folds 2 --tol 0.1")
         assert (report["measure"], report["items"]) == ("map_at_r", "queries")
         found = cdist(rows[queries], rows[queries + 1], "cosine").argmin(axis=1) == range(40)

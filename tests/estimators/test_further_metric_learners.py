@@ -84,6 +84,20 @@ def test_a_row_of_zeros_is_in_no_triplet_of_the_cosine():
     assert not model.similarity(np.zeros((1, 4)), X).any()
 
 
+def test_links_teach_a_similarity_from_the_queries_to_their_documents():
+    rng = np.random.default_rng(0)
+    queries = rng.normal(size=(120, 6))
+    documents = np.roll(queries, 1, axis=1) + 0.1 * rng.normal(size=queries.shape)
+    table = np.r_[np.zeros((1, 6)), queries[:80], documents[:80]]
+    links = 1 + np.arange(160).reshape(2, 80).T
+    model = um.Bilinear(**QUICK).fit(table, links=links)
+    anchors, items = np.hsplit(model.problem_.triplets, [1])
+    assert {*anchors.flat} == {*links[:, 0]}
+    assert {*items.flat} == {*links[:, 1]}
+    found = model.similarity(queries[80:], documents[80:]).argmax(axis=1)
+    assert np.mean(found == np.arange(40)) > 0.8
+
+
 def test_lsml_takes_quadruplets_as_numbers_or_as_points():
     rows = np.column_stack([TRIPLETS[:, :2], TRIPLETS[::-1, ::2]])
     weights = 1 + np.arange(len(rows)) % 3

@@ -88,7 +88,7 @@ class SourceOptions:
     unlabeled: str | None = _cell("The label of rows without a class, such as -1.")
     triplets: Path | None = _compared("Anchor, near, far, as rows from 0 or --id names.")
     quadruplets: Path | None = _compared("Rows a, b, c, d: a and b are nearer than c and d.")
-    links: Path | None = _compared("um2l: pairs of linked rows.")
+    links: Path | None = _compared("Pairs of linked rows, or query and document.")
     similar: Path | None = _compared("Pairs of similar rows.")
     dissimilar: Path | None = _compared("Pairs of dissimilar rows.")
     names: bool = _compared("For a map: read numbers as names.", "--names", default=False)

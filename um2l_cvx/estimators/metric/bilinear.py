@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,8 @@ from scipy.stats import rankdata
 from um2l_cvx._base.checks import as_flag
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Solution
-from um2l_cvx._base.types import Array, ArrayLike, IntArray
+from um2l_cvx._base.triplets import linked_sets
+from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._solve import solve
 from um2l_cvx.estimators._base import (
@@ -26,7 +27,7 @@ from um2l_cvx.estimators._comparisons import Weighted, tuple_size
 from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators._limits import time_left
 from um2l_cvx.estimators._votes import Neighbours, Voter, nearest
-from um2l_cvx.estimators.metric.supervision import FromTriplets, Supervision
+from um2l_cvx.estimators.metric.supervision import Supervision
 from um2l_cvx.estimators.tuning.base import MetricFold
 from um2l_cvx.estimators.tuning.folds import Ruler, Task, TripletExam, exams_of
 from um2l_cvx.estimators.tuning.search import (
@@ -46,7 +47,7 @@ _UNCHANGED = "No W was clearly better than the identity on held-out anchors, so 
 
 
 @options
-class Bilinear(Voter, FromTriplets, SolverOptions):
+class Bilinear(Voter, SolverOptions):
     """The similarity s(query, item) = query' W item, with W in ``matrix_``.
 
     By default it leaves the cosine only as far as held-out anchors clearly gain. The distances of
@@ -55,10 +56,10 @@ class Bilinear(Voter, FromTriplets, SolverOptions):
     Args:
         lam: The price of leaving W = I. ``"auto"`` chooses it on three folds.
         normalize: Give every row length 1, so that W = I is the cosine. A row of zeros is then in
-            no triplet from labels, and has similarity 0 to everything.
+            no triplet from labels or links, and has similarity 0 to everything.
         standardize: Take z-scores first, so that W acts on ``(X - mean_) / scale_``. ``"auto"``
             does if that alone is clearly better; otherwise there are no such attributes.
-        n_neighbors, n_impostors: Classmates and rows of other classes in each row's triplets.
+        n_neighbors, n_impostors: Classmates or linked rows, and others, in each row's triplets.
 
     The other arguments are those of ``LMNN``.
     """
@@ -78,6 +79,18 @@ class Bilinear(Voter, FromTriplets, SolverOptions):
     @property
     def matrix_(self) -> Array:
         return self.solution_.x
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        triplets: ArrayLike | None = None,
+        links: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from labels or triplets, given as for ``LMNN``, or from ``links`` between rows.
+        If those join two sets, the first holds the queries, and the second their items."""
+        return self._fit(X, y, triplets=triplets, links=links)
 
     def similarity(self, queries: ArrayLike, items: ArrayLike) -> Array:
         """A matrix with a row for each query, and a column for each item."""
@@ -128,16 +141,24 @@ class Bilinear(Voter, FromTriplets, SolverOptions):
         mean, scale = X.mean(axis=0), column_scales(X)
         if self._standardizes(data, (X - mean) / scale):
             self.mean_, self.scale_, X = mean, scale, (X - mean) / scale
+        Z, usable = self._rows(X), np.asarray(X.any(axis=1) | (not normalize))
         if data.labels is not None:
-            labels = data.labels.among((X != 0).sum(axis=1) > 0) if normalize else data.labels
-            data = replace(data, labels=labels)
+            data = replace(data, labels=(labels := data.labels.among(usable)))
             self._keep_labels(labels, data.rows)
-        Z = self._rows(X)
+        if data.links is not None:
+            data = replace(data, listed=self._of_links(data, Z, usable), links=None)
         rows = data.all_triplets(Z, self.n_neighbors, self.n_impostors).rows
         if not is_auto(self.lam, "lam"):
             return BilinearProblem(X, rows, self.lam, normalize=normalize)  # type: ignore[arg-type]
         problem = BilinearProblem(X, rows, _LAMS[0], normalize=normalize)  # which checks the rows
         return problem.replace(lam=self._choose_lam(Task.of(data, Z)))
+
+    def _of_links(self, data: Supervision, Z: Array, usable: BoolArray) -> Weighted:
+        """W is not symmetric, so an item is no anchor."""
+        part = data.among(usable)
+        rows = part.rows[part.mined(Z[usable], self.n_neighbors, self.n_impostors).rows]
+        rows = rows[linked_sets(data.links, len(Z))[rows[:, 0]] >= 0]
+        return Weighted.given(rows, None, len(rows), None)
 
     def _rows(self, X: Array) -> Array:
         return unit_rows(X).mid if self.normalize else X

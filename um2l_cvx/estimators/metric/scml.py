@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import eigh, orth
@@ -18,7 +18,7 @@ from um2l_cvx._numerics.threads import one_blas_thread
 from um2l_cvx.estimators._base import options, require_room
 from um2l_cvx.estimators._labels import Labels
 from um2l_cvx.estimators.metric.base import MetricLearner, SolvedMetricOptions
-from um2l_cvx.estimators.metric.supervision import FromTriplets, Supervision, sides_of
+from um2l_cvx.estimators.metric.supervision import Supervision, sides_of
 from um2l_cvx.problems.models.scml import SCMLProblem
 from um2l_cvx.solvers.presolve.reductions import WIDE
 
@@ -30,7 +30,7 @@ _CLUSTERED = 5000  # rows at most
 
 
 @options
-class SCML(MetricLearner, FromTriplets, SolvedMetricOptions):
+class SCML(MetricLearner, SolvedMetricOptions):
     """A metric that is a weighted sum of a few directions, each of which works well somewhere.
 
     ``weights_`` has a weight for each row of ``basis_``. ``problem_`` is in the units of X.
@@ -65,6 +65,12 @@ class SCML(MetricLearner, FromTriplets, SolvedMetricOptions):
     @property
     def basis_(self) -> Array:
         return self.problem_.arguments()["basis"]
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike | None = None, *, triplets: ArrayLike | None = None
+    ) -> Self:
+        """Learn from labels, ``triplets``, both, or triplets of points, given as for ``LMNN``."""
+        return self._fit(X, y, triplets=triplets)
 
     def _pose(self, data: Supervision) -> SCMLProblem:
         data.refuse_counts()

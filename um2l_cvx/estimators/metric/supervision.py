@@ -16,7 +16,7 @@ from um2l_cvx._base.triplets import (
     triplets_from_label_sets,
     triplets_from_links,
 )
-from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
+from um2l_cvx._base.types import Array, BoolArray, IntArray
 from um2l_cvx.estimators._base import Estimator, only_one
 from um2l_cvx.estimators._comparisons import (
     TUPLE_NAMES,
@@ -196,15 +196,6 @@ class Supervised(Estimator):
         if isinstance(tuples, list | tuple) and tuple_size(tuples):
             tuples = [in_order(each, names) for each in tuples]
         return as_tuples(tuples, size, self.n_features_in_)
-
-
-class FromTriplets(Supervised):
-    def fit(
-        self, X: ArrayLike, y: ArrayLike | None = None, *, triplets: ArrayLike | None = None
-    ) -> Self:
-        """Learn from labels, from ``triplets`` of row numbers, from both, or from triplets of
-        points as X."""
-        return self._fit(X, y, triplets=triplets)
 
 
 def _pairs(pairs: Any, kind: str, n_rows: int, optional: bool) -> IntArray:
