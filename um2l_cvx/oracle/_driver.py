@@ -32,6 +32,8 @@ class Formulation(ABC):
     The driver asks for ``conditioned`` programs until the gap is closed.
     """
 
+    is_scaled = False  # whether their variables and costs are known to be about 1
+
     @abstractmethod
     def stated(self) -> Program:
         """The program as the paper writes it: the caller's coordinates, the objective's scale."""
@@ -216,6 +218,8 @@ def _solve_until_revised(formulation: Formulation, backend: str, is_retry: bool,
         quick = Effort(backend, max(tol / 50, 1e-13), largest_cost=30.0, hasty=is_large)
         if is_large and np.quantile(abs(np.log10(solver.units)), 0.9) < _FAIR_DIGITS:
             quick = replace(quick, unscaled=True, equilibrate=True)  # which takes fewer steps
+        if formulation.is_scaled:  # SCS takes a tenth of the steps that it does in guessed units
+            quick = replace(quick, unscaled=True, largest_cost=1.0)
         efforts = [quick, efforts[1], *efforts[-2:]]
     for effort in efforts:
         answer = solver.solve(within_limits(effort, run))

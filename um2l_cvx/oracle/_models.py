@@ -290,14 +290,35 @@ def lsml(problem: problems.LSMLProblem) -> Formulation:
 
 
 @FORMULATIONS.register(problems.SDMLProblem)
-def sdml(problem: problems.SDMLProblem) -> Formulation:
-    R = _inverse_root(problem.prior)
-    S, D = differences(problem.X, problem.similar), differences(problem.X, problem.dissimilar)
+class SDML(Formulation):
+    is_scaled = True
 
-    def read(solved: Program) -> Multipliers:
-        U = np.zeros_like(R)
-        U[np.triu_indices(len(U), 1)] = (solved.dual("above") - solved.dual("below")) / 2
-        return {"U": U + U.T}
+    def __init__(self, problem: problems.SDMLProblem) -> None:
+        pairs = (differences(problem.X, each) for each in (problem.similar, problem.dissimilar))
+        self.rows, self.eta = (_inverse_root(problem.prior), *pairs), problem.eta
+        self.lam = np.broadcast_to(problem.lam, problem.prior.shape)
 
-    state = partial(metrics.sdml, R, S, D, eta=problem.eta, lam=problem.lam + 0 * R)
-    return AsStated(state, read, Size((2 * len(R),), nonzeros=6 * R.size))
+    def _program(self, root: Array, lam: Array) -> Program:
+        """On the columns divided by ``root``."""
+        units = np.outer(root, root)
+        program = metrics.sdml(*(V / root for V in self.rows), eta=self.eta, lam=lam / units)
+
+        def read() -> Multipliers:
+            U = np.zeros_like(units)
+            U[np.triu_indices(len(U), 1)] = (program.dual("above") - program.dual("below")) / 2
+            return {"U": (U + U.T) * units}
+
+        return replace(program, read_x=lambda: program.read_x() / units, read_multipliers=read)
+
+    def stated(self) -> Program:
+        return self._program(np.ones(len(self.lam)), self.lam)
+
+    def conditioned(self, best: Array | None) -> Program:
+        """M's cost S gets a unit diagonal. No definite S + U then has an entry beyond 1, so a
+        higher price than 1 + |S| changes nothing."""
+        prior, near, far = (V.T @ V for V in self.rows)
+        root = np.sqrt((S := prior + self.eta * (near - far)).diagonal())
+        return self._program(root, np.minimum(self.lam, np.outer(root, root) + np.abs(S)))
+
+    def size(self) -> Size:
+        return Size((2 * len(self.lam),), nonzeros=6 * self.lam.size)
