@@ -61,3 +61,19 @@ def test_a_program_too_large_for_memory_is_refused():
     for attempt in (lambda: um.solve(problem, "exact"), lambda: um.formulate(problem)):
         with pytest.raises(um.TooLargeError, match=r"estimated [\d,.]+ GB.*fast solver"):
             attempt()
+
+
+def test_a_miss_that_gains_nothing_is_no_disagreement():
+    """On tiny data every metric scores alike, and a conic solver is careless of the trace."""
+    for seed in range(4):
+        X = 1e-4 * np.random.default_rng(seed).normal(size=(8, 2))
+        problem = um.UM2LProblem(X, um.make_triplets(X, Y8), penalty="unit_trace")
+        assert um.crosscheck(problem)
+
+
+def test_sdml_is_solved_in_few_steps_whatever_the_units():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 12)) * 10.0 ** rng.integers(-3, 4, 12), np.arange(40) % 2
+    solution = um.solve(um.SDML(standardize=False).pose(X, y), "scs")
+    assert solution.status == "optimal"
+    assert solution.n_iter < 500

@@ -319,3 +319,13 @@ def test_faces_that_exclude_a_column_together_leave_exact_zeros():
     x = um.solve(um.LMNNProblem.from_labels(X, np.arange(12) % 2, constraints=constraints)).x
     assert x[1, 1] > 0
     assert not x[0].any()
+
+
+def test_l1_beside_an_excluded_column_and_an_excluded_direction():
+    v = np.array([0, 1.0, 2, -2])
+    limits = [{"A": FIRST, "upper": 0}, {"A": np.outer(v, v), "upper": 0}]
+    problem = um.UM2LProblem(X, T, penalty="l1", lam=0.01, constraints=limits)
+    without = um.UM2LProblem(
+        X[:, 1:], T, penalty="l1", lam=0.01, constraints=[{"A": np.outer(v[1:], v[1:]), "upper": 0}]
+    )
+    assert_solves(problem, optimum(without).expected, "first_order", known_to=1e-6)

@@ -20,7 +20,7 @@ from um2l_cvx.problems import LMNNProblem, UM2LProblem
 from um2l_cvx.problems.problem import Problem, require_problem
 from um2l_cvx.solvers.outer import Starts, alternate
 
-_OUTSIDE = 1e-2  # no conic solver that has converged misses a constraint by this share
+_OUTSIDE = 1e-2  # a conic solver misses a constraint by this share only where that gains nothing
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,9 +173,10 @@ def _compare(problem: Problem, fast: Solution, run: _WatchedRun, tol: float) -> 
     faults += _differing(problem, value, exact.objective, tol, exact.certificate.zero)
     if isinstance(problem, LMNNProblem) and problem.y is not None:
         faults += _wrong_targets(problem, problem.y)
-    if not faults and run.unrepaired is not None:
-        outside = problem.violation(run.unrepaired)
-        if outside > max(_OUTSIDE, 10 * tol):
+    outside = 0.0 if faults or run.unrepaired is None else problem.violation(run.unrepaired)
+    if run.unrepaired is not None and outside > max(_OUTSIDE, 10 * tol):
+        raw = program_value(problem, run.unrepaired)
+        if _differing(problem, raw, exact.objective, tol, exact.certificate.zero):
             faults.append(f"CVXPY's solution misses the problem's feasible set by {outside:.1e}")
     return Comparison(fast, exact, value, tuple(faults))
 

@@ -80,8 +80,8 @@ def _close_gap(stages: Stages, newton: bool) -> None:
     run, work, finishes = stages.run, 0.0, 0
     may_finish, curved, needed = newton and can_finish(stages), False, 0
     progress = Progress(_PATIENCE if may_finish else _PATIENCE_ALONE)
-    for _ in progress.rounds(run):
-        if stages.is_lost_in_rounding:
+    for count in progress.rounds(run):
+        if count and stages.is_lost_in_rounding:  # a start says little of that
             break
         cost = _hessian_work(stages) if newton else math.inf
         needed = needed if curved else stages.method.taken  # by the last without a Hessian

@@ -146,6 +146,7 @@ class _SmoothL1(SmoothPenalty):
     def __init__(self, penalty: L1, natural: Array) -> None:
         self.lam, self._V = penalty.lam, np.zeros((len(natural),) * 2)
         self._typical, self._sigma = np.einsum("ij,ij->i", natural, natural), np.ones(self._V.shape)
+        self._typical[self._typical == 0] = self._typical.max(initial=0) or 1.0  # off the support
 
     def __call__(self, L: Array) -> tuple[float, Array]:
         moved = self._V + self._sigma * (L @ L.T)
@@ -161,7 +162,7 @@ class _SmoothL1(SmoothPenalty):
     def tighten(self, L: Array, rho: float, objective: float) -> None:
         """Each entry is smoothed on the scale of its row and column."""
         own = np.einsum("ij,ij->i", L, L)
-        size = max(float(np.mean(own / np.where(self._typical > 0, self._typical, 1))), 0.01)
+        size = max(float(np.mean(own / self._typical)), 0.01)
         root = np.sqrt(_ENTRY_WIDTH * (own + size * self._typical) + 1e-150)
         self._sigma = self.lam / np.outer(root, root)
 
