@@ -4,9 +4,11 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from scipy.linalg import hadamard
 
 import um2l_cvx as um
 from tests.problems.test_impostors import classes, small_cells  # noqa: F401
+from um2l_cvx.problems.twin import Twin
 from um2l_cvx.solvers.first_order import impostor_stages
 
 pytestmark = pytest.mark.usefixtures("small_cells")
@@ -114,3 +116,23 @@ def test_a_malformed_fold_is_refused(change):
     given = {"index": keys, "alpha": np.ones(5), "at": np.eye(3), "rest": 1.0}
     with pytest.raises(um.InputError, match=r"at (needs|must)"):
         problem.dual_bound(given | change)
+
+
+@pytest.mark.parametrize("tilt", [0.0, 0.02])
+def test_a_folded_bound_carries_over_to_wide_rows(request, tilt):
+    """The wide rows are an exact rotation of the narrow ones, whose optimum is proved. Tilted axes
+    shrink the twin's rows, which raises its optimum, and the allowance must take that back."""
+    narrow, turn = pose("hinge"), hadamard(256)[:6] / 16
+    X, terms = np.round(64 * narrow.X) / 64, {"penalty": "frobenius", "lam": 3e4}
+    narrow, wide = (um.LMNNProblem.from_labels(A, narrow.y, **terms) for A in (X, X @ turn[:3]))
+    proof = um.prove(narrow, um.solve(narrow, tol=1e-8))
+    request.getfixturevalue("always_folds")
+    axes = np.cos(tilt) * turn[:3].T + np.sin(tilt) * turn[3:].T
+    twin = Twin.of(wide.margins.points, axes, spare=False)
+    found = um.solve(smaller := wide.replace(X=twin.rows), tol=1e-5)
+    assert "at" in found.certificate.multipliers
+    assert (found.certificate.lower > proof.upper) == bool(tilt)
+    carried = twin.lift(wide, smaller, found.x, found.certificate)[1]
+    assert carried.lower <= proof.upper
+    assert proof.lower <= carried.upper
+    assert carried.within(2e-5) != bool(tilt)
