@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,8 +19,9 @@ from um2l_cvx.problems.problem import Problem, Score
 
 #: Called with each new step. Returning ``True`` stops the solve.
 Callback = Callable[[Step], object]
+T = TypeVar("T")
 
-LOOSE = (
+_LOOSE = (
     "Time ran out before every comparison was scored, so the objective is only an upper bound on "
     "that of x, and may be far above it. problem.objective(x) scores x in full."
 )
@@ -72,6 +74,15 @@ class Ledger:
         self.history: list[Step] = []
         self.notes: list[str] = []
         self.cancelled = False
+        self._loose: set[float] = set()
+
+    def in_time(self, score: Callable[[], T], objective: Callable[[Any], float] = float) -> T:
+        """If the deadline cuts the score short, a solution with that objective says so."""
+        cuts: list[None] = []
+        with self.request.in_time(lambda: cuts.append(None)):
+            found = score()
+        self._loose.update(objective(found) for _ in cuts)
+        return found
 
     def record(
         self, iteration: int, objective: float, certificate: Certificate, reassigned: int = 0
@@ -102,7 +113,8 @@ class Ledger:
         solver: str,
         n_iter: int,
     ) -> Solution:
-        notes = (*self.notes, *(["The callback stopped the solve."] if self.cancelled else []))
+        loose = [_LOOSE] * (objective in self._loose)
+        notes = (*self.notes, *loose, *["The callback stopped the solve."] * self.cancelled)
         elapsed = perf_counter() - self.request.started
         history = tuple(self.history)
         found = Solution(x, objective, status, certificate, history, solver, n_iter, elapsed, notes)
@@ -142,7 +154,6 @@ class Run(Ledger):
         self._rescored = False
         self._certificate: Certificate | None = None
         self._scanned: tuple[Array, float] | None = None
-        self._loose: set[float] = set()  # the scores that the deadline cut short
 
     def offer(
         self,
@@ -160,7 +171,8 @@ class Run(Ledger):
             multipliers = None
         if x is not None and np.isfinite(x).all():
             x = self.problem.make_feasible(x)
-            value = self._score(x, multipliers) if objective is None else objective
+            if (value := objective) is None:
+                value = self.in_time(lambda: self.problem.score(x, multipliers).value)
             if self._sign * value < self._sign * self.objective:
                 self.x, self.objective = x, value
                 self._rescored = objective is None or self._has_scanned(x, value)
@@ -176,26 +188,14 @@ class Run(Ledger):
         """Score a feasible point of a margin problem, and find the rows within ``reach``. If it is
         offered next, with that objective, it need not be scored again."""
         assert isinstance(self.problem, MarginProblem)
-        cuts: list[None] = []
-        with self.request.in_time(lambda: cuts.append(None)):
-            score, scan = self.problem.margins.scan(self.problem.stack(x), reach, *options)
+        search = partial(self.problem.margins.scan, self.problem.stack(x), reach, *options)
+        score, scan = self.in_time(search, lambda found: found[0].value)
         self._scanned = x.copy(), score.value
-        self._loose.update(score.value for _ in cuts)
         return score, scan
 
     def _has_scanned(self, x: Array, value: float) -> bool:
         last = self._scanned
         return last is not None and last[1] == value and np.array_equal(last[0], x)
-
-    def _score(self, x: Array, multipliers: Multipliers | None) -> float:
-        return self._in_time(lambda: self.problem.score(x, multipliers).value)
-
-    def _in_time(self, score: Callable[[], float]) -> float:
-        cuts: list[None] = []
-        with self.request.in_time(lambda: cuts.append(None)):
-            value = score()
-        self._loose.update(value for _ in cuts)
-        return value
 
     def _record(self) -> None:
         self.record(self.n_iter, self.objective, replace(self.certificate, multipliers={}))
@@ -239,11 +239,9 @@ class Run(Ledger):
 
     def solution(self) -> Solution:
         if not self._rescored:
-            self.objective, self._rescored = self._in_time(lambda: self.problem.value(self.x)), True
+            self.objective, self._rescored = self.in_time(lambda: self.problem.value(self.x)), True
         if self.bound == 0 and not self.done:
             self.offer(self.problem.start())  # an optimum of zero may lie exactly there
-        if self.objective in self._loose:
-            self.notes.append(LOOSE)
         if not self.history:
             self._record()
         certificate = self.certificate

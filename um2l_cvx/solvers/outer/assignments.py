@@ -10,7 +10,7 @@ import numpy as np
 from um2l_cvx._base.errors import TiedMetricsWarning, VanishingMetricWarning, warn
 from um2l_cvx._base.solution import Certificate, Solution, Status, Step
 from um2l_cvx._base.types import Array, IntArray, Multipliers
-from um2l_cvx._run import LOOSE, InnerSolver, Ledger, Request, Run
+from um2l_cvx._run import InnerSolver, Ledger, Request, Run
 from um2l_cvx.problems.models.um2l import UM2LProblem, select
 from um2l_cvx.solvers.outer.annealing import anneal, cool, is_worth_cooling, sampled_share
 from um2l_cvx.solvers.outer.starts import descend, local_certificate, warn_of_doubts
@@ -127,7 +127,6 @@ class _Loop(Ledger):
         self.sides = selecting if scheme == "paper" else problem.non_convex_sides
         self.rng = np.random.default_rng(request.seed)
         self.multipliers = request.multipliers
-        self.loose: set[float] = set()  # the scores that the deadline cut short
 
     def _start(self) -> Assignment:
         x = self.request.init
@@ -154,11 +153,7 @@ class _Loop(Ledger):
         return at
 
     def _at(self, x: Array) -> Assignment:
-        cuts: list[None] = []
-        with self.request.in_time(lambda: cuts.append(None)):
-            at = assign(self.problem, x, self.sides)
-        self.loose.update(at.objective for _ in cuts)
-        return at
+        return self.in_time(lambda: assign(self.problem, x, self.sides), lambda at: at.objective)
 
     def _solve(
         self, at: Assignment, tol: float, enough: float = math.inf
@@ -188,7 +183,6 @@ class _Loop(Ledger):
         self, at: Assignment, status: Status, certificate: Certificate | None = None
     ) -> Solution:
         rounds = len(self.history)
-        self.notes += [LOOSE] * (at.objective in self.loose)
         return self.close(
             at.x, at.objective, status, certificate, solver=self.solver, n_iter=rounds
         )
