@@ -121,12 +121,19 @@ class Side:
         extreme = np.min if self.extreme == "min" else np.max
         return extreme(distances, axis=0)[self.pair]
 
-    def spread(self, values: Array, shape: tuple[int, ...]) -> Array:
-        """The adjoint of ``values``, for a side that takes no minimum or maximum."""
-        metric, weight = self.terms(np.arange(len(values)), self.pair)
-        places = (metric * shape[1] + self.pair[:, None]).ravel()
-        sums = np.bincount(places, (weight * values[:, None]).ravel(), shape[0] * shape[1])
-        return sums.astype(float, copy=False).reshape(shape)
+    def spread(self, values: Array, table: Array) -> Array:
+        """Add the adjoint of ``values`` to the table, for a side that takes no extreme."""
+        entries, slots, weights = self._entries
+        table[entries] += np.bincount(slots, (weights.T * values).T.ravel())
+        return table
+
+    @cached_property
+    def _entries(self) -> tuple[tuple[IntArray, IntArray], IntArray, Array]:
+        """Those of the table that it reads, and each term's entry and weight."""
+        metrics, weights = self.terms(np.arange(len(self.pair)), self.pair)
+        size = self.pair.max() + 1
+        read, slots = np.unique((metrics * size + self.pair[:, None]).ravel(), return_inverse=True)
+        return np.divmod(read, size), slots, weights
 
     def choices(self, distances: Array, values: Array, which: IntArray) -> Array:
         """A (len(which), width) array: the side's value under each choice of metric."""

@@ -125,7 +125,7 @@ def with_fold(dual: DualPoint, rows: Rows, fold: Fold, at: Array, rest: float) -
 def by_pairs(source: Comparisons, multipliers: Multipliers, fit: DataFit) -> DualPoint:
     listed, alpha, shares = read_shares(source, multipliers)
     alpha = np.minimum(alpha, fit.loss.cap)
-    near = listed.near.spread(fit.weigh(alpha), shares.shape)
+    near = listed.near.spread(fit.weigh(alpha), np.zeros(shares.shape))
     far = shares * np.bincount(listed.far.pair, fit.weigh(alpha), len(listed.pairs))
     entries = np.bincount(np.r_[listed.near.pair, listed.far.pair], minlength=len(listed.pairs))
     slip = gamma(1) * (entries + len(shares) + fit.scale_roundings + 8)

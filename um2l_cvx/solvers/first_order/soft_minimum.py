@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from um2l_cvx._base.types import Array, IntArray, Multipliers
+from um2l_cvx._base.types import Array, Multipliers
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._numerics.pairs import Coordinates, StackOperator
-from um2l_cvx.problems.margins.comparisons import Listed, Side
+from um2l_cvx.problems.margins.comparisons import Listed
 from um2l_cvx.problems.margins.fit import DataFit
 from um2l_cvx.problems.margins.multipliers import chooses_far_only, read_shares
 from um2l_cvx.problems.margins.objective import Margins
@@ -71,15 +71,7 @@ class TableLoss:
         self.operator = StackOperator(points, listed.pairs, single=single)
         self._sides = listed.near, listed.far
         self._extremes = sorted({side.extreme for side in self._sides if side.extreme})
-        self._places = {side: self._places_of(side) for side in self._sides if not side.extreme}
         self.recentre(np.zeros(listed.count), np.ones((listed.n_metrics, 1)))
-
-    def _places_of(self, side: Side) -> tuple[IntArray, IntArray, Array]:
-        """The entries of the table that a side reads, and each term's entry and weight."""
-        metrics, weights = side.terms(np.arange(self.listed.count), side.pair)
-        places = (metrics * len(self.listed.pairs) + side.pair[:, None]).ravel()
-        entries, slots = np.unique(places, return_inverse=True)
-        return entries, slots, weights
 
     def recentre(self, alpha: Array, shares: Array) -> None:
         centre = (shares + _FLOOR) / (shares.sum(axis=0) + _FLOOR * len(shares))
@@ -104,7 +96,7 @@ class TableLoss:
     def _forward(self, factors: list[Array]) -> tuple[float, Array, dict[str, Array]]:
         """The value, alpha, and the shares of each extreme."""
         table = self.operator.distances(factors)
-        fixed = {side: side.values(table) for side in self._places}
+        fixed = {side: side.values(table) for side in self._sides if not side.extreme}
         shares = {name: table.copy() if k else table for k, name in enumerate(self._extremes)}
         rho = {"min": self.rho, "max": -self.rho}
         soft = {name: self._soften(each, rho[name]) for name, each in shares.items()}
@@ -125,8 +117,7 @@ class TableLoss:
         sums = sum(terms[1:], terms[0])
         for side, sign in both:
             if not side.extreme:
-                places, slots, weights = self._places[side]
-                sums.ravel()[places] += sign * np.bincount(slots, (weights.T * values).T.ravel())
+                side.spread(sign * values, sums)
         return sums
 
     def __call__(self, factors: list[Array]) -> tuple[float, list[Array]]:
