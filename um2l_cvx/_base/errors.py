@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 _INSIDE = str(Path(__file__).parents[1]), functools.__file__  # dispatch passes through functools
 
@@ -49,6 +51,17 @@ class VanishingMetricWarning(DataWarning):
 
 class TiedMetricsWarning(ConvergenceWarning):
     """Two of several metrics measure every pair alike."""
+
+
+def require_library(module: str, extra: str, by: object, kind: type[Exception] = InputError) -> Any:
+    """Import a module that comes with one of our extras, and is needed ``by`` a file or a plot."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise kind(
+            f"{by} needs {module.partition('.')[0]}, which cannot be imported ({error}). "
+            f"Install it with: pip install 'um2l-cvx[{extra}]'"
+        ) from error
 
 
 _MUTED: ContextVar[tuple[type[Warning], ...]] = ContextVar("muted", default=())

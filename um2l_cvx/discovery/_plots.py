@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from importlib import import_module
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from um2l_cvx._base.checks import as_count, as_floats, as_labels
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.errors import InputError, require_library
 from um2l_cvx._base.solution import Solution, Step
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx.checking import Track
@@ -38,16 +38,7 @@ _NEGLIGIBLE = 1e-4
 _GAPS = 100
 _MOST_NAMED = 10  # as many as matplotlib has colours
 _WIDE_RANGE = 20  # values that span this factor get a logarithmic axis
-
-
-def _optional(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise ImportError(
-            f"This plot needs {module.partition('.')[0]}, which could not be imported. "
-            "Install it with: pip install 'um2l-cvx[plot]'"
-        ) from error
+_optional = partial(require_library, extra="plot", by="This plot", kind=ImportError)
 
 
 def _panels(count: int, size: tuple[float, float], ax: Any) -> "tuple[Figure, list[Axes]]":

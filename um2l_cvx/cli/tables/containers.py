@@ -4,7 +4,6 @@ import os
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any, NamedTuple
 
 from um2l_cvx._base.errors import InputError
@@ -34,16 +33,6 @@ def first_bytes(path: PathLike) -> bytes:
 def is_binary(head: bytes) -> bool:
     """Programs also write plain text under endings such as .mat and .xls. UTF-16 is text."""
     return 0 in head and not head.startswith((b"\xff\xfe", b"\xfe\xff"))
-
-
-def require_library(module: str, extra: str, path: PathLike) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        raise InputError(
-            f"{path} needs {module.partition('.')[0]}, which cannot be imported ({error}). "
-            f"Install it with: pip install 'um2l-cvx[{extra}]'"
-        ) from error
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import arff
 import numpy as np
 import pandas as pd
 
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.errors import InputError, require_library
 from um2l_cvx._base.tables.cells import as_text, is_number, quoted
 from um2l_cvx._base.tables.table import Table, require_size
 from um2l_cvx.cli._options import TableOptions
@@ -101,7 +101,7 @@ def _member(archive: zipfile.ZipFile, path: str, asked: str | None, parts: Seque
 
 def _read_workbook(archive: zipfile.ZipFile, path: str, sought: Sought) -> Table:
     """Numbers are read as stored, not as shown, and formulas as their last computed values."""
-    openpyxl, options = containers.require_library("openpyxl", "excel", path), sought.options
+    openpyxl, options = require_library("openpyxl", "excel", path), sought.options
     with reading(path, "workbook"), warnings.catch_warnings():
         # It warns of styles and extensions that it would lose on saving.
         warnings.filterwarnings("ignore", category=UserWarning, module="openpyxl")
@@ -166,8 +166,8 @@ def _rows(sheet: Any, path: str) -> Iterator[tuple[int, list[Any]]]:
 
 
 def _read_parquet(file: BinaryIO, path: str) -> Table:
-    arrow = containers.require_library("pyarrow", "parquet", path)
-    parquet = containers.require_library("pyarrow.parquet", "parquet", path)
+    arrow = require_library("pyarrow", "parquet", path)
+    parquet = require_library("pyarrow.parquet", "parquet", path)
     with reading(path, "Parquet file"):
         metadata = parquet.read_metadata(file)
         groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]

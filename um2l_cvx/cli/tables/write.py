@@ -15,10 +15,9 @@ import numpy as np
 import pandas as pd
 from scipy.io import savemat
 
-from um2l_cvx._base.errors import InputError
+from um2l_cvx._base.errors import InputError, require_library
 from um2l_cvx._base.tables.cells import is_formula
 from um2l_cvx._base.types import Array
-from um2l_cvx.cli.tables.containers import require_library
 from um2l_cvx.files.disk import PathLike, replacing
 
 _PACKERS: Any = {".gz": partial(gzip.compress, mtime=0), ".bz2": bz2.compress, ".xz": lzma.compress}
