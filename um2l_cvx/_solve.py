@@ -1,6 +1,5 @@
 """``solve``, ``solve_path``, ``solve_global`` and ``formulate``: the ways in, for every model."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -120,7 +119,7 @@ def solve(
     with line as watched, working(n_jobs=n_jobs), _if_interrupted(shown):
         solution = solve_quietly(problem, solver, watched, starts)
     if abs(solution.objective - (at_zero := problem.objective_at_zero())) <= request.tol * at_zero:
-        solution = _with(solution, notes=(*solution.notes, _NOTHING_LEARNED))
+        solution = replace(solution, notes=(*solution.notes, _NOTHING_LEARNED))
     if not solution.converged:
         warn(_shortfall(solution, request.tol), ConvergenceWarning)
     return shown(solution)
@@ -165,19 +164,12 @@ def solve_path(
     problems = [require_problem(problem).replace(**{name: value}) for value in values]
 
     solutions: list[Solution] = []
-    for at, each in enumerate(problems):
+    for each, value, last in zip(problems, values, [0, *values], strict=False):
+        if name == "lam" and last > 0 and (known := solutions[-1].certificate):
+            found = dict(known.multipliers)
+            found |= {n: W * (value / last) for n, W in found.items() if n in _PROPORTIONAL}
+            init = replace(solutions[-1], certificate=replace(known, multipliers=found))
         solutions.append(init := solve(each, solver, init=init, **options))
-        if (
-            name == "lam"
-            and values[at] > 0
-            and (known := init.certificate)
-            and at + 1 < len(values)
-        ):
-            ratio = values[at + 1] / values[at]
-            scaled = {n: W * ratio for n, W in known.multipliers.items() if n in _PROPORTIONAL}
-            init = _with(
-                init, certificate=replace(known, multipliers={**known.multipliers, **scaled})
-            )
     return solutions
 
 
@@ -307,11 +299,10 @@ def make_request(
     factors = point if isinstance(point, Factors) else None
     if factors is not None and factors.shape != problem.shape:
         raise InputError(f"init has shape {factors.shape}, but the problem needs {problem.shape}.")
+    given: Any = point if factors is None else None
     return Request(
         tol=as_number(tol, "tol", high=1.0),
-        init=None
-        if point is None or isinstance(point, Factors)
-        else problem.make_feasible(problem.as_candidate(point)),
+        init=None if given is None else problem.make_feasible(problem.as_candidate(given)),
         factors=factors,
         multipliers=multipliers or None,
         deadline=started + seconds,
@@ -512,12 +503,6 @@ def _no_tighter(problem: Problem, step: Step, checked: Certificate) -> Step:
         return step
     upper, lower = max(step.objective, checked.upper), min(step.certificate.lower, checked.lower)
     return replace(step, objective=upper, certificate=problem.bracket(upper, lower, {}))
-
-
-def _with(solution: Solution, **changes: Any) -> Solution:
-    """``replace`` would form the matrices of a factored solution."""
-    vars(other := copy.copy(solution)).update(changes)
-    return other
 
 
 def _shortfall(solution: Solution, tol: float) -> str:

@@ -1,8 +1,6 @@
 """Registration: a package's own form of a term or a problem, and the public names of classes."""
 
 from collections.abc import Callable, Iterable
-from importlib import import_module
-from pkgutil import iter_modules
 from typing import Any, Generic, TypeVar
 
 from um2l_cvx._base.errors import InputError
@@ -50,12 +48,6 @@ class Forms(Generic[R]):
 def overrides(term: object, base: type, *methods: str) -> bool:
     """Whether the term supplies any of these optional methods of its base class."""
     return any(getattr(type(term), name) is not getattr(base, name) for name in methods)
-
-
-def import_files(package: str) -> None:
-    """Load a package whose files each register a model, so that no list of them is kept."""
-    for each in iter_modules(import_module(package).__path__):
-        import_module(f"{package}.{each.name}")
 
 
 def publish(module: str, things: Iterable[Any]) -> list[Any]:

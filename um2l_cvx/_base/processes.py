@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from contextlib import suppress
+from functools import cache
 
 import psutil
 
@@ -18,6 +19,15 @@ def die_with_parent(parent: int) -> None:
     """
     if parent != os.getpid():
         threading.Thread(target=_watch, args=(parent,), daemon=True).start()
+
+
+_once = cache(die_with_parent)
+
+
+def follow(caller: int) -> None:
+    """The same from within a job, unless its worker is of some cluster, and has its own life."""
+    if os.getppid() == caller:
+        _once(caller)
 
 
 def _watch(parent: int) -> None:

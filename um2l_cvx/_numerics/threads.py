@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from time import perf_counter
+from types import SimpleNamespace
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -15,14 +16,8 @@ _SIDE = 256
 _pools = cache(ThreadpoolController)
 
 
-class _Limit:
-    """The limit belongs to the whole process, so the first solve sets it and the last lifts it."""
-
-    def __init__(self) -> None:
-        self.lock, self.users, self.restore = threading.Lock(), 0, ExitStack()
-
-
-_limit = _Limit()
+#: The limit belongs to the whole process, so the first solve sets it and the last lifts it.
+_limit = SimpleNamespace(lock=threading.Lock(), users=0, restore=ExitStack())
 if hasattr(os, "register_at_fork"):  # a forked child must not inherit a lock that is held
     os.register_at_fork(after_in_child=lambda: setattr(_limit, "lock", threading.Lock()))
 

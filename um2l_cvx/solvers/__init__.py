@@ -4,9 +4,10 @@ They only propose. The run judges every point afresh, so no constant here can af
 """
 
 from collections.abc import Callable
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
-from um2l_cvx._base.forms import import_files
 from um2l_cvx._run import Run
 from um2l_cvx.solvers import margins as margins
 from um2l_cvx.solvers.first_order import logdet as logdet
@@ -15,7 +16,8 @@ from um2l_cvx.solvers.first_order.stochastic import solve_stochastic
 from um2l_cvx.solvers.registry import lacks as lacks
 from um2l_cvx.solvers.registry import run_fast, run_first_order
 
-import_files(f"{__name__}.special")
+for _each in iter_modules(import_module(f"{__name__}.special").__path__):  # each registers a model
+    import_module(f"{__name__}.special.{_each.name}")
 
 METHODS: dict[str, Callable[[Any, Run], None]] = {
     "fast": run_fast,

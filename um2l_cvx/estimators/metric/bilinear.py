@@ -13,7 +13,7 @@ from um2l_cvx._base.checks import as_flag
 from um2l_cvx._base.errors import InputError
 from um2l_cvx._base.solution import Solution
 from um2l_cvx._base.triplets import linked_sets
-from um2l_cvx._base.types import Array, ArrayLike, BoolArray, IntArray
+from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._numerics.linalg import blocks
 from um2l_cvx._solve import solve
 from um2l_cvx.estimators._base import (
@@ -145,20 +145,16 @@ class Bilinear(Voter, SolverOptions):
         if data.labels is not None:
             data = replace(data, labels=(labels := data.labels.among(usable)))
             self._keep_labels(labels, data.rows)
-        if data.links is not None:
-            data = replace(data, listed=self._of_links(data, Z, usable), links=None)
+        if data.links is not None:  # W is not symmetric, so an item is no anchor
+            part = data.among(usable)
+            rows = part.rows[part.mined(Z[usable], self.n_neighbors, self.n_impostors).rows]
+            rows = rows[linked_sets(data.links, len(Z))[rows[:, 0]] >= 0]
+            data = replace(data, listed=Weighted.given(rows, None, len(rows), None), links=None)
         rows = data.all_triplets(Z, self.n_neighbors, self.n_impostors).rows
         if not is_auto(self.lam, "lam"):
             return BilinearProblem(X, rows, self.lam, normalize=normalize)  # type: ignore[arg-type]
         problem = BilinearProblem(X, rows, _LAMS[0], normalize=normalize)  # which checks the rows
         return problem.replace(lam=self._choose_lam(Task.of(data, Z)))
-
-    def _of_links(self, data: Supervision, Z: Array, usable: BoolArray) -> Weighted:
-        """W is not symmetric, so an item is no anchor."""
-        part = data.among(usable)
-        rows = part.rows[part.mined(Z[usable], self.n_neighbors, self.n_impostors).rows]
-        rows = rows[linked_sets(data.links, len(Z))[rows[:, 0]] >= 0]
-        return Weighted.given(rows, None, len(rows), None)
 
     def _rows(self, X: Array) -> Array:
         return unit_rows(X).mid if self.normalize else X

@@ -6,7 +6,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -14,7 +13,7 @@ from joblib import Parallel, delayed
 from scipy.stats import rankdata
 
 from um2l_cvx._base.errors import ConvergenceWarning, DataWarning, InputError, muted, warn
-from um2l_cvx._base.processes import die_with_parent
+from um2l_cvx._base.processes import follow
 from um2l_cvx._base.types import Array, IntArray
 from um2l_cvx._numerics.threads import one_blas_thread
 
@@ -215,13 +214,9 @@ def _column(values: list[Any]) -> Any:
     return np.fromiter((dict(v) if isinstance(v, Mapping) else v for v in values), dtype=object)
 
 
-_follow = cache(die_with_parent)
-
-
 def _attempt(
     fold: Fold, setting: Setting, start: Any, deadline: Deadline, caller: int
 ) -> tuple[Any, Marks]:
-    if os.getppid() == caller:
-        _follow(caller)
+    follow(caller)
     with one_blas_thread(), muted(ConvergenceWarning, DataWarning):  # the refit speaks for itself
         return fold.attempt(setting, start, deadline)

@@ -8,6 +8,7 @@ the gradient is then only one of many.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -140,21 +141,19 @@ class _Descent(Ledger):
                 if gradient @ (w - trial) > worthwhile:
                     yield trial
 
+    def _falls(self) -> bool:
+        """Whether a fresh run, or else one of the probes, makes a worthwhile gain."""
+        before = self.best.objective
+        worthwhile = self.request.tol * self.problem.gap_scale(before) / 2
+        self._quasi_newton()
+        visits = chain([self.best], map(self._visit, self._probes(worthwhile)))
+        return any(before - self.best.objective > worthwhile for _ in visits)
+
     def run(self) -> Status:
         try:
             self._record()
-            while True:
-                before = self.best.objective
-                worthwhile = self.request.tol * self.problem.gap_scale(before) / 2
-                self._quasi_newton()
-                if before - self.best.objective > worthwhile:
-                    continue
-                for trial in self._probes(worthwhile):
-                    self._visit(trial)
-                    if before - self.best.objective > worthwhile:
-                        break
-                else:
-                    break
+            while self._falls():
+                pass
         except _Stop as stop:
             return stop.status
         if self.request.expired():

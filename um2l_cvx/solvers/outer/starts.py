@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, replace
-from functools import cache
 from time import perf_counter, time
 
 import numpy as np
@@ -10,7 +9,7 @@ from joblib import Parallel, delayed
 from joblib.parallel import get_active_backend
 
 from um2l_cvx._base.forms import Forms
-from um2l_cvx._base.processes import die_with_parent
+from um2l_cvx._base.processes import follow
 from um2l_cvx._base.solution import Certificate, Solution
 from um2l_cvx._base.workers import as_jobs
 from um2l_cvx._numerics.threads import one_blas_thread
@@ -77,14 +76,10 @@ def _every_start(
     return results
 
 
-_follow = cache(die_with_parent)
-
-
 def _in_worker(
     problem: Problem, inner: InnerSolver, request: Request, scheme: str, offset: float, caller: int
 ) -> Solution:
-    if os.getppid() == caller:  # and not a worker of some cluster, which has its own life
-        _follow(caller)
+    follow(caller)
     shift = offset - (time() - perf_counter())  # perf_counter has its own origin on each machine
     local = replace(request, deadline=request.deadline + shift, started=request.started + shift)
     with one_blas_thread():  # the same rounding, however many workers there are

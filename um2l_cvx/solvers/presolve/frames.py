@@ -54,9 +54,6 @@ class Embedded(PenaltyTerm):
     def ridge(self, share: float) -> Array:
         return (self.term.ridge(share) * np.ones(len(self.axes))) @ self.axes**2
 
-    def minimiser(self, d: int) -> Array:
-        return self.axes.T @ self.term.minimiser(len(self.axes)) @ self.axes
-
 
 @dataclass(frozen=True, eq=False)
 class Frame:

@@ -40,18 +40,15 @@ def _newton(problem: SDMLProblem, run: Run) -> None:
 
     for _ in checkpoints(gaps(), run):
         run.offer(point[0], {"U": point[1]})
-    _admm(problem, run)
+    if not run.done:
+        _admm(problem, run)
 
 
 @solve_first_order.register(SDMLProblem)
-def _first_order(problem: SDMLProblem, run: Run) -> None:
-    run.offer(run.x)
-    _admm(problem, run)
-
-
 def _admm(problem: SDMLProblem, run: Run) -> None:
     """M takes the determinant and its copy N the penalty. rho keeps their residuals alike."""
     S, box, units = _scaled(problem)
+    run.offer(run.x)
     N, U, rho = run.x * units, run.multipliers["U"] / units, 1.0
     for _ in Progress(_PATIENCE, 0.8).rounds(run):
         for _ in range(run.iterations_left(_ROUND)):
