@@ -6,6 +6,7 @@ from helpers import assert_solves, blobs, reference_case, reference_names
 from scipy.optimize import linprog
 
 import um2l_cvx as um
+from um2l_cvx.solvers.first_order.penalties import smooth_penalty
 
 X, Y = blobs(0, n=24, d=4, spread=0.8)
 T = um.make_triplets(X, Y, n_neighbors=2, n_impostors=4)
@@ -329,3 +330,16 @@ def test_l1_beside_an_excluded_column_and_an_excluded_direction():
         X[:, 1:], T, penalty="l1", lam=0.01, constraints=[{"A": np.outer(v[1:], v[1:]), "upper": 0}]
     )
     assert_solves(problem, optimum(without).expected, "first_order", known_to=1e-6)
+
+
+@pytest.mark.parametrize("limits", [(), [{"A": FIRST, "upper": 0.9}]], ids=["trace", "linear"])
+def test_a_constraint_grows_stiffer_while_its_miss_stays(limits):
+    """Beside a tiny objective, its multiplier would otherwise climb by a tiny step a stage."""
+    problem = um.UM2LProblem(X, T, penalty="unit_trace", constraints=limits)
+    L = np.eye(4) * (1.01 / 4) ** 0.5
+    smooth, taus = smooth_penalty(problem.margins.penalties[0], L), []
+    for _ in range(6):
+        smooth.tighten(L, 1.0, 1e-7)
+        smooth.advance(L)
+        taus.append(float(smooth.witness(L)["tau"]))
+    assert taus[-1] > 1e3 * taus[0] > 0

@@ -1,6 +1,7 @@
 """Augmented-Lagrangian smoothings of the penalties, as functions of a factor L of N = L L'."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -173,8 +174,20 @@ class _SmoothL1(SmoothPenalty):
         self._V = symmetrize(witness.get("V", self._V))
 
 
+class _SmoothConstraint(SmoothPenalty):
+    _last: Any = (np.inf, 1.0)
+
+    def _stiffness(self, miss: Any, price: Any, rho: float) -> Any:
+        """Near an optimum of zero, a multiplier may have to climb far above the objective. So the
+        penalty is raised for as long as its relative ``miss`` stays where it was."""
+        before, boost = self._last
+        stays = (miss > 1e-3) & (abs(before - miss) < 0.05 * miss)
+        self._last = miss, (boost := np.clip(10 * boost * stays, 1, _DEAREST))
+        return boost * _CONSTRAINT_STIFFNESS * price / rho
+
+
 @smooth_penalty.register(UnitTrace)
-class _SmoothUnitTrace(SmoothPenalty):
+class _SmoothUnitTrace(_SmoothConstraint):
     def __init__(self, penalty: UnitTrace, natural: Array) -> None:
         self.size, self._multiplier, self._sigma = len(natural), 0.0, 1.0
 
@@ -192,7 +205,8 @@ class _SmoothUnitTrace(SmoothPenalty):
         return np.full(self.size, self._sigma / self.size)
 
     def tighten(self, L: Array, rho: float, objective: float) -> None:
-        self._sigma = 3 * (objective + abs(self._multiplier) or 1.0) / rho
+        miss, price = abs(float(np.vdot(L, L)) - 1), objective + abs(self._multiplier) or 1.0
+        self._sigma = float(self._stiffness(miss, price, rho))
 
     def witness(self, L: Array) -> Witness:
         return {"tau": np.asarray(self._slope(L))}
@@ -314,7 +328,7 @@ class _SmoothEmbedded(SmoothPenalty):
 
 
 @smooth_penalty.register(Linear)
-class _SmoothConstraints(SmoothPenalty):
+class _SmoothLimits(_SmoothConstraint):
     def __init__(self, penalty: Linear, natural: Array) -> None:
         self.term, self.live, self.A = penalty, penalty.live, penalty.moves[penalty.live]
         self.lower, self.upper = penalty.lower[self.live], penalty.upper[self.live]
@@ -338,15 +352,14 @@ class _SmoothConstraints(SmoothPenalty):
         return list(self.A * np.sqrt(self._sigma * np.where(active, 1.0, _INACTIVE))[:, None, None])
 
     def tighten(self, L: Array, rho: float, objective: float) -> None:
-        root = np.linalg.norm(L, axis=1)
-        limits = np.abs(np.clip(np.einsum("mij,ij->m", self.A @ L, L), self.lower, self.upper))
+        root, values = np.linalg.norm(L, axis=1), np.einsum("mij,ij->m", self.A @ L, L)
+        limits = np.clip(values, self.lower, self.upper)
         inner = np.linalg.norm(self.term.inner, axis=1)
-        sizes = np.abs(self.A) @ root @ root + limits + 0.01 * np.abs(self.A) @ inner @ inner
-        sizes = np.maximum(sizes, 1e-100)
-        objective = objective or 1.0
+        sizes = np.abs(self.A) @ root @ root + abs(limits) + 0.01 * np.abs(self.A) @ inner @ inner
+        sizes, objective = np.maximum(sizes, 1e-100), objective or 1.0
         self._nu = np.clip(self._nu, *np.outer([-1, 1], _DEAREST * objective / sizes))
-        stiffness = _CONSTRAINT_STIFFNESS * (objective + np.abs(self._nu) * sizes) / rho
-        self._sigma = stiffness / sizes**2
+        price = objective + np.abs(self._nu) * sizes
+        self._sigma = self._stiffness(abs(values - limits) / sizes, price, rho) / sizes**2
 
     def witness(self, L: Array) -> Witness:
         nu = np.zeros(len(self.live))
