@@ -153,7 +153,7 @@ class Run(Ledger):
         self.objective = self._sign * math.inf  # until a point is scored
         self._rescored = False
         self._certificate: Certificate | None = None
-        self._scanned: tuple[Array, float] | None = None
+        self._scanned: tuple[bytes, float] | None = None
 
     def offer(
         self,
@@ -175,7 +175,7 @@ class Run(Ledger):
                 value = self.in_time(lambda: self.problem.score(x, multipliers).value)
             if self._sign * value < self._sign * self.objective:
                 self.x, self.objective = x, value
-                self._rescored = objective is None or self._has_scanned(x, value)
+                self._rescored = objective is None or self._scanned == (x.tobytes(), value)
         if multipliers is not None:
             announce("bounding the optimum")
             bound, repaired = self.problem.bound(multipliers)
@@ -190,12 +190,8 @@ class Run(Ledger):
         assert isinstance(self.problem, MarginProblem)
         search = partial(self.problem.margins.scan, self.problem.stack(x), reach, *options)
         score, scan = self.in_time(search, lambda found: found[0].value)
-        self._scanned = x.copy(), score.value
+        self._scanned = x.tobytes(), score.value
         return score, scan
-
-    def _has_scanned(self, x: Array, value: float) -> bool:
-        last = self._scanned
-        return last is not None and last[1] == value and np.array_equal(last[0], x)
 
     def _record(self) -> None:
         self.record(self.n_iter, self.objective, replace(self.certificate, multipliers={}))

@@ -149,6 +149,10 @@ class FactoredSolution(Solution):
         return cls(**{name: getattr(solution, name) for name in names}, factors=factors)
 
 
+def noted(found: Any, *notes: str) -> Any:
+    return replace(found, notes=(*found.notes, *notes)) if notes else found
+
+
 def point_of(solution: Solution) -> Array | Factors:
     """``solution.x``, unless that would form its matrices."""
     return solution.factors if isinstance(solution, FactoredSolution) else solution.x

@@ -7,7 +7,7 @@ import numpy as np
 
 from um2l_cvx._base.checks import as_floats
 from um2l_cvx._base.errors import InputError
-from um2l_cvx._base.solution import Solution
+from um2l_cvx._base.solution import Solution, noted
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers
 from um2l_cvx._conic import ConicProblem
 from um2l_cvx.problems import GNMDSProblem, LMNNProblem, Problem
@@ -43,7 +43,7 @@ def read_candidate(problem: Problem, x: Any, components: ArrayLike | None = None
     if isinstance(problem, LMNNProblem | BudgetProblem):  # their estimators may zero a column
         for column in np.flatnonzero(~problem.X.any(axis=0) & (np.diag(candidate.x) != 0))[:1]:
             note = f"The problem's column {column} is all zero, so the weight on it has no effect."
-            candidate = _noted(candidate, note)
+            candidate = noted(candidate, note)
     return candidate
 
 
@@ -74,9 +74,9 @@ def _from_own_estimator(problem: Problem, model: Any) -> Candidate:
             candidate = replace(candidate, x=candidate.x * units)
         else:
             note = "The estimator's metric is taken in the units of its X, not of X / scale_."
-            candidate, solved = _noted(candidate, note), solved / units
+            candidate, solved = noted(candidate, note), solved / units
     if _differs(problem, candidate.x, solved):
-        candidate = _noted(
+        candidate = noted(
             candidate,
             "The estimator does not use its solution_ as it is: it was cut to n_components, or "
             "changed after the fit. The candidate is what the estimator uses.",
@@ -107,10 +107,6 @@ def _differs(problem: Problem, used: Array, solved: Array) -> bool:
     spread = np.std(problem.X, axis=0) if hasattr(problem, "X") else np.ones(used.shape[-1])
     units = np.outer(spread, spread) if used.ndim > 1 else 1.0
     return bool(np.linalg.norm((used - solved) * units) > _SAME * np.linalg.norm(solved * units))
-
-
-def _noted(candidate: Candidate, note: str) -> Candidate:
-    return replace(candidate, notes=(*candidate.notes, note))
 
 
 def _from_attributes(problem: Problem, x: Any) -> Candidate:
@@ -192,6 +188,6 @@ def on_budget(problem: Problem, candidate: Candidate) -> Candidate:
         raise InputError(f"rescale is for MMC's budget, and a {type(problem).__name__} has none.")
     spent = problem.spent(candidate.x)
     if spent <= np.abs(candidate.x).max() / _LARGEST:
-        return _noted(candidate, "The candidate spends nothing, so it was not rescaled.")
+        return noted(candidate, "The candidate spends nothing, so it was not rescaled.")
     note = f"The candidate was divided by {spent:.6g} to meet the budget."
-    return _noted(replace(candidate, x=candidate.x / spent), note)
+    return noted(replace(candidate, x=candidate.x / spent), note)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from um2l_cvx._base.checks import as_amounts, as_floats, as_points
 from um2l_cvx._base.errors import ConvergenceWarning, InputError, TooLargeError, muted, warn
 from um2l_cvx._base.memory import require_memory
-from um2l_cvx._base.solution import Certificate, Solution, Status, in_units, point_of
+from um2l_cvx._base.solution import Certificate, Solution, Status, in_units, noted, point_of
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._solve import solve
 from um2l_cvx.estimators._labels import Labels, read_labels, require_classes
@@ -287,10 +287,6 @@ class Classifier(ClassifierMixin, Estimator):
 
     def _fits(self, answers: NDArray[Any], codes: IntArray) -> Any:
         return answers == self.classes_[codes]
-
-
-def noted(solution: Solution, *notes: str) -> Solution:
-    return replace(solution, notes=(*solution.notes, *notes)) if notes else solution
 
 
 def _as_interrupted(solution: Solution) -> Solution:

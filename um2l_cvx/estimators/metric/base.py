@@ -22,7 +22,7 @@ from um2l_cvx._base.errors import (
     muted,
     warn,
 )
-from um2l_cvx._base.solution import Factors, Solution
+from um2l_cvx._base.solution import Factors, Solution, noted
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._base.workers import Alarm
 from um2l_cvx._numerics.linalg import blocks
@@ -32,7 +32,6 @@ from um2l_cvx.estimators._base import (
     column_scales,
     cut_short,
     mean_score,
-    noted,
     options,
     require_room,
     vanishes,

@@ -17,12 +17,12 @@ from um2l_cvx._base.errors import (
     VanishingMetricWarning,
     muted,
 )
-from um2l_cvx._base.solution import Factors, point_of
+from um2l_cvx._base.solution import Factors, noted, point_of
 from um2l_cvx._base.types import Array, ArrayLike, IntArray
 from um2l_cvx._base.workers import Alarm
 from um2l_cvx._run import Request
 from um2l_cvx._solve import make_request, solve_quietly
-from um2l_cvx.estimators._base import noted, options
+from um2l_cvx.estimators._base import options
 from um2l_cvx.estimators._comparisons import Weighted, squared_distances
 from um2l_cvx.estimators._labels import is_auto
 from um2l_cvx.estimators._limits import share_of_time, time_left, wind_up
