@@ -23,7 +23,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PAGES += [ROOT / "examples/README.md", ROOT / "formulations/README.md"]
 PAGES += sorted([*ROOT.glob("validation/*.md"), *ROOT.glob("validation/[!.]*/*.md")])
-CI = (ROOT / ".ci/run").read_text("utf-8").splitlines()
+CI = [line.strip() for line in (ROOT / ".ci/run").read_text("utf-8").splitlines()]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
