@@ -122,6 +122,13 @@ def test_bilinear_on_raw_columns():
     assert rough(um.Bilinear).fit(WINE[::2], CULTIVAR[::2]).score(WINE[1::2], CULTIVAR[1::2]) > 0.9
 
 
+def test_links_beside_labels_leave_the_choice_of_units_to_the_labels():
+    rng = np.random.default_rng(0)
+    links = [(i, rng.choice(np.flatnonzero(own == CULTIVAR))) for i, own in enumerate(CULTIVAR)]
+    model = rough(um.Bilinear, lam=0.01).fit(WINE, CULTIVAR, links=links)
+    assert model.score(WINE, CULTIVAR) > 0.9
+
+
 def test_bilinear_keeps_the_cosine_against_hard_negatives():
     rng = np.random.default_rng(0)
     documents = normalize(rng.normal(size=(300, 24)))

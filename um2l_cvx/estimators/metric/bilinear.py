@@ -162,7 +162,7 @@ class Bilinear(Voter, SolverOptions):
     def _standardizes(self, data: Supervision, Z: Array) -> bool:
         if not is_auto(self.standardize):
             return as_flag(self.standardize, "standardize")
-        folds = self._folds(Task.of(data, data.X))
+        folds = self._folds(Task.of(replace(data, links=None) if data.labels else data, data.X))
         if not folds or not Z.any(axis=1).all():
             return False
         raw, scaled = (
