@@ -23,6 +23,7 @@ from um2l_cvx._base.solution import (
     Solution,
     Status,
     Step,
+    noted,
     point_of,
 )
 from um2l_cvx._base.types import Array, ArrayLike, Multipliers, Seed
@@ -119,7 +120,7 @@ def solve(
     with line as watched, working(n_jobs=n_jobs), _if_interrupted(shown):
         solution = solve_quietly(problem, solver, watched, starts)
     if abs(solution.objective - (at_zero := problem.objective_at_zero())) <= request.tol * at_zero:
-        solution = replace(solution, notes=(*solution.notes, _NOTHING_LEARNED))
+        solution = noted(solution, _NOTHING_LEARNED)
     if not solution.converged:
         warn(_shortfall(solution, request.tol), ConvergenceWarning)
     return shown(solution)

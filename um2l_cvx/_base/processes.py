@@ -11,6 +11,7 @@ import psutil
 _POLL_SECONDS = 0.2
 
 
+@cache  # one watcher is enough, however many jobs a worker takes
 def die_with_parent(parent: int) -> None:
     """Run in a worker, with the id that ``os.getpid()`` gave in the caller's process.
 
@@ -21,13 +22,10 @@ def die_with_parent(parent: int) -> None:
         threading.Thread(target=_watch, args=(parent,), daemon=True).start()
 
 
-_once = cache(die_with_parent)
-
-
 def follow(caller: int) -> None:
     """The same from within a job, unless its worker is of some cluster, and has its own life."""
     if os.getppid() == caller:
-        _once(caller)
+        die_with_parent(caller)
 
 
 def _watch(parent: int) -> None:

@@ -173,10 +173,10 @@ def _compare(problem: Problem, fast: Solution, run: _WatchedRun, tol: float) -> 
     faults += _differing(problem, value, exact.objective, tol, exact.certificate.zero)
     if isinstance(problem, LMNNProblem) and problem.y is not None:
         faults += _wrong_targets(problem, problem.y)
-    outside = 0.0 if faults or run.unrepaired is None else problem.violation(run.unrepaired)
-    if run.unrepaired is not None and outside > max(_OUTSIDE, 10 * tol):
-        raw = program_value(problem, run.unrepaired)
-        if _differing(problem, raw, exact.objective, tol, exact.certificate.zero):
+    raw, allowed = run.unrepaired, max(_OUTSIDE, 10 * tol)
+    if not faults and raw is not None and (outside := problem.violation(raw)) > allowed:
+        raw_value = program_value(problem, raw)
+        if _differing(problem, raw_value, exact.objective, tol, exact.certificate.zero):
             faults.append(f"CVXPY's solution misses the problem's feasible set by {outside:.1e}")
     return Comparison(fast, exact, value, tuple(faults))
 

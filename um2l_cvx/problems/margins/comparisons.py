@@ -58,7 +58,7 @@ class Scan:
     keys: IntArray  # sorted: the rows that have a loss, or nearly
     #: False if there were more such rows than were asked for.
     complete: bool = field(default=True, kw_only=True)
-    n_inside: int = field(default=0, kw_only=True)  # the margin; counted where rows are not listed
+    n_inside: int = field(default=0, kw_only=True)  # rows inside the margin, unless they are listed
 
 
 class Comparisons(ABC):

@@ -8,7 +8,6 @@ the gradient is then only one of many.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
@@ -146,8 +145,11 @@ class _Descent(Ledger):
         before = self.best.objective
         worthwhile = self.request.tol * self.problem.gap_scale(before) / 2
         self._quasi_newton()
-        visits = chain([self.best], map(self._visit, self._probes(worthwhile)))
-        return any(before - self.best.objective > worthwhile for _ in visits)
+        for trial in self._probes(worthwhile):
+            if before - self.best.objective > worthwhile:
+                break
+            self._visit(trial)
+        return before - self.best.objective > worthwhile
 
     def run(self) -> Status:
         try:
